@@ -1,0 +1,1 @@
+"""The public API: argument checks, allocation, launches and `torch.library` registration."""

@@ -1,0 +1,92 @@
+"""Argument checks. Each message names the argument, what was given and what is allowed."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from bitwarp.reference import polynomial
+
+INT64_MAX = (1 << 63) - 1
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.uint32, torch.int64)
+
+_T = TypeVar("_T")
+
+
+def check_tensor(
+    name: str,
+    value: Any,
+    dtypes: Sequence[torch.dtype] | None = None,
+    *,
+    ndim: int | None = None,
+    device: torch.device | None = None,
+) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
+    if value.layout != torch.strided or value.is_nested or value.is_quantized:
+        raise TypeError(f"{name} must be a plain dense tensor, got a sparse, nested or quantized one")
+    if dtypes is not None and value.dtype not in dtypes:
+        allowed = " or ".join([str(dtype) for dtype in dtypes])
+        raise TypeError(f"{name} must have dtype {allowed}, got {value.dtype}")
+    if ndim is not None and value.ndim != ndim:
+        raise ValueError(f"{name} must be {ndim}-dimensional, got shape {tuple(value.shape)}")
+    if device is not None and value.device != device:
+        raise ValueError(f"{name} must be on {device}, got {value.device}")
+
+
+def check_buffer(
+    name: str, value: Any, dtype: torch.dtype, device: torch.device, shape: Sequence[int] | None = None
+) -> None:
+    """Check a tensor that an op writes into. Without a `shape`, any length will do."""
+    check_tensor(name, value, [dtype], ndim=1 if shape is None else None, device=device)
+    if shape is not None and tuple(value.shape) != tuple(shape):
+        raise ValueError(f"{name} must have shape {tuple(shape)}, got {tuple(value.shape)}")
+    if not value.is_contiguous():
+        raise ValueError(f"{name} must be contiguous, got strides {value.stride()}")
+
+
+def as_int(name: str, value: Any) -> int:
+    """Return the value as a plain int; NumPy's integers are welcome too."""
+    if isinstance(value, bool | Tensor) or not (isinstance(value, int) or hasattr(value, "__index__")):
+        raise TypeError(f"{name} must be an int, got {type(value).__name__}")
+    return value if isinstance(value, int) else operator.index(value)
+
+
+def check_int(name: str, value: Any, lowest: int, highest: int = INT64_MAX) -> int:
+    number = as_int(name, value)
+    if not lowest <= number <= highest:
+        raise ValueError(f"{name} must be from {lowest} to {highest}, got {number}")
+    return number
+
+
+def check_polynomial(name: str, value: Any, lowest: int, highest: int) -> int:
+    """Check for an irreducible polynomial over GF(2) whose degree is from `lowest` to `highest`."""
+    poly = operator.index(as_int(name, value))  # under torch.compile, this makes a symbolic int a constant
+    if not 1 << lowest <= poly < 2 << highest:
+        allowed = lowest if lowest == highest else f"{lowest} to {highest}"
+        raise ValueError(f"{name} must be a polynomial of degree {allowed}, top bit included, got {poly:#x}")
+    if not _is_irreducible(poly):
+        raise ValueError(f"{name} must be irreducible over GF(2), got {poly:#x}, which has factors")
+    return poly
+
+
+_cached_test = functools.lru_cache(maxsize=256)(polynomial.is_irreducible)
+
+
+@torch.compiler.assume_constant_result
+def _is_irreducible(poly: int) -> bool:
+    return _cached_test(poly)
+
+
+def check_type(name: str, value: Any, expected: type) -> None:
+    if not isinstance(value, expected):
+        raise TypeError(f"{name} must be of type {expected.__name__}, got {type(value).__name__}")
+
+
+def check_choice(name: str, value: _T, choices: Sequence[_T]) -> _T:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value

@@ -1,0 +1,36 @@
+"""What the forms of the ops that never sync report in place of an exception."""
+
+import enum
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bitwarp.triton_kernels import status
+
+
+class Status(enum.IntFlag):
+    """The flags in the int32 scalar tensor that every `*_into` function returns.
+
+    Reading one, as in `Status(int(status))`, waits for the device. With any flag set, the function
+    has stayed inside its buffers, but their contents are not the answer.
+    """
+
+    OK = 0
+    OVERFLOW = status.OVERFLOW.value
+    """The caller's buffer is too small."""
+    BAD_DATA = status.BAD_DATA.value
+    """The input's values are invalid. The form that syncs raises `ValueError` and says how."""
+
+
+def new_status(like: Tensor) -> Tensor:
+    return like.new_zeros((), dtype=torch.int32)
+
+
+def status_of(flags: Status, like: Tensor) -> Tensor:
+    return like.new_full((), flags, dtype=torch.int32)
+
+
+def fake_status(first: Tensor, *rest: Any) -> Tensor:
+    """The fake implementation of every op that returns a status alone."""
+    return new_status(first)

@@ -1,0 +1,73 @@
+"""`torch.ops.bitwarp.gf2_bitslice` and `gf2_unbitslice`."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops._launch import ceil_div, op, runs_kernels
+from bitwarp.ops.gf2._packed import batch_shape, dtype_of, from_ints, limb_shape, to_ints
+from bitwarp.reference.gf2 import bitslice as reference
+from bitwarp.triton_kernels.gf2 import transpose
+
+TILE = transpose.TILE.value
+
+
+def planes_shape(count: int, n: int) -> tuple[int, int, int]:
+    return ceil_div(count, TILE), n, transpose.WORDS.value
+
+
+@op("gf2_bitslice")
+def bitslice_op(packed: Tensor, n: int) -> Tensor:
+    if not runs_kernels(packed):
+        return planes_of(to_ints(packed, n), n)
+    return slice_elements(packed, n)
+
+
+@bitslice_op.register_fake
+def _new_planes(packed: Tensor, n: int) -> Tensor:
+    return packed.new_empty(planes_shape(math.prod(batch_shape(packed, n)), n), dtype=torch.int32)
+
+
+@op("gf2_unbitslice")
+def unbitslice_op(planes: Tensor, n: int, shape: Sequence[int]) -> Tensor:
+    if not runs_kernels(planes):
+        return from_ints(elements_of(planes, n)[: math.prod(shape)], n, shape, planes.device)
+    packed = _new_packed(planes, n, shape)
+    unslice_elements(planes.contiguous(), packed, n)
+    return packed
+
+
+@unbitslice_op.register_fake
+def _new_packed(planes: Tensor, n: int, shape: Sequence[int]) -> Tensor:
+    return planes.new_empty((*shape, *limb_shape(n)), dtype=dtype_of(n))
+
+
+def planes_of(elements: Sequence[int], n: int) -> Tensor:
+    return from_ints(reference.bitslice(elements, n), 32, planes_shape(len(elements), n), torch.device("cpu"))
+
+
+def elements_of(planes: Tensor, n: int) -> list[int]:
+    return reference.unbitslice(to_ints(planes, 32), n)
+
+
+def slice_elements(packed: Tensor, n: int) -> Tensor:
+    planes = _new_planes(packed, n)
+    programs, group = _split_limbs(len(planes), n)
+    count = batch_shape(packed, n).numel()
+    transpose.bitslice[(programs,)](packed.contiguous(), planes, count, n, group, num_warps=group)
+    return planes
+
+
+def unslice_elements(planes: Tensor, packed: Tensor, n: int) -> None:
+    programs, group = _split_limbs(len(planes), n)
+    count = batch_shape(packed, n).numel()
+    transpose.unbitslice[(programs,)](planes, packed, count, n, group, num_warps=group)
+
+
+def _split_limbs(tiles: int, n: int) -> tuple[int, int]:
+    """The number of programs, and of limbs for each. Four limbs fill a 32-byte sector."""
+    limbs = ceil_div(n, 64)
+    group = limbs if limbs <= 2 else 4
+    return tiles * ceil_div(limbs, group), group

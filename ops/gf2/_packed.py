@@ -1,0 +1,37 @@
+"""How elements are stored: one integer each up to 64 bits, and a last dimension of int64 limbs above."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops._launch import INT_OF_SIZE, ceil_div, from_bytes, to_bytes
+
+
+def dtype_of(n: int) -> torch.dtype:
+    return INT_OF_SIZE[1 if n <= 8 else 2 if n <= 16 else 4 if n <= 32 else 8]
+
+
+def limb_shape(n: int) -> tuple[int, ...]:
+    return () if n <= 64 else (ceil_div(n, 64),)
+
+
+def element_size(n: int) -> int:
+    return dtype_of(n).itemsize * ceil_div(n, 64)
+
+
+def batch_shape(packed: Tensor, n: int) -> torch.Size:
+    return packed.shape if n <= 64 else packed.shape[:-1]
+
+
+def to_ints(packed: Tensor, n: int) -> list[int]:
+    """The stored bits of each element, flattened."""
+    data, size = to_bytes(packed), element_size(n)
+    return [int.from_bytes(data[i : i + size], "little") for i in range(0, len(data), size)]
+
+
+def from_ints(values: Sequence[int], n: int, shape: Sequence[int], device: torch.device) -> Tensor:
+    packed = torch.empty((*shape, *limb_shape(n)), dtype=dtype_of(n), device=device)
+    data = b"".join(value.to_bytes(element_size(n), "little") for value in values)
+    packed.view(-1).view(torch.uint8).copy_(from_bytes(data, device))
+    return packed

@@ -1,0 +1,135 @@
+"""`Codebook`: a prefix code, given by the user or built from counts."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops._checks import INTEGERS, check_buffer, check_int, check_tensor, check_type
+from bitwarp.ops._launch import Device, as_device
+from bitwarp.ops.vlc._build import MAX_ALPHABET, MAX_COUNT, codebook_into_op, histogram_op
+from bitwarp.reference.vlc import codebook as reference
+from bitwarp.triton_kernels.vlc.encode import MAX_LENGTH
+from bitwarp.triton_kernels.vlc.reader import TABLE_BITS
+from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES
+
+_MAX_LENGTH, _TABLE_BITS, _BYTE_VALUES = MAX_LENGTH.value, TABLE_BITS.value, BYTE_VALUES.value
+
+
+class Codebook:
+    """A prefix code for the symbols 0 to `len(book) - 1`.
+
+    Args:
+        codewords: For each symbol, its bits as a number: `0b0101` with length 4 is sent as 0, 1, 0, 1.
+        lengths: For each symbol, 1 to 32 bits, or 0 if it has no codeword. Up to 65,536 symbols.
+
+    Example:
+        >>> book = Codebook.from_counts([10, 0, 3, 4])
+        >>> book.codewords.tolist(), book.lengths.tolist()
+        ([0, 0, 2, 3], [1, 0, 2, 2])
+    """
+
+    codewords: Tensor
+    """int64."""
+    lengths: Tensor
+    """uint8."""
+    max_length: int
+    """No codeword is longer. Bytes in codes of up to 11 bits take the fastest path."""
+
+    def __init__(self, codewords: Sequence[int] | Tensor, lengths: Sequence[int] | Tensor) -> None:
+        words = _check_table("codewords", codewords, (1 << _MAX_LENGTH) - 1)
+        sizes = _check_table("lengths", lengths, _MAX_LENGTH)
+        if len(words) != len(sizes):
+            raise ValueError(f"codewords and lengths must be equally long, got {len(words)} and {len(sizes)}")
+        for symbol, (word, size) in enumerate(zip(words, sizes, strict=True)):
+            if word >> size:
+                raise ValueError(f"codewords[{symbol}] must fit in its length of {size} bits, got {word:#b}")
+        if clash := reference.find_prefix(words, sizes):
+            first, second = (f"symbol {symbol}'s {words[symbol]:0{sizes[symbol]}b}" for symbol in clash)
+            raise ValueError(f"codewords must be prefix-free, but {first} begins {second}")
+        device = codewords.device if isinstance(codewords, Tensor) else None
+        self.codewords = torch.tensor(words, dtype=torch.int64, device=device)
+        self.lengths = torch.tensor(sizes, dtype=torch.uint8, device=device)
+        self.max_length = max(1, *sizes)
+
+    @classmethod
+    def from_data(
+        cls, symbols: Tensor, *, alphabet: int | None = None, max_length: int | None = None
+    ) -> Self:
+        """The best code for these symbols, as `from_counts` builds it. For bytes, by default, it never syncs.
+
+        `alphabet` is the number of symbols the book covers. The default is every non-negative value of the
+        dtype, up to 65,536; a smaller book is quicker to build.
+        """
+        check_tensor("symbols", symbols, INTEGERS, ndim=1)
+        if alphabet is None:
+            alphabet = min(torch.iinfo(symbols.dtype).max + 1, MAX_ALPHABET)
+        book = cls.empty(alphabet, max_length=max_length, device=symbols.device)
+        book._build(histogram_op(symbols, len(book)), check=len(book) > 1 << book.max_length)
+        return book
+
+    @classmethod
+    def from_counts(cls, counts: Sequence[int] | Tensor, *, max_length: int | None = None) -> Self:
+        """The canonical code that is shortest for these counts, among those of at most `max_length` bits.
+
+        It is built where `counts` is, and syncs once to check them. Symbols with no count get no codeword.
+        `max_length` defaults to 11 for up to 256 symbols, and otherwise to 4 more than their number needs.
+        """
+        if not isinstance(counts, Tensor):
+            counts = torch.tensor(_check_table("counts", counts, MAX_COUNT))
+        check_tensor("counts", counts, INTEGERS, ndim=1)
+        check_int("len(counts)", len(counts), 1, MAX_ALPHABET)
+        book = cls.empty(len(counts), max_length=max_length, device=counts.device)
+        book._build(counts, check=True)
+        return book
+
+    @classmethod
+    def empty(cls, alphabet: int, *, max_length: int | None = None, device: Device = None) -> Self:
+        """A book with no codewords yet, for `codebook_into`."""
+        alphabet = check_int("alphabet", alphabet, 1, MAX_ALPHABET)
+        if max_length is None:
+            max_length = _TABLE_BITS if alphabet <= _BYTE_VALUES else (alphabet - 1).bit_length() + 4
+        codewords = torch.zeros(alphabet, dtype=torch.int64, device=as_device(device))
+        lengths = torch.zeros_like(codewords, dtype=torch.uint8)
+        return cls._of(codewords, lengths, check_int("max_length", max_length, 1, _MAX_LENGTH))
+
+    def to(self, device: torch.device | str | int) -> Self:
+        """The same code on another device. Ops copy a book that is elsewhere, each time they are called."""
+        return self._of(self.codewords.to(device), self.lengths.to(device), self.max_length)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __repr__(self) -> str:
+        return f"<Codebook of {len(self)} symbols, up to {self.max_length} bits, on {self.lengths.device}>"
+
+    @classmethod
+    def _of(cls, codewords: Tensor, lengths: Tensor, max_length: int) -> Self:
+        book = object.__new__(cls)
+        book.codewords, book.lengths, book.max_length = codewords, lengths, max_length
+        return book
+
+    def _build(self, counts: Tensor, check: bool) -> Tensor:
+        return codebook_into_op(counts, self.codewords, self.lengths, self.max_length, check)
+
+
+def codebook_into(out: Codebook, counts: Tensor) -> Tensor:
+    """`Codebook.from_counts` with no sync, into a book from `Codebook.empty`.
+
+    Returns a `Status` tensor: `BAD_DATA` for a count out of range, or too many symbols for `out.max_length`.
+    """
+    check_type("out", out, Codebook)
+    check_tensor("counts", counts, INTEGERS, ndim=1)
+    check_buffer("out.codewords", out.codewords, torch.int64, counts.device, counts.shape)
+    check_buffer("out.lengths", out.lengths, torch.uint8, counts.device, counts.shape)
+    return out._build(counts, check=False)
+
+
+def _check_table(name: str, table: Sequence[int] | Tensor, highest: int) -> list[int]:
+    """One int per symbol, from a sequence, an array or a tensor."""
+    values = table.tolist() if hasattr(table, "tolist") else table
+    if not isinstance(values, Sequence):
+        raise TypeError(f"{name} must be a sequence of ints, got {type(values).__name__}")
+    check_int(f"len({name})", len(values), 1, MAX_ALPHABET)
+    return [check_int(f"{name}[{i}]", value, 0, highest) for i, value in enumerate(values)]

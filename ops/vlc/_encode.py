@@ -1,0 +1,118 @@
+"""`torch.ops.bitwarp.vlc_encode` and its form with no sync."""
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops._launch import aligned, ceil_div, from_bytes, op, runs_kernels
+from bitwarp.ops._status import Status, fake_status, new_status, status_of
+from bitwarp.reference.vlc import stream as reference
+from bitwarp.triton_kernels.vlc import encode
+from bitwarp.triton_kernels.vlc.writer import SHORT_CODE
+
+_Book = tuple[Tensor, Tensor]
+_Encoded = tuple[Tensor, Tensor, Tensor]
+
+
+def index_sizes(num_symbols: int) -> tuple[int, int]:
+    """The lengths of `tile_starts` and `segment_ends`."""
+    return ceil_div(num_symbols, reference.TILE) + 1, ceil_div(num_symbols, reference.SEGMENT)
+
+
+def new_index(num_symbols: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    starts, ends = index_sizes(num_symbols)
+    return like.new_empty(starts, dtype=torch.int64), like.new_empty(ends, dtype=torch.int16)
+
+
+@op("vlc_encode")
+def encode_op(
+    symbols: Tensor, codewords: Tensor, lengths: Tensor, max_length: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    book = codewords, lengths
+    if len(symbols) == 0 or not runs_kernels(symbols):
+        if problem := _find_missing(symbols, lengths, max_length):
+            raise ValueError(problem)
+        return _run_reference(symbols, book)
+
+    symbols, status = aligned(symbols), new_status(symbols)
+    starts, ends = new_index(len(symbols), symbols)
+    _count(symbols, book, max_length, starts, status)
+    nbits = int(torch.where(status == Status.OK, starts[-1], -1))
+    if nbits < 0:
+        raise ValueError(_find_missing(symbols, lengths, max_length))
+    out = lengths.new_empty(ceil_div(nbits, 8)), starts, ends
+    _pack(symbols, book, max_length, out, status)
+    return out
+
+
+@encode_op.register_fake
+def _(symbols: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> _Encoded:
+    return lengths.new_empty(torch.library.get_ctx().new_dynamic_size()), *new_index(
+        symbols.shape[0], symbols
+    )
+
+
+@op("vlc_encode_into", mutates=["stream", "starts", "ends"])
+def encode_into_op(
+    symbols: Tensor,
+    codewords: Tensor,
+    lengths: Tensor,
+    max_length: int,
+    stream: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+) -> Tensor:
+    book = codewords, lengths
+    if len(symbols) == 0:
+        starts.zero_()
+        return new_status(symbols)
+    if not runs_kernels(symbols):
+        if _find_missing(symbols, lengths, max_length):
+            return status_of(Status.BAD_DATA, symbols)
+        results = _run_reference(symbols, book)
+        for target, result in zip((stream, starts, ends), results, strict=True):
+            target[: len(result)] = result[: len(target)]
+        return status_of(Status.OVERFLOW if len(results[0]) > len(stream) else Status.OK, symbols)
+
+    symbols, target, status = aligned(symbols), aligned(stream), new_status(symbols)
+    _count(symbols, book, max_length, starts, status)
+    _pack(symbols, book, max_length, (target, starts, ends), status)
+    stream.copy_(target)  # nothing to do, unless the stream is misaligned
+    return status
+
+
+encode_into_op.register_fake(fake_status)
+
+
+def _run_reference(symbols: Tensor, book: _Book) -> _Encoded:
+    values, codewords, lengths = symbols.tolist(), book[0].tolist(), book[1].tolist()
+    starts, ends = map(book[0].new_tensor, reference.index(values, lengths))
+    return from_bytes(reference.encode(values, codewords, lengths), symbols.device), starts, ends.short()
+
+
+def _find_missing(symbols: Tensor, lengths: Tensor, max_length: int) -> str | None:
+    """A message about the first symbol with no codeword, if there is one."""
+    coded = torch.nn.functional.pad((lengths > 0) & (lengths <= max_length), (0, 1))
+    for first in range(0, len(symbols), 1 << 22):  # in parts, as the indices are eight times the bytes
+        part = symbols[first : first + (1 << 22)].long()
+        missing = (~coded[part.clamp(-1, len(lengths))]).nonzero()
+        if len(missing):
+            i = int(missing[0])
+            return f"symbols must all have a codeword in book, but symbols[{first + i}] = {int(part[i])} has none"
+    return None
+
+
+def _fits_table(symbols: Tensor, max_length: int) -> bool:
+    return symbols.dtype == torch.uint8 and max_length <= SHORT_CODE.value
+
+
+def _count(symbols: Tensor, book: _Book, max_length: int, starts: Tensor, status: Tensor) -> None:
+    encode.count_bits[(len(starts) - 1,)](
+        symbols, book, starts, status, len(symbols), len(book[1]), _fits_table(symbols, max_length)
+    )
+    starts.cumsum_(0)
+
+
+def _pack(symbols: Tensor, book: _Book, max_length: int, out: _Encoded, status: Tensor) -> None:
+    encode.pack[(len(out[1]) - 1,)](
+        symbols, book, out, status, len(symbols), len(book[1]), len(out[0]), _fits_table(symbols, max_length)
+    )

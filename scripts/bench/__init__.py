@@ -1,0 +1,1 @@
+"""What `profile.py` runs. Each family's module has `cases(options)`."""

@@ -1,0 +1,58 @@
+"""What a family's benchmark is given, and what it hands back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bitwarp.triton_kernels.interpreter import INTERPRETED
+
+ON_GPU = not INTERPRETED.value
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+
+
+@dataclass(frozen=True)
+class Options:
+    file: Path | None
+    size: int | None
+    fields: list[int] | None
+    tones: int | None
+
+    def sizes(self, on_gpu: list[int], interpreted: int) -> list[int]:
+        return [self.size] if self.size else on_gpu if ON_GPU else [interpreted]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    correct: bool
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    input: str
+    run: Callable[[], Any]
+    check: Callable[[Any], Verdict]
+    work: int
+    unit: str
+    """Throughput is `work` in billions per second: "B" makes it GB/s."""
+    traffic: int | None
+    """The bytes that any implementation must read and write."""
+    inputs: list[Tensor]
+    """What a caller with data on the host would have to copy over first."""
+    no_sync: Callable[[], Any] | None = None
+    """The same work in a form that a CUDA graph can replay."""
+    peers: dict[str, Callable[[], Any]] = field(default_factory=dict)
+
+
+def describe_count(count: int) -> str:
+    return f"2^{count.bit_length() - 1}" if count.bit_count() == 1 and count > 1024 else f"{count:,}"
+
+
+def describe_bytes(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 3)
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"

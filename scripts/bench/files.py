@@ -1,0 +1,81 @@
+"""Users' own files, as tensors."""
+
+import io
+import wave
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.case import DEVICE, ON_GPU
+
+# The interpreter takes seconds for this much, and would take hours for a large file.
+INTERPRETER_LIMIT = 1 << 15
+
+
+def read_bytes(path: Path) -> tuple[Tensor, str]:
+    """The file's bytes, and a name for them."""
+    data = _read(path, -1 if ON_GPU else INTERPRETER_LIMIT + 1)
+    return _fit(np.frombuffer(data, np.uint8), path)
+
+
+def read_signal(path: Path) -> tuple[Tensor, str]:
+    """A one-dimensional `.npy` array, or a PCM `.wav` recording with its channels averaged."""
+    readers = {".npy": _read_npy, ".wav": _read_wav}
+    if path.suffix.lower() not in readers:
+        raise ValueError(f"{path}: sfft reads .npy and .wav files only")
+    content = io.BytesIO(_read(path, -1))
+    try:
+        samples = readers[path.suffix.lower()](content)
+    except (ValueError, EOFError, wave.Error) as error:
+        raise ValueError(
+            f"{path}: not a usable {path.suffix} file: {str(error) or 'it is cut short'}"
+        ) from error
+    if samples.size == 0:
+        raise ValueError(f"{path}: it holds no samples")
+    if not np.isfinite(samples).all():
+        raise ValueError(f"{path}: it holds NaN or infinite samples")
+    return _fit(samples, path)
+
+
+def _read(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit)
+    except OSError as error:
+        raise OSError(f"{path}: {error.strerror}") from error
+    if not data:
+        raise ValueError(f"{path}: the file is empty")
+    return data
+
+
+def _fit(array: np.ndarray, path: Path) -> tuple[Tensor, str]:
+    if ON_GPU or len(array) <= INTERPRETER_LIMIT:
+        return torch.tensor(array, device=DEVICE), path.name
+    return torch.tensor(array[:INTERPRETER_LIMIT]), f"the start of {path.name}"
+
+
+def _read_npy(content: io.BytesIO) -> np.ndarray:
+    array = np.atleast_1d(np.lib.format.read_array(content).squeeze())
+    if array.ndim != 1 or array.dtype.kind not in "iufc":
+        raise ValueError(f"expected one dimension of numbers, got {array.dtype} of shape {array.shape}")
+    double = np.result_type(array.dtype, np.complex64) != np.complex64
+    return array.astype(
+        np.result_type(np.complex64 if array.dtype.kind == "c" else np.float32, "f8" if double else "f4")
+    )
+
+
+def _read_wav(content: io.BytesIO) -> np.ndarray:
+    try:
+        with wave.open(content) as recording:
+            channels, width = recording.getnchannels(), recording.getsampwidth()
+            data = np.frombuffer(recording.readframes(recording.getnframes()), np.uint8)
+    except wave.Error as error:
+        raise wave.Error(f"{error}; only plain integer PCM is read") from error
+    digits = data[: len(data) - len(data) % (channels * width)].reshape(-1, channels, width)
+    top = (
+        digits[..., -1] - 128.0 if width == 1 else digits[..., -1].view(np.int8)
+    )  # 8-bit samples are unsigned
+    samples = (top + digits[..., :-1] @ 256.0 ** np.arange(1 - width, 0)) / 128
+    return samples.mean(1).astype(np.float32)

@@ -1,0 +1,100 @@
+"""The measurements, as a table or as JSON."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpu: str | None
+    copy_bytes_per_second: float | None
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Row:
+    op: str
+    input: str
+    correct: bool
+    note: str
+    seconds: float
+    work: int
+    unit: str
+    traffic_bytes: int | None
+    graph_seconds: float | None
+    peer_seconds: dict[str, float]
+    stage_seconds: dict[str, float]
+    upload_seconds: float | None
+
+
+def as_json(machine: Machine, rows: list[Row]) -> str:
+    results = [
+        {
+            **dataclasses.asdict(row),
+            "work_per_second": row.work / row.seconds,
+            "share_of_copy": _share(machine, row),
+        }
+        for row in rows
+    ]
+    return json.dumps(
+        {**dataclasses.asdict(machine), "interpreted": not machine.gpu, "results": results}, indent=2
+    )
+
+
+def as_text(machine: Machine, rows: list[Row]) -> str:
+    if machine.copy_bytes_per_second:
+        title = f"{machine.gpu}, copy bandwidth {machine.copy_bytes_per_second / 1e9:,.0f} GB/s (read plus written)"
+    else:
+        title = "No GPU: the kernels ran in Triton's interpreter, at small sizes. These are not GPU timings."
+    header = ["op", "input", "time", "throughput", "of copy", "as a graph", "speed against peer", "check"]
+    lines = [title, ", ".join(f"{name} {version}" for name, version in machine.versions.items()), ""]
+    lines += _table([header, *(_cells(machine, row) for row in rows)], "<<>>>><<")
+    for row in rows:
+        if row.stage_seconds:
+            lines += ["", f"{row.op} on {row.input}, by stage:", *_table(_stages(row), "<>>", indent="  ")]
+    return "\n".join(lines)
+
+
+def _share(machine: Machine, row: Row) -> float | None:
+    if row.traffic_bytes and machine.copy_bytes_per_second:
+        return row.traffic_bytes / row.seconds / machine.copy_bytes_per_second
+    return None
+
+
+def _cells(machine: Machine, row: Row) -> list[str]:
+    rate, share = row.work / row.seconds, _share(machine, row)
+    scale, prefix = (1e9, "G") if rate >= 1e7 else (1e3, "k")
+    return [
+        row.op,
+        row.input,
+        _duration(row.seconds),
+        f"{_three_digits(rate / scale)} {prefix}{row.unit}/s",
+        f"{share:.0%}" if share else "-",
+        _duration(row.graph_seconds) if row.graph_seconds else "-",
+        ", ".join(f"{seconds / row.seconds:.2f}x {name}" for name, seconds in row.peer_seconds.items())
+        or "-",
+        ("ok" if row.correct else "WRONG") + (f": {row.note}" if row.note else ""),
+    ]
+
+
+def _stages(row: Row) -> list[list[str]]:
+    stages = {**row.stage_seconds, "host, and gaps": max(0, row.seconds - sum(row.stage_seconds.values()))}
+    cells = [[name, _duration(seconds), f"{seconds / row.seconds:.0%}"] for name, seconds in stages.items()]
+    if row.upload_seconds:
+        cells.append(["host-to-device copy, not counted above", _duration(row.upload_seconds), ""])
+    return cells
+
+
+def _three_digits(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{_three_digits(seconds * 1e6)} us" if seconds < 0.1 else f"{_three_digits(seconds)} s"
+
+
+def _table(cells: list[list[str]], alignments: str, indent: str = "") -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    formats = [f"{{:{alignment}{width}}}" for alignment, width in zip(alignments, widths, strict=True)]
+    return [indent + "  ".join(formats).format(*row).rstrip() for row in cells]

@@ -1,0 +1,60 @@
+"""Run the cases, and collect what they measure."""
+
+import importlib
+import platform
+import sys
+from collections.abc import Sequence
+
+import torch
+import triton
+
+from bench import interpreter, report, timing
+from bench.case import ON_GPU, Case, Options
+from bench.report import Machine, Row
+
+
+def run(families: Sequence[str], options: Options, as_json: bool) -> bool:
+    """Print the report, and return whether every result was right."""
+    torch.manual_seed(0)
+    if not ON_GPU:
+        interpreter.speed_up()
+    rows = []
+    for family in families:
+        for case in importlib.import_module(f"bench.{family}").cases(options):
+            print(f"running {case.op} on {case.input}", file=sys.stderr, flush=True)
+            rows.append(_measure(case, by_stage=len(families) == 1))
+    machine = Machine(
+        gpu=torch.cuda.get_device_name() if ON_GPU else None,
+        copy_bytes_per_second=timing.copy_bandwidth() if ON_GPU else None,
+        versions={
+            "Python": platform.python_version(),
+            "torch": torch.__version__,
+            "Triton": triton.__version__,
+            "CUDA": torch.version.cuda or "none",
+        },
+    )
+    print(report.as_json(machine, rows) if as_json else report.as_text(machine, rows))
+    return all(row.correct for row in rows)
+
+
+def _measure(case: Case, by_stage: bool) -> Row:
+    if ON_GPU:
+        verdict, seconds = case.check(case.run()), timing.time_calls(case.run)
+        stages = timing.device_stages(case.run) if by_stage else {}
+    else:
+        result, seconds, stages = timing.interpret(case.run)
+        verdict = case.check(result)
+    return Row(
+        op=case.op,
+        input=case.input,
+        correct=verdict.correct,
+        note=verdict.note,
+        seconds=seconds,
+        work=case.work,
+        unit=case.unit,
+        traffic_bytes=case.traffic,
+        graph_seconds=timing.time_replays(case.no_sync) if ON_GPU and case.no_sync else None,
+        peer_seconds={name: timing.time_calls(peer) for name, peer in case.peers.items() if ON_GPU},
+        stage_seconds=stages if by_stage else {},
+        upload_seconds=timing.time_upload(case.inputs) if ON_GPU and by_stage else None,
+    )

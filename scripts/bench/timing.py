@@ -1,0 +1,85 @@
+"""Clocks. All times are in seconds."""
+
+import re
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from triton.runtime.interpreter import InterpretedFunction
+
+_BATCHES = 9
+_BATCH_SECONDS = 0.01
+_PROFILED_CALLS = 5
+
+
+def time_calls(call: Callable[[], Any]) -> float:
+    """The median over batches of back-to-back calls, so the host's share counts when it can't keep up."""
+
+    def time_batch(calls: int) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / calls
+
+    time_batch(2)
+    calls = 1 + int(_BATCH_SECONDS / time_batch(2))
+    return statistics.median(time_batch(calls) for _ in range(_BATCHES))
+
+
+def time_replays(call: Callable[[], Any]) -> float:
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return time_calls(graph.replay)
+
+
+def copy_bandwidth() -> float:
+    """Bytes read plus bytes written per second, in a device copy far larger than the cache."""
+    source, target = torch.empty((2, 1 << 28), dtype=torch.int32, device="cuda")
+    return 2 * source.nbytes / time_calls(lambda: target.copy_(source))
+
+
+def time_upload(tensors: list[Tensor]) -> float:
+    """Copying these from pinned host memory."""
+    pairs = [(torch.empty_like(tensor), tensor.cpu().pin_memory()) for tensor in tensors]
+    return time_calls(lambda: [target.copy_(source, non_blocking=True) for target, source in pairs])
+
+
+def device_stages(call: Callable[[], Any]) -> dict[str, float]:
+    """The device time of one call by kernel, in order of first launch."""
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True
+    ) as profiler:
+        for _ in range(_PROFILED_CALLS):
+            call()
+        torch.cuda.synchronize()
+    stages: dict[str, float] = defaultdict(float)
+    for event in sorted(profiler.events(), key=lambda event: event.time_range.start):
+        if event.device_type == torch.autograd.DeviceType.CUDA:
+            name = re.split(r"[<(]", event.name.replace("(anonymous namespace)", ""))[0].split("::")[-1]
+            stages[name.removeprefix("void ").strip()] += event.device_time / 1e6 / _PROFILED_CALLS
+    return dict(stages)
+
+
+def interpret(call: Callable[[], Any]) -> tuple[Any, float, dict[str, float]]:
+    """One call in the interpreter: its result, its time, and that time by kernel."""
+    stages: dict[str, float] = defaultdict(float)
+    run = InterpretedFunction.run
+
+    def timed_run(kernel: InterpretedFunction, *args: Any, **kwargs: Any) -> None:
+        start = time.perf_counter()
+        run(kernel, *args, **kwargs)
+        stages[kernel.__name__] += time.perf_counter() - start
+
+    start = time.perf_counter()
+    with mock.patch.object(InterpretedFunction, "run", timed_run):
+        result = call()
+    return result, time.perf_counter() - start, dict(stages)

@@ -1,0 +1,87 @@
+"""Coding source text, and the exponents of Gaussian bfloat16 values."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from bench import files
+from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes
+from bitwarp import vlc
+from bitwarp.reference.vlc import codebook, stream
+
+_CHECKED = 1 << 18
+
+
+def cases(options: Options) -> Iterator[Case]:
+    if options.file:
+        yield from _stream_cases(*files.read_bytes(options.file))
+        return
+    (size,) = options.sizes([1 << 28], 8192)
+    yield from _stream_cases(_source_text(size), "source text")
+    if ON_GPU:
+        yield from _stream_cases(
+            (torch.randn(size, device=DEVICE).bfloat16().view(torch.int16) >> 7).byte(), "exponents"
+        )
+
+
+def _source_text(size: int) -> Tensor:
+    """torch's own Python files, repeated as needed. Repeats are no help to an entropy coder."""
+    text = bytearray()
+    for path in sorted(Path(torch.__file__).parent.rglob("*.py")):
+        text += path.read_bytes()
+        if len(text) >= size:
+            break
+    return torch.frombuffer(text, dtype=torch.uint8).to(DEVICE).repeat(-(-size // len(text)))[:size]
+
+
+def _stream_cases(symbols: Tensor, name: str) -> Iterator[Case]:
+    name, size = f"{name}, {describe_bytes(len(symbols))}", len(symbols)
+    counts = symbols.bincount(minlength=256).tolist()
+    lengths = codebook.code_lengths(counts, 11)
+    codewords = codebook.canonical_codewords(lengths)
+    book = vlc.Codebook(codewords, lengths).to(DEVICE)
+    encoded = vlc.encode(symbols, book)
+    traffic = size + len(encoded.stream)
+    spare, out = vlc.Encoded.empty(size, len(encoded.stream), device=DEVICE), torch.empty_like(symbols)
+
+    def check_book(result: vlc.Codebook) -> Verdict:
+        return Verdict(
+            torch.equal(result.codewords, book.codewords) and torch.equal(result.lengths, book.lengths)
+        )
+
+    def check_stream(result: vlc.Encoded) -> Verdict:
+        """Its start is the reference's, its length is exact, and decoding checks the rest."""
+        start = stream.encode(symbols[:_CHECKED].tolist(), codewords, lengths)[:-1]
+        nbits = sum(count * length for count, length in zip(counts, lengths, strict=True))
+        correct = bytes(result.stream[: len(start)].tolist()) == start and result.nbits == nbits
+        return Verdict(
+            correct and torch.equal(result.stream, encoded.stream), f"{nbits / size:.2f} bits a byte"
+        )
+
+    yield Case(
+        "vlc.Codebook.from_data",
+        name,
+        lambda: vlc.Codebook.from_data(symbols),
+        check_book,
+        *(size, "B", size, [symbols]),
+        no_sync=lambda: vlc.Codebook.from_data(symbols),
+        peers={"torch.bincount": symbols.bincount},
+    )
+    yield Case(
+        "vlc.encode",
+        name,
+        lambda: vlc.encode(symbols, book),
+        check_stream,
+        *(size, "B", traffic, [symbols]),
+        no_sync=lambda: vlc.encode_into(spare, symbols, book),
+    )
+    yield Case(
+        "vlc.decode",
+        name,
+        lambda: vlc.decode(encoded, book),
+        lambda result: Verdict(torch.equal(result, symbols)),
+        *(size, "B", traffic, [encoded.stream, encoded.tile_starts, encoded.segment_ends]),
+        no_sync=lambda: vlc.decode_into(out, encoded, book),
+    )

@@ -1,0 +1,71 @@
+"""Time bitwarp's ops, check their results, and compare them with their peers.
+
+With no arguments, every family runs on generated input. With a family, it is broken down by stage.
+"""
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+
+FAMILIES = ("bucket", "rabin", "gf2", "vlc", "sfft")
+_TAKE_FILES = ("rabin", "vlc", "sfft")
+
+
+def count(text: str) -> int:
+    match = re.fullmatch(r"(\d+)([KMG]?)|2\^(\d\d?)", text.upper())
+    if not match or match[1] and int(match[1]) == 0:
+        raise argparse.ArgumentTypeError(
+            f"expected a positive count like 5000, 64K, 256M or 2^20, got {text!r}"
+        )
+    return 1 << int(match[3]) if match[3] else int(match[1]) << {"": 0, "K": 10, "M": 20, "G": 30}[match[2]]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("family", nargs="?", choices=FAMILIES)
+    parser.add_argument(
+        "file", nargs="?", type=Path, help="any file for rabin and vlc; .npy or .wav for sfft"
+    )
+    parser.add_argument(
+        "--size",
+        type=count,
+        help="rows for bucket, packets for rabin, bytes for gf2 and vlc, samples for sfft; like 64K or 2^20",
+    )
+    parser.add_argument("--fields", type=count, nargs="+", metavar="N", help="for gf2: each n of GF(2^n)")
+    parser.add_argument("--tones", type=count, metavar="K", help="for sfft: how many bins to find")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    arguments = parser.parse_intermixed_args()
+    if arguments.file and arguments.family not in _TAKE_FILES:
+        parser.error(f"{arguments.family} takes no file; {', '.join(_TAKE_FILES)} do")
+    if arguments.size and (arguments.file or not arguments.family):
+        parser.error("--size needs a family, and no file")
+    for option, family in ("fields", "gf2"), ("tones", "sfft"):
+        if getattr(arguments, option) and arguments.family not in (None, family):
+            parser.error(f"--{option} is for {family}, not {arguments.family}")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    # This file would shadow the standard library's `profile`, which torch imports. The checkout goes first.
+    sys.path.append(sys.path[0])
+    sys.path[0] = str(Path(__file__).resolve().parent.parent)
+    import torch
+
+    if not torch.cuda.is_available():
+        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as each kernel is defined
+    from bench import runner
+    from bench.case import Options
+
+    options = Options(arguments.file, arguments.size, arguments.fields, arguments.tones)
+    try:
+        passed = runner.run([arguments.family] if arguments.family else FAMILIES, options, arguments.json)
+    except (OSError, ValueError, torch.OutOfMemoryError) as error:
+        sys.exit(f"profile.py: {str(error).splitlines()[0]}")
+    sys.exit(0 if passed else "profile.py: a result was wrong")
+
+
+if __name__ == "__main__":
+    main()

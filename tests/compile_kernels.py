@@ -1,0 +1,77 @@
+"""Compile every kernel for one GPU architecture, with no GPU: `python compile_kernels.py 90`.
+
+The ops run on CPU tensors against a stand-in driver, and each launch compiles instead. The interpreter and
+the compiler can't share a process, so `test_compile.py` starts this one.
+"""
+
+import importlib
+import pkgutil
+import sys
+import time
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler.code_generator import CodeGenerator
+from triton.runtime import JITFunction
+
+from bitwarp import bucket, gf2, rabin, sfft, triton_kernels, vlc
+from support import use_kernels
+
+
+def launch_everything():
+    data, rows = torch.zeros(1000, dtype=torch.uint8), torch.arange(1000)
+    bucket.sort(rows.int(), rows.int(), data)
+    bucket.sort(rows, num_buckets=1000)
+    bucket.sort(rows.double())
+
+    out = rabin.Fingerprints(*torch.empty((3, 1000), dtype=torch.int64))
+    rabin.fingerprints_into(out, data, rows)
+    rabin.fingerprints_into(out, data, rows, poly=0x11B, window=45, mask_bits=0)
+
+    for field in gf2.Field(8), gf2.Field(33), gf2.Field(163):
+        field.mul(field.tensor([1]), field.tensor([1]))
+
+    for symbols, book in (data, vlc.Codebook.from_data(data)), (rows, vlc.Codebook([0], [32])):
+        encoded = vlc.Encoded.empty(1000, 1000, dtype=symbols.dtype)
+        vlc.encode_into(encoded, symbols, book)
+        vlc.decode_into(symbols, encoded, book)
+
+    for dtype in torch.complex64, torch.float64:
+        sfft.fft(torch.zeros(1000, dtype=dtype), 3, "sparse")
+
+
+def main(architecture):
+    target = GPUTarget("cuda", architecture, 32)
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target
+        )
+    )
+    run, call, compiled = JITFunction.run, CodeGenerator.call_JitFunction, set()
+
+    def compile_only(kernel, *args, **kwargs):
+        start = time.perf_counter()
+        result = run(kernel, *args, **{**kwargs, "warmup": True})
+        assert result.asm["cubin"]
+        compiled.add(kernel)
+        print(f"{kernel.fn.__module__}.{kernel.__name__}: {time.perf_counter() - start:.1f} s")
+        return result
+
+    def note_helper(generator, helper, *args, **kwargs):
+        compiled.add(helper)
+        return call(generator, helper, *args, **kwargs)
+
+    JITFunction.run, CodeGenerator.call_JitFunction = compile_only, note_helper
+    use_kernels(True)
+    launch_everything()
+
+    modules = pkgutil.walk_packages(triton_kernels.__path__, f"{triton_kernels.__name__}.")
+    values = [value for module in modules for value in vars(importlib.import_module(module.name)).values()]
+    missed = {value.__name__ for value in values if isinstance(value, JITFunction) and value not in compiled}
+    assert missed == {"_in_scratch"}, f"never compiled: {missed}"  # that one serves the interpreter alone
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,76 @@
+"""Kernels run on the GPU if there is one, and in Triton's interpreter if not."""
+
+import os
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as each kernel is defined
+
+sys.path.append(
+    str(Path(__file__).parent.parent / "scripts")
+)  # last, or its profile.py hides the standard one
+
+from triton.runtime import JITFunction
+from triton.runtime.interpreter import InterpretedFunction
+
+from bench import interpreter
+from support import ON_GPU, use_kernels
+
+interpreter.speed_up()
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate],  # shrinking would take minutes
+    max_examples=15 if ON_GPU else 6,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not ON_GPU:
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _seed_and_poison():
+    """In deterministic mode, torch fills the memory it hands out with NaN or the largest integer."""
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """Where kernels run. The test fails if it launches none, so it can't compare the reference with itself."""
+    kernel_class = JITFunction if ON_GPU else InterpretedFunction
+    run, launched = kernel_class.run, set()
+
+    def counting_run(self, *args, **kwargs):
+        launched.add(self.fn.__module__)
+        return run(self, *args, **kwargs)
+
+    monkeypatch.setattr(kernel_class, "run", counting_run)
+    yield torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
+    assert any(module.startswith("bitwarp.") for module in launched), "no kernel was launched"
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    """The CPU as users meet it, where ops run the reference."""
+    use_kernels(False, monkeypatch.setattr)
+    return torch.device("cpu")
+
+
+@pytest.fixture(params=["device", "cpu"])
+def anywhere(request):
+    """Run a test once through the kernels and once through the reference."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,49 @@
+"""Helpers that several test modules share."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ.get("BITWARP_TEST_DATA", ROOT.parent / "shared" / "data"))
+ON_GPU = torch.cuda.is_available() and os.environ.get("TRITON_INTERPRET") != "1"
+
+
+def data_file(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"public test data is missing: no {name} in {DATA} (set BITWARP_TEST_DATA)")
+    return DATA / name
+
+
+def use_kernels(answer, set_attribute=setattr):
+    """Send CPU tensors to the kernels, or to the reference, whatever the environment says."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("bitwarp.ops") and hasattr(module, "runs_kernels"):
+            set_attribute(module, "runs_kernels", lambda tensor: answer)
+
+
+def byte_tensor(data, device):
+    return torch.tensor(np.frombuffer(data, np.uint8), device=device)
+
+
+def random_bytes(size, device):
+    return torch.randint(256, (size,), dtype=torch.uint8, device=device)
+
+
+def bits(tensor):
+    """A tensor's bytes, for comparisons in which NaN equals itself and -0.0 differs from 0.0."""
+    return tensor.new_empty(tensor.shape).copy_(tensor).view(-1).view(torch.uint8).cpu().numpy().tobytes()
+
+
+def misaligned(tensor):
+    """An equal, contiguous tensor that starts one element into its allocation."""
+    return tensor.new_empty(tensor.numel() + 1)[1:].view(tensor.shape).copy_(tensor)
+
+
+def strided(tensor):
+    """An equal tensor with a gap after every element."""
+    return tensor.new_empty((*tensor.shape, 2))[..., 0].copy_(tensor)

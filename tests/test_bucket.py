@@ -1,0 +1,141 @@
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bitwarp import bucket
+from bitwarp.reference import bucket as reference
+from support import bits, random_bytes
+
+INT64 = st.integers(-(2**63), 2**63 - 1)
+
+
+def check(keys, *payloads, num_buckets=512, lo=None, hi=None):
+    result = bucket.sort(keys, *payloads, num_buckets=num_buckets, lo=lo, hi=hi)
+    order, offsets = reference.partition(reference.assign(keys.tolist(), num_buckets, lo, hi), num_buckets)
+    assert result.offsets.tolist() == offsets
+    for got, column in zip([result.keys, *result.payloads], [keys, *payloads], strict=True):
+        assert (got.dtype, got.shape) == (column.dtype, column.shape)
+        rows = np.frombuffer(bits(column), np.uint8).reshape(len(keys), -1)
+        assert bits(got) == rows[order].tobytes()
+
+
+@given(st.lists(INT64, min_size=2, max_size=50, unique=True), st.integers(1, 1000))
+def test_reference_is_a_stable_argsort_by_exact_fractions(keys, num_buckets):
+    ids = [math.floor(Fraction(key - min(keys), max(keys) - min(keys)) * (num_buckets - 1)) for key in keys]
+    assert reference.assign(keys, num_buckets, None, None) == ids
+    order, offsets = reference.partition(ids, num_buckets)
+    assert order == np.argsort(ids, kind="stable").tolist()
+    assert np.diff(offsets).tolist() == np.bincount(ids, minlength=num_buckets).tolist()
+
+
+def test_reference_places_outliers():
+    keys = [-math.inf, -5.0, 0.0, 0.5, 1.0, 7.0, math.inf, math.nan]
+    assert reference.assign(keys, 5, 0.0, 1.0) == [0, 0, 0, 2, 4, 4, 4, 4]
+
+
+@pytest.mark.parametrize("rows", [1, 33, 4096, 4097, 9000])
+def test_packet_sizes_with_two_payloads(anywhere, rows):
+    keys = torch.randint(32, 1460, (rows,), dtype=torch.int32, device=anywhere)
+    check(keys, torch.arange(rows, dtype=torch.int32, device=anywhere), -keys)
+
+
+@pytest.mark.parametrize("num_buckets", [1, 2, 511, 513, 65536])
+def test_bucket_counts(device, num_buckets):
+    keys = torch.randint(-(10**6), 10**6, (5000,), device=device)
+    check(keys, torch.arange(5000, device=device), num_buckets=num_buckets)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["uint8", "int8", "int16", "uint16", "int32", "uint32", "int64", "float16", "float32", "float64"]
+)
+def test_keys_of_any_bit_pattern(device, dtype):
+    check(random_bytes(4000, device).view(getattr(torch, dtype)))
+
+
+def test_bfloat16_keys(device):
+    check(torch.randn(500, device=device).bfloat16())
+
+
+@given(st.lists(INT64, min_size=1, max_size=40), st.integers(1, 512), st.none() | INT64, st.none() | INT64)
+def test_any_integers_and_bounds(device, keys, num_buckets, lo, hi):
+    if lo is not None and hi is not None:
+        lo, hi = sorted([lo, hi])
+    check(torch.tensor(keys, device=device), num_buckets=num_buckets, lo=lo, hi=hi)
+
+
+@given(st.lists(st.floats(), min_size=1, max_size=40), st.integers(1, 512))
+def test_any_floats(device, keys, num_buckets):
+    check(torch.tensor(keys, dtype=torch.float64, device=device), num_buckets=num_buckets)
+
+
+@pytest.mark.parametrize(("lo", "hi"), [(-(2**63), 2**63 - 1), (-(2**31), 2**31 - 1), (7, 10**12)])
+def test_keys_on_both_sides_of_every_edge(device, lo, hi):
+    edges = [lo - (-i * (hi - lo) // 511) for i in range(1, 512)]
+    check(torch.tensor([edge - step for edge in edges for step in (0, 1)], device=device), lo=lo, hi=hi)
+
+
+@pytest.mark.parametrize("bounds", [{}, {"lo": -1.0}, {"hi": 0.25}, {"lo": 0.5, "hi": 0.5}, {"lo": 99.0}])
+def test_nan_infinities_and_keys_out_of_range(anywhere, bounds):
+    keys = torch.tensor([math.nan, 3.0, -math.inf, -0.0, 0.5, math.inf, -2.0, 0.0], device=anywhere)
+    check(keys, num_buckets=7, **bounds)
+
+
+@pytest.mark.parametrize("value", [5, 2.5, math.nan])
+def test_all_keys_equal(anywhere, value):
+    check(torch.full((100,), value, device=anywhere), torch.arange(100, device=anywhere))
+
+
+def test_payloads_of_any_dtype_and_shape(anywhere):
+    keys = torch.randint(100, (300,), device=anywhere)
+    dtypes = [torch.uint8, torch.bfloat16, torch.float32, torch.complex64, torch.complex128]
+    payloads = [random_bytes(300 * dtype.itemsize, anywhere).view(dtype) for dtype in dtypes]
+    conjugated = torch.randn(300, dtype=torch.complex64, device=anywhere).conj()
+    check(keys, *payloads, keys > 50, torch.randn(3, 300, device=anywhere).T, conjugated)
+
+
+def test_no_rows():
+    result = bucket.sort(torch.zeros(0), torch.zeros(0, 3), num_buckets=2)
+    assert (result.keys.shape, result.payloads[0].shape, result.offsets.tolist()) == ((0,), (0, 3), [0, 0, 0])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("num_buckets", [512, 40000])
+@pytest.mark.parametrize("skew", [1, 20])
+def test_many_tiles(device, num_buckets, skew):
+    keys = (torch.rand(5_000_001, device=device) ** skew * 10**6).int()
+    result = bucket.sort(
+        keys, torch.arange(len(keys), device=device), num_buckets=num_buckets, lo=0, hi=10**6
+    )
+    ids = keys.long() * (num_buckets - 1) // 10**6
+    assert torch.equal(result.payloads[0], ids.argsort(stable=True))
+    assert torch.equal(result.offsets.diff(), ids.bincount(minlength=num_buckets))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "message"),
+    [
+        ([[1, 2]], {}, TypeError, "keys must be a torch.Tensor, got list"),
+        ([torch.zeros(2, 2)], {}, ValueError, r"keys must be 1-dimensional, got shape \(2, 2\)"),
+        (
+            [torch.zeros(2, dtype=torch.complex64)],
+            {},
+            TypeError,
+            "keys must have dtype .* got torch.complex64",
+        ),
+        ([torch.zeros(2), torch.zeros(3)], {}, ValueError, r"payloads\[0\] must have 2 rows"),
+        ([torch.zeros(2), torch.zeros(2, device="meta")], {}, ValueError, r"payloads\[0\] must be on cpu"),
+        ([torch.zeros(2)], {"num_buckets": 0}, ValueError, "num_buckets must be from 1 to 65536, got 0"),
+        ([torch.zeros(2)], {"num_buckets": 2.0}, TypeError, "num_buckets must be an int, got float"),
+        ([torch.zeros(2)], {"lo": 2, "hi": 1}, ValueError, "lo must not exceed hi"),
+        ([torch.zeros(2)], {"hi": math.nan}, ValueError, "hi must be finite"),
+        ([torch.arange(2)], {"lo": 0.5}, TypeError, "lo must be an int"),
+    ],
+)
+def test_bad_input(arguments, options, error, message):
+    with pytest.raises(error, match=message):
+        bucket.sort(*arguments, **options)

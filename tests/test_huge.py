@@ -1,0 +1,71 @@
+"""Inputs past 2^32 bytes, where any 32-bit index wraps."""
+
+import pytest
+import torch
+
+from bitwarp import bucket, gf2, rabin, sfft, vlc
+from support import random_bytes
+
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("huge")]
+
+PERIOD = 1_000_003
+REPEATS = 5400  # 5 GiB in all
+
+
+@pytest.fixture(autouse=True)
+def _room():
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 40 << 30:
+        pytest.skip("needs 40 GiB of free GPU memory")
+    yield
+    torch.cuda.empty_cache()
+
+
+def repeats(tensor, unit):
+    return torch.equal(tensor.view(-1, *unit.shape), unit.expand(len(tensor) // len(unit), *unit.shape))
+
+
+def test_bucket(device):
+    unit = random_bytes(PERIOD, device) % 4
+    result = bucket.sort(unit.repeat(REPEATS), num_buckets=4)
+    assert torch.equal(result.offsets.diff(), unit.bincount() * REPEATS)
+    for key, part in enumerate(result.keys.split(result.offsets.diff().tolist())):
+        assert (part == key).all()
+
+
+def test_rabin(device):
+    unit, offsets = random_bytes(PERIOD, device), torch.arange(REPEATS + 1, device=device) * PERIOD
+    result, expected = (
+        rabin.fingerprints(unit.repeat(REPEATS), offsets),
+        rabin.fingerprints(unit, offsets[:2]),
+    )
+    assert result.offsets[-1] == REPEATS * len(expected.values)
+    assert repeats(result.values, expected.values)
+    assert repeats(result.positions, expected.positions)
+
+
+@pytest.mark.parametrize("n", [8, 128])
+def test_gf2(device, n):
+    field = gf2.Field(n)
+    zero = field.tensor(0)
+    unit = random_bytes(PERIOD * zero.nbytes, device).view(field.dtype).view(-1, *zero.shape)
+    sliced = field.bitslice(torch.cat([unit] * (REPEATS // zero.nbytes)))
+    assert repeats(field.unbitslice(field.mul(sliced, sliced)), field.mul(unit, unit))
+
+
+def test_vlc(device):
+    unit = random_bytes(PERIOD, device)
+    symbols = unit.repeat(REPEATS)
+    book = vlc.Codebook.from_data(symbols)
+    encoded = vlc.encode(symbols, book)
+    assert encoded.nbits == REPEATS * vlc.encode(unit, book).nbits
+    assert torch.equal(vlc.decode(encoded, book), symbols)
+    assert torch.equal(vlc.decode(encoded, book, len(symbols) - PERIOD), unit)
+
+
+def test_sfft(device):
+    unit = torch.zeros(PERIOD, dtype=torch.complex64, device=device)
+    unit[[7, 999_999]] = torch.tensor([2, 1j], device=device)
+    result = sfft.fft(torch.fft.ifft(unit).repeat(2200), 2, "sparse")  # more than 2^31 samples
+    assert result.indices.tolist() == [7 * 2200, 999_999 * 2200]
+    assert result.values.tolist() == pytest.approx([4400, 2200j], rel=1e-4)

@@ -1,0 +1,188 @@
+import cmath
+import math
+import wave
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bitwarp import sfft
+from bitwarp.reference import sfft as reference
+from support import data_file
+
+ERROR = {torch.complex64: 1e-4, torch.complex128: 1e-7}
+
+
+def tones(n, indices, device, dtype=torch.complex64, decibels=0):
+    """A signal with these bins, their magnitudes spread over `decibels`; and its spectrum."""
+    spectrum = torch.zeros(n, dtype=torch.complex128, device=device)
+    magnitudes = torch.logspace(0, -decibels / 20, len(indices), dtype=torch.float64)
+    spectrum[indices] = torch.polar(n * magnitudes, math.tau * torch.rand_like(magnitudes)).to(device)
+    return torch.fft.ifft(spectrum).to(dtype), spectrum
+
+
+def scattered(n, k):
+    return np.random.default_rng(torch.randint(2**31, ()).item()).choice(n, k, replace=False).tolist()
+
+
+def check(x, spectrum, k, seed=0):
+    result = sfft.fft(x, k, "sparse", seed=seed)
+    assert (result.method, len(set(result.indices.tolist()))) == ("sparse", k)
+    assert set(spectrum.nonzero().flatten().tolist()) <= set(result.indices.tolist())
+    assert (result.values - spectrum[result.indices]).norm() <= ERROR[result.values.dtype] * spectrum.norm()
+    assert (result.values.abs().diff() <= 1e-6 * result.values.abs().max()).all()
+    assert result.residual <= ERROR[result.values.dtype] ** 2
+    return result
+
+
+def read_wav(name, device):
+    with wave.open(str(data_file(f"fft/{name}"))) as recording:
+        samples = np.frombuffer(recording.readframes(recording.getnframes()), "<i2")
+    return torch.tensor(samples, dtype=torch.float32, device=device)
+
+
+@given(st.lists(st.integers(-99, 99), min_size=2, max_size=12))
+def test_reference_follows_the_definition_of_the_dft(samples):
+    n = len(samples)
+    spectrum = [
+        sum(x * cmath.exp(-1j * math.tau * f * t / n) for t, x in enumerate(samples)) for f in range(n)
+    ]
+    indices, values, residual = reference.fft(np.array(samples), 2)
+    assert values == pytest.approx([spectrum[i] for i in indices], abs=1e-9)
+    assert abs(values) == pytest.approx(sorted(map(abs, spectrum))[:-3:-1], abs=1e-9)
+    energy = n * sum(x * x for x in samples)  # Parseval
+    assert residual * energy == pytest.approx(energy - sum(abs(values) ** 2), abs=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ERROR)
+@pytest.mark.parametrize("n", [1 << 16, 100_003])
+def test_scattered_tones(device, n, dtype):
+    check(*tones(n, scattered(n, 16), device, dtype, decibels=60), 16)
+
+
+@settings(max_examples=3)
+@given(st.integers(1, 50_000), st.integers(1, 12), st.integers(0, 2**63 - 1))
+def test_any_length_and_seed(device, n, k, seed):
+    check(*tones(n, scattered(n, min(k, n)), device), min(k, n), seed)
+
+
+def test_fewer_tones_than_asked_for(device):
+    result = check(*tones(4096, [0, 2, 2048], device), 6)
+    assert result.indices[3:].tolist() == [1, 3, 4]
+    assert result.values[3:].tolist() == [0, 0, 0]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ERROR)
+@pytest.mark.parametrize(
+    ("n", "k"), [(1 << 20, 1), (1 << 20, 1000), (1 << 24, 50), (1 << 27, 1000), (10**7 + 19, 300)]
+)
+def test_no_tone_is_missed(device, n, k, dtype):
+    patterns = [scattered(n, k), list(range(n // 2 - k, n // 2)), [i * (n // 1024) for i in range(k)]]
+    for indices in patterns:
+        for decibels in (0, 60):
+            x, spectrum = tones(n, indices, device, dtype, decibels)
+            for seed in range(3):
+                check(x, spectrum, k, seed)
+
+
+def test_tones_in_noise(device):
+    indices = scattered(1 << 16, 10)
+    x = tones(1 << 16, indices, device)[0]
+    result = sfft.fft(x + torch.randn_like(x), 10, "sparse")
+    assert sorted(result.indices.tolist()) == sorted(indices)
+    assert result.residual.item() == pytest.approx(1 / 11, rel=0.25)
+
+
+def test_recorded_sine(device):
+    x = read_wav("sine.wav", device)
+    result = sfft.Plan(len(x), 2, x.dtype, device)(x)
+    indices, values, _ = reference.fft(x.numpy(force=True), 2)
+    assert sorted(result.indices.tolist()) == sorted(indices) == [len(x) // 48, len(x) - len(x) // 48]
+    assert result.values.abs().tolist() == pytest.approx(abs(values), rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["ao73.wav", "voice-note.wav"])
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_recordings_that_are_not_sparse_get_the_dense_answer(name, place):
+    x = read_wav(name, place)
+    result = sfft.fft(x, 20)
+    indices, _, residual = reference.fft(x.numpy(force=True), 20)
+    assert (result.method, sorted(result.indices.tolist())) == ("dense", sorted(indices))
+    assert result.residual.item() == pytest.approx(residual, rel=1e-4)
+
+
+def test_auto_keeps_only_a_sparse_result_that_holds_up(device, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.sfft._tuning.sparse_is_faster", lambda n, k: True)
+    x = tones(4096, [5, 77], device, decibels=20)[0]
+    assert sfft.fft(x, 2).method == "sparse"
+    result = sfft.fft(x, 1)
+    assert (result.method, result.indices.tolist()) == ("dense", [5])
+    assert result.residual.item() == pytest.approx(1 / 101)
+
+
+def test_batches(anywhere):
+    x = torch.stack([tones(1000, [index], anywhere)[0] for index in (7, 900)])
+    result = sfft.fft(x.T.contiguous().T[:, None], 1, "sparse")
+    assert (result.indices.tolist(), result.residual.shape) == ([[[7]], [[900]]], (2, 1))
+    assert sfft.fft(x[:0], 3).values.shape == (0, 3)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_scale_does_not_matter(device, scale):
+    x, spectrum = tones(4096, [9, 300], device)
+    check(x * scale, spectrum * scale, 2)
+
+
+def test_silence_gives_zeros(anywhere):
+    result = sfft.fft(torch.zeros(999, device=anywhere), 3, "sparse")
+    assert (result.indices.tolist(), result.values.tolist(), result.residual.item()) == (
+        [0, 1, 2],
+        [0, 0, 0],
+        0,
+    )
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_a_bad_sample_shows(device, bad):
+    x = torch.ones(999, device=device)
+    x[500] = bad
+    result = sfft.fft(x, 2, "sparse")
+    assert result.values.isnan().all()
+    assert result.residual.isnan()
+
+
+def test_too_many_candidates_show(device, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.sfft._tuning.capacity", lambda k: k)
+    assert sfft.fft(tones(4096, [5, 77, 901], device, decibels=40)[0], 2, "sparse").residual == math.inf
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: sfft.fft(torch.ones(8), 0), ValueError, "k must be from 1 to 8, got 0"),
+        (lambda: sfft.fft(torch.ones(8), 9), ValueError, "k must be from 1 to 8, got 9"),
+        (lambda: sfft.fft(torch.ones(10**5), 10**5, "sparse"), ValueError, "k must be from 1 to 65536"),
+        (lambda: sfft.fft(torch.arange(8), 1), TypeError, "x must have dtype .* got torch.int64"),
+        (lambda: sfft.fft(torch.ones(()), 1), ValueError, "x must have at least one dimension"),
+        (lambda: sfft.fft(torch.ones(0), 1), ValueError, "the length of x must be from 1"),
+        (
+            lambda: sfft.fft(torch.ones(8), 1, "fast"),
+            ValueError,
+            "method must be one of 'auto', .* got 'fast'",
+        ),
+        (lambda: sfft.Plan(8, 1, torch.int32, "cpu"), ValueError, "dtype must be one of"),
+        (lambda: sfft.Plan(8, 1, torch.float32, "cpu")(torch.ones(9)), ValueError, "last dimension of 8"),
+        (
+            lambda: sfft.Plan(8, 1, device="cpu")(torch.ones(8)),
+            TypeError,
+            "x must have dtype torch.complex64",
+        ),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

@@ -1,0 +1,1 @@
+"""Device code: `@triton.jit` functions and the constants that describe their layouts."""

@@ -1,0 +1,1 @@
+"""A stable counting sort: find the range, count each tile, scan the counts, scatter."""

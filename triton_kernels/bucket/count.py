@@ -1,0 +1,92 @@
+"""Where each tile's rows of each bucket go.
+
+Rows are cut into tiles, and tiles into at most `MAX_GROUPS` equal groups. One pass sorts by one digit
+of the bucket, `(bucket >> shift) % RADIX`; up to 512 buckets need a single pass.
+"""
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels.interpreter import block_size
+from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.bucket.assign import bucket_of, merge_ranges
+
+THREADS = tl.constexpr(256)
+ROWS_PER_THREAD = tl.constexpr(16)
+TILE = tl.constexpr(THREADS * ROWS_PER_THREAD)
+DIGIT_BITS = tl.constexpr(9)
+RADIX = tl.constexpr(1 << DIGIT_BITS.value)
+MAX_GROUPS = tl.constexpr(512)
+SCAN_DIGITS = block_size(4)
+SEARCH_BLOCK = block_size(128)
+
+
+@triton.jit(do_not_specialize=["num_ranges", "num_rows", "num_buckets", "shift", "tiles_per_group"])
+def count_digits(
+    keys_ptr,
+    ranges_ptr,
+    bounds_ptr,
+    in_group_ptr,
+    groups_ptr,
+    num_ranges,
+    num_rows,
+    num_buckets,
+    shift,
+    tiles_per_group,
+    NARROW: tl.constexpr,
+):
+    """One program counts one group's digits in shared memory, a tile at a time.
+
+    `in_group[tile, digit]` gets the count before that tile and `groups[group, digit]` the group's
+    total. `bounds` gets the merged range, for the kernels that follow.
+    """
+    group = tl.program_id(0)
+    lo, hi = merge_ranges(ranges_ptr, num_ranges)
+    tl.store(bounds_ptr, lo, mask=group == 0)
+    tl.store(bounds_ptr + 1, hi, mask=group == 0)
+
+    counters = ptx.shared_memory(4 * (RADIX + 1))  # the spare one counts rows past the end
+    digits = tl.arange(0, RADIX)
+    counts = tl.zeros([RADIX], tl.int32)
+    ptx.store_shared(counters + 4 * digits, counts)
+
+    tile = group.to(tl.int64) * tiles_per_group
+    end = tl.minimum(tile + tiles_per_group, tl.cdiv(num_rows.to(tl.int64), TILE))
+    while tile < end:
+        tl.store(in_group_ptr + tile * RADIX + digits, counts)
+        row = tl.arange(0, TILE)
+        live = row < tl.minimum(num_rows - tile * TILE, TILE).to(tl.int32)
+        key = tl.load(keys_ptr + tile * TILE + row, mask=live, other=0)
+        digit = (bucket_of(key, lo, hi, num_buckets, NARROW) >> shift) & (RADIX - 1)
+        tl.debug_barrier()
+        ptx.increment_shared(counters + 4 * tl.where(live, digit, RADIX))
+        tl.debug_barrier()
+        counts = ptx.load_shared(counters + 4 * digits).to(tl.int32)
+        tile += 1
+    tl.store(groups_ptr + group * RADIX + digits, counts)
+
+
+@triton.jit(do_not_specialize=["num_groups"])
+def scan_groups(groups_ptr, totals_ptr, num_groups):
+    """One program turns `SCAN_DIGITS` columns of `groups` into exclusive sums, and writes their totals."""
+    digit = tl.program_id(0) * SCAN_DIGITS + tl.arange(0, SCAN_DIGITS)
+    group = tl.arange(0, MAX_GROUPS)[:, None]
+    at = groups_ptr + group * RADIX + digit[None, :]
+    counts = tl.load(at, mask=group < num_groups, other=0)
+    tl.store(at, tl.cumsum(counts, 0) - counts, mask=group < num_groups)
+    tl.store(totals_ptr + digit, tl.sum(counts, 0))
+
+
+@triton.jit(do_not_specialize=["num_rows", "num_buckets"])
+def find_offsets(keys_ptr, bounds_ptr, offsets_ptr, num_rows, num_buckets, NARROW: tl.constexpr):
+    """After a sort of several passes, one lane finds where one bucket starts among the sorted keys."""
+    bucket = tl.program_id(0) * SEARCH_BLOCK + tl.arange(0, SEARCH_BLOCK)
+    lo, hi = tl.load(bounds_ptr), tl.load(bounds_ptr + 1)
+    start = tl.zeros([SEARCH_BLOCK], tl.int64)
+    count = num_rows.to(tl.int64) + 1
+    while count > 1:
+        half = count >> 1
+        earlier = bucket_of(tl.load(keys_ptr + start + half - 1), lo, hi, num_buckets, NARROW) < bucket
+        start = tl.where(earlier, start + half, start)
+        count -= half
+    tl.store(offsets_ptr + bucket, start, mask=bucket <= num_buckets)

@@ -1,0 +1,74 @@
+"""Multiplication in fields small enough that both operands and their product fit in registers."""
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.gf2.transpose import WORDS
+
+MAX_DEGREE = tl.constexpr(64)
+
+# One instruction does an AND and an XOR, so splitting saves nothing below this size.
+_SCHOOLBOOK = tl.constexpr(16)
+
+
+@triton.jit
+def add(a, b, SHIFT: tl.constexpr = 0):
+    """a + b * x^SHIFT, cut to the length of a."""
+    total = a[:SHIFT]
+    for i in tl.static_range(SHIFT, min(len(a), SHIFT + len(b))):
+        total += (a[i] ^ b[i - SHIFT],)
+    return total + a[len(total) :]
+
+
+@triton.jit
+def _schoolbook(a, b):
+    product = ()
+    for k in tl.static_range(len(a) + len(b) - 1):
+        plane = a[min(k, len(a) - 1)] & b[k - min(k, len(a) - 1)]
+        for i in tl.static_range(max(0, k - len(b) + 1), min(k, len(a) - 1)):
+            plane = ptx.xor_and(plane, a[i], b[k - i])
+        product += (plane,)
+    return product
+
+
+@triton.jit
+def multiply(a, b):
+    """The unreduced product of two polynomials of one length, by Karatsuba's three half-size products."""
+    if len(a) <= _SCHOOLBOOK:
+        return _schoolbook(a, b)
+    else:
+        HALF: tl.constexpr = (len(a) + 1) // 2
+        low = multiply(a[:HALF], b[:HALF])
+        high = multiply(a[HALF:], b[HALF:])
+        middle = multiply(add(a[:HALF], a[HALF:]), add(b[:HALF], b[HALF:]))
+        return add(low + (tl.zeros_like(a[0]),) + high, add(add(middle, low), high), HALF)
+
+
+@triton.jit
+def reduce(product, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.constexpr):
+    """Barrett reduction, which needs no correction step over GF(2).
+
+    The modulus is x^N plus x^t for each t in `TAPS`. `INVERSE_TAPS` gives x^2N div the modulus likewise.
+    """
+    quotient = product[N:]
+    for i in tl.static_range(len(INVERSE_TAPS)):
+        quotient = add(quotient, product[2 * N - INVERSE_TAPS[i] :])
+    rest = product[:N]
+    for i in tl.static_range(len(TAPS)):
+        rest = add(rest, quotient, TAPS[i])
+    return rest
+
+
+@triton.jit
+def mul(a_ptr, b_ptr, out_ptr, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.constexpr):
+    """One program, a single warp, multiplies one tile."""
+    at = tl.program_id(0).to(tl.int64) * (N * WORDS) + tl.arange(0, WORDS)
+    a_ptr, b_ptr, out_ptr = a_ptr + at, b_ptr + at, out_ptr + at
+    a, b = (), ()
+    for i in tl.static_range(N):
+        a += (ptx.load_word(a_ptr + WORDS * i),)
+        b += (ptx.load_word(b_ptr + WORDS * i),)
+    result = reduce(multiply(a, b), N, TAPS, INVERSE_TAPS)
+    for i in tl.static_range(N):
+        ptx.store_word(out_ptr + WORDS * i, result[i])

@@ -1,0 +1,13 @@
+"""How kernels report trouble: flags ORed into an int32 that starts as zero."""
+
+import triton
+import triton.language as tl
+
+OVERFLOW = tl.constexpr(1)
+BAD_DATA = tl.constexpr(2)
+
+
+@triton.jit
+def report(status_ptr, FLAG: tl.constexpr, condition):
+    """Raise `FLAG` if `condition`, a scalar or a tensor, holds anywhere."""
+    tl.atomic_or(status_ptr + tl.zeros(condition.shape, tl.int32), FLAG, mask=condition, sem="relaxed")

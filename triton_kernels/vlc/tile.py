@@ -1,0 +1,40 @@
+"""The unit of work. A program owns a tile of symbols; in decoding, each thread owns one segment of it."""
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels import ptx
+
+THREADS = tl.constexpr(128)
+SEGMENT = tl.constexpr(256)
+TILE = tl.constexpr(THREADS * SEGMENT)
+BYTE_VALUES = tl.constexpr(256)
+
+
+@triton.jit
+def symbols_in_tile(num_symbols, tile):
+    return tl.minimum(num_symbols - tile * TILE, TILE).to(tl.int32)
+
+
+@triton.jit
+def load_vectors(byte_ptr, size, whole, at, COUNT: tl.constexpr, STRIDE: tl.constexpr):
+    """Load `COUNT` vectors of 16 bytes from offset `at`, as one tuple of words.
+
+    Bytes from `size` on are not touched, and read as zeros. `whole` is a scalar promise that there are none.
+    """
+    if whole:
+        words = ()
+        for i in tl.static_range(COUNT):
+            words += ptx.load_vector(byte_ptr + at + i * STRIDE)
+    else:
+        byte = tl.arange(0, 16)
+        ending = tl.load(byte_ptr + (size & -16) + byte, mask=byte < (size & 15), other=0).to(tl.uint32)
+        words, last = (), ()
+        for j in tl.static_range(4):
+            last += (tl.sum(tl.where(byte // 4 == j, ending << (byte % 4 * 8), 0)),)
+        for i in tl.static_range(COUNT):
+            left = size - at - i * STRIDE
+            vector = ptx.load_vector_if(left >= 16, byte_ptr + at + i * STRIDE)
+            for j in tl.static_range(4):
+                words += (tl.where(left >= 16, vector[j], tl.where(left > 0, last[j], 0)),)
+    return words
