@@ -37,6 +37,11 @@ def check_tensor(
         raise ValueError(f"{name} must be on {device}, got {value.device}")
 
 
+def check_no_grad(name: str, value: Tensor) -> None:
+    if value.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"{name} must not require grad, as this op has no gradient; detach() it first")
+
+
 def check_buffer(
     name: str, value: Any, dtype: torch.dtype, device: torch.device, shape: Sequence[int] | None = None
 ) -> None:

@@ -1,34 +1,13 @@
-"""What every registered op needs around its launches."""
+"""Launching kernels."""
 
-import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
-from torch.library import CustomOpDef
+from triton.runtime import driver
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
-Device = torch.device | str | int | None
-
-INT_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-def op(name: str, mutates: Sequence[str] = ()) -> Callable[[Callable[..., Any]], CustomOpDef]:
-    """Register a function as `torch.ops.bitwarp.<name>`. It runs on its first argument's device."""
-
-    def register(body: Callable[..., Any]) -> CustomOpDef:
-        @functools.wraps(body)
-        def on_device(first: Tensor | list[Tensor], *rest: Any) -> Any:
-            # Triton launches on the current device, whatever its arguments' is.
-            with torch.cuda.device_of(first[0] if isinstance(first, list) else first):
-                return body(first, *rest)
-
-        return torch.library.custom_op(f"bitwarp::{name}", on_device, mutates_args=mutates)
-
-    return register
+_compiled: dict[tuple, Any] = {}
 
 
 def runs_kernels(tensor: Tensor) -> bool:
@@ -36,30 +15,46 @@ def runs_kernels(tensor: Tensor) -> bool:
     return tensor.is_cuda or INTERPRETED.value
 
 
-def as_device(device: Device) -> torch.device:
-    return torch.get_default_device() if device is None else torch.device(device)
+def launch(
+    kernel: Any, grid: int | tuple[int, int], *args: Any, num_warps: int = 4, **constants: Any
+) -> None:
+    """`kernel[grid](*args, **constants)`, in a fraction of the host time once it has been compiled.
+
+    Triton works out which compiled kernel to run on every call. This remembers its answer under a key
+    that is quicker to make. `constants` must come in the order of the kernel's parameters.
+    """
+    x, y = (grid, 1) if isinstance(grid, int) else grid
+    if INTERPRETED.value:
+        kernel[x, y](*args, **constants)
+        return
+    device = driver.active.get_current_device()
+    traits = [kernel.fn, device, num_warps, *constants.values()]
+    addresses = _lower(args, traits)
+    key = tuple(traits)
+    compiled = _compiled.get(key)
+    if compiled is None:
+        assert list(constants) == kernel.arg_names[len(args) :]
+        _compiled[key] = kernel[x, y](*args, num_warps=num_warps, **constants)
+    else:
+        where = x, y, 1, driver.active.get_current_stream(device)
+        no_hooks = None, None, None
+        compiled.run(
+            *where, compiled.function, compiled.packed_metadata, *no_hooks, *addresses, *constants.values()
+        )
 
 
-def aligned(tensor: Tensor) -> Tensor:
-    """The tensor, or a copy if it isn't contiguous from a 16-byte boundary as vector loads need."""
-    if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
-
-
-def upload(values: Any, dtype: torch.dtype, like: Tensor) -> Tensor:
-    """Send a few host values to `like`'s device. Pinning them avoids a sync and survives graph capture."""
-    host = torch.tensor(values, dtype=dtype, device="cpu")
-    return host.pin_memory().to(like.device, non_blocking=True) if like.is_cuda else host
-
-
-def to_bytes(tensor: Tensor) -> bytes:
-    return tensor.numpy(force=True).tobytes()
-
-
-def from_bytes(data: bytes, device: torch.device) -> Tensor:
-    return torch.tensor(np.frombuffer(data, np.uint8), device=device)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return (a + b - 1) // b
+def _lower(args: tuple, traits: list) -> tuple:
+    """Replace tensors by their addresses, and note everything that Triton may compile a kernel for."""
+    lowered = []
+    for arg in args:
+        if type(arg) is int:
+            traits += arg == 1, arg % 16 == 0, -(1 << 31) <= arg < 1 << 31
+        elif type(arg) is tuple:
+            traits.append(str(len(arg)))
+            arg = _lower(arg, traits)
+        elif arg is None:
+            traits.append(None)
+        else:
+            traits += arg.dtype, (arg := arg.data_ptr()) % 16 == 0
+        lowered.append(arg)
+    return tuple(lowered)

@@ -31,6 +31,12 @@ def status_of(flags: Status, like: Tensor) -> Tensor:
     return like.new_full((), flags, dtype=torch.int32)
 
 
+def read_if_ok(size: Tensor, status: Tensor) -> int | None:
+    """Fetch a size and a status in one sync. None stands for any flag."""
+    value, flags = torch.stack([size, status]).tolist()
+    return None if flags else value
+
+
 def fake_status(first: Tensor, *rest: Any) -> Tensor:
     """The fake implementation of every op that returns a status alone."""
     return new_status(first)

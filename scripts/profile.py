@@ -15,7 +15,7 @@ _TAKE_FILES = ("rabin", "vlc", "sfft")
 
 def count(text: str) -> int:
     match = re.fullmatch(r"(\d+)([KMG]?)|2\^(\d\d?)", text.upper())
-    if not match or match[1] and int(match[1]) == 0:
+    if not match or (match[1] and int(match[1]) == 0):
         raise argparse.ArgumentTypeError(
             f"expected a positive count like 5000, 64K, 256M or 2^20, got {text!r}"
         )

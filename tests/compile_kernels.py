@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import torch
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler.code_generator import CodeGenerator
 from triton.runtime import JITFunction
@@ -30,7 +31,7 @@ def launch_everything():
     rabin.fingerprints_into(out, data, rows)
     rabin.fingerprints_into(out, data, rows, poly=0x11B, window=45, mask_bits=0)
 
-    for field in gf2.Field(8), gf2.Field(33), gf2.Field(163):
+    for field in gf2.Field(32), gf2.Field(163):
         field.mul(field.tensor([1]), field.tensor([1]))
 
     for symbols, book in (data, vlc.Codebook.from_data(data)), (rows, vlc.Codebook([0], [32])):
@@ -42,6 +43,12 @@ def launch_everything():
         sfft.fft(torch.zeros(1000, dtype=dtype), 3, "sparse")
 
 
+def flatten(value):
+    if isinstance(value, list | tl.tuple):
+        return [leaf for item in value for leaf in flatten(item)]
+    return [value.type if isinstance(value, tl.tensor) else value]
+
+
 def main(architecture):
     target = GPUTarget("cuda", architecture, 32)
     triton.runtime.driver.set_active(
@@ -49,7 +56,8 @@ def main(architecture):
             get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target
         )
     )
-    run, call, compiled = JITFunction.run, CodeGenerator.call_JitFunction, set()
+    run, call = JITFunction.run, CodeGenerator.call_JitFunction
+    compiled, variants = set(), {}
 
     def compile_only(kernel, *args, **kwargs):
         start = time.perf_counter()
@@ -57,14 +65,16 @@ def main(architecture):
         assert result.asm["cubin"]
         compiled.add(kernel)
         print(f"{kernel.fn.__module__}.{kernel.__name__}: {time.perf_counter() - start:.1f} s")
-        return result
 
-    def note_helper(generator, helper, *args, **kwargs):
+    def note_helper(generator, helper, args, *rest, **kwargs):
         compiled.add(helper)
-        return call(generator, helper, *args, **kwargs)
+        # Triton 3.6 flattens tuples when it names a helper's variants, and would give these one body.
+        flat, nested = repr(flatten(args)), repr([len(arg) for arg in args if isinstance(arg, tl.tuple)])
+        assert variants.setdefault((generator.module, helper, flat), nested) == nested, helper
+        return call(generator, helper, args, *rest, **kwargs)
 
     JITFunction.run, CodeGenerator.call_JitFunction = compile_only, note_helper
-    use_kernels(True)
+    use_kernels(lambda tensor: True)
     launch_everything()
 
     modules = pkgutil.walk_packages(triton_kernels.__path__, f"{triton_kernels.__name__}.")

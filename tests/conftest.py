@@ -50,7 +50,7 @@ def _seed_and_poison():
 
 @pytest.fixture
 def device(monkeypatch):
-    """Where kernels run. The test fails if it launches none, so it can't compare the reference with itself."""
+    """Where kernels run. A test that launches none fails, so it can't compare the reference with itself."""
     kernel_class = JITFunction if ON_GPU else InterpretedFunction
     run, launched = kernel_class.run, set()
 
@@ -59,6 +59,7 @@ def device(monkeypatch):
         return run(self, *args, **kwargs)
 
     monkeypatch.setattr(kernel_class, "run", counting_run)
+    monkeypatch.setattr("bitwarp.ops._launch._compiled", {})  # so that first launches go through `run`
     yield torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
     assert any(module.startswith("bitwarp.") for module in launched), "no kernel was launched"
 
@@ -66,7 +67,7 @@ def device(monkeypatch):
 @pytest.fixture
 def cpu(monkeypatch):
     """The CPU as users meet it, where ops run the reference."""
-    use_kernels(False, monkeypatch.setattr)
+    use_kernels(lambda tensor: tensor.is_cuda, monkeypatch.setattr)
     return torch.device("cpu")
 
 
@@ -74,3 +75,9 @@ def cpu(monkeypatch):
 def anywhere(request):
     """Run a test once through the kernels and once through the reference."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def fast_device(request):
+    """The GPU or the reference, for tests that are about the layers above the kernels."""
+    return request.getfixturevalue("device" if ON_GPU else "cpu")

@@ -19,11 +19,11 @@ def data_file(name):
     return DATA / name
 
 
-def use_kernels(answer, set_attribute=setattr):
-    """Send CPU tensors to the kernels, or to the reference, whatever the environment says."""
+def use_kernels(predicate, set_attribute=setattr):
+    """Choose which tensors go to the kernels and not the reference, whatever the environment says."""
     for name, module in list(sys.modules.items()):
         if name.startswith("bitwarp.ops") and hasattr(module, "runs_kernels"):
-            set_attribute(module, "runs_kernels", lambda tensor: answer)
+            set_attribute(module, "runs_kernels", predicate)
 
 
 def byte_tensor(data, device):

@@ -85,12 +85,6 @@ jobs_with_no_sync = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture
-def fast_device(request):
-    """The GPU or the reference, for tests of registration that call each op many times."""
-    return request.getfixturevalue("device" if ON_GPU else "cpu")
-
-
 def assert_same(got, expected):
     torch.testing.assert_close(got, expected, rtol=0, atol=0)
 
@@ -135,9 +129,12 @@ def test_views(fast_device, job, view):
 
 def test_a_gradient_is_refused_not_dropped(fast_device):
     (x,) = tones(fast_device)
-    for result in fft(x.requires_grad_())[2], sort(x.real, x.imag)[1]:
-        with pytest.raises(RuntimeError, match="no autograd formula"):
-            result.sum().backward()
+    x.requires_grad_()
+    for call in lambda: fft(x), lambda: sort(x.real.detach(), x.imag):
+        with pytest.raises(ValueError, match="must not require grad"):
+            call()
+        with torch.no_grad():
+            assert not any(result.requires_grad for result in call())
 
 
 @pytest.mark.gpu

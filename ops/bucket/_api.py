@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import INT64_MAX, INTEGERS, check_int, check_tensor
+from bitwarp.ops._checks import INT64_MAX, INTEGERS, check_int, check_no_grad, check_tensor
 from bitwarp.ops.bucket._sort import sort_op
 
 MAX_BUCKETS = 1 << 16
@@ -40,6 +40,7 @@ def sort(
         ([0, 4, 5, 9], [1, 3, 2, 0], [0, 2, 3, 4])
     """
     check_tensor("keys", keys, _KEY_DTYPES, ndim=1)
+    check_no_grad("keys", keys)
     _check_payloads(payloads, keys)
     num_buckets = check_int("num_buckets", num_buckets, 1, MAX_BUCKETS)
     lo, hi = _check_bounds(lo, hi, keys)
@@ -50,7 +51,8 @@ def sort(
 def _check_payloads(payloads: tuple[Tensor, ...], keys: Tensor) -> None:
     for i, payload in enumerate(payloads):
         check_tensor(f"payloads[{i}]", payload, device=keys.device)
-        if payload.ndim == 0 or len(payload) != len(keys):
+        check_no_grad(f"payloads[{i}]", payload)
+        if payload.shape[:1] != keys.shape:
             raise ValueError(f"payloads[{i}] must have {len(keys)} rows, got shape {tuple(payload.shape)}")
 
 

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 from torch.types import Number
 
-from bitwarp.ops._launch import INT_OF_SIZE, ceil_div, op, runs_kernels, upload
+from bitwarp.ops._launch import launch, runs_kernels
+from bitwarp.ops._register import fake, op
+from bitwarp.ops._tensors import INT_OF_SIZE, ceil_div, upload
 from bitwarp.reference import bucket as reference
 from bitwarp.triton_kernels.bucket import assign, count, scatter
 
@@ -20,7 +22,7 @@ def sort_op(
 ) -> tuple[list[Tensor], Tensor]:
     """Sort every column by the buckets of the first."""
     keys = columns[0]
-    if len(keys) == 0:
+    if keys.numel() == 0:
         results, offsets = _allocate(columns, num_buckets, lo, hi)
         return results, offsets.zero_()
     if not runs_kernels(keys):
@@ -41,7 +43,7 @@ def sort_op(
     return results, offsets
 
 
-@sort_op.register_fake
+@fake(sort_op)
 def _allocate(
     columns: list[Tensor], num_buckets: int, lo: Number | None, hi: Number | None
 ) -> tuple[list[Tensor], Tensor]:
@@ -50,7 +52,8 @@ def _allocate(
 
 
 def _as_integers(column: Tensor) -> Tensor:
-    return column.view(INT_OF_SIZE.get(column.element_size(), column.dtype))
+    dtype = INT_OF_SIZE.get(column.element_size(), column.dtype)
+    return column if dtype == column.dtype else column.view(dtype)
 
 
 def _gather(column: Tensor, order: Tensor) -> Tensor:
@@ -62,8 +65,10 @@ def _find_ranges(keys: Tensor, lo: float | None, hi: float | None) -> Tensor:
     dtype = torch.float64 if keys.is_floating_point() else torch.int64
     if lo is not None and hi is not None:
         return upload([[lo, hi]], dtype, keys)
-    ranges = keys.new_empty((min(ceil_div(len(keys), _TILE), assign.MAX_RANGES.value), 2), dtype=dtype)
-    assign.find_ranges[(len(ranges),)](keys, ranges, len(keys), _TILE // 2, num_warps=_WARPS)
+    rows = keys.numel()
+    programs = min(ceil_div(rows, _TILE), assign.MAX_RANGES.value)
+    ranges = keys.new_empty((programs, 2), dtype=dtype)
+    launch(assign.find_ranges, programs, keys, ranges, rows, BLOCK=_TILE // 2, num_warps=_WARPS)
     if lo is not None:
         ranges.clamp_(min=lo)[:, 0].fill_(lo)
     if hi is not None:
@@ -83,45 +88,27 @@ def _sort_columns(
     columns: list[Tensor], num_buckets: int, lo: float | None, hi: float | None
 ) -> tuple[list[Tensor], Tensor]:
     keys = columns[0]
-    rows, narrow = len(keys), _is_narrow(keys, lo, hi)
+    rows, narrow = keys.numel(), _is_narrow(keys, lo, hi)
     ranges = _find_ranges(keys, lo, hi)
-
     tiles = ceil_div(rows, _TILE)
     tiles_per_group = ceil_div(tiles, count.MAX_GROUPS.value)
     num_groups = ceil_div(tiles, tiles_per_group)
-    bounds = ranges.new_empty(2)
-    in_group = keys.new_empty((tiles, _RADIX), dtype=torch.int32)
-    groups = keys.new_empty((num_groups, _RADIX), dtype=torch.int64)
-    totals = groups.new_empty(_RADIX)
-    offsets = groups.new_empty(num_buckets + 1)
+    scratch = keys.new_empty(count.scratch_size(tiles), dtype=torch.int64)
+    offsets = scratch.new_empty(num_buckets + 1)
 
     for shift in (0,) if num_buckets <= _RADIX else (0, count.DIGIT_BITS.value):
-        sizes = (rows, num_buckets, shift, tiles_per_group)
-        count.count_digits[(num_groups,)](
-            keys, ranges, bounds, in_group, groups, len(ranges), *sizes, narrow, num_warps=_WARPS
-        )
-        count.scan_groups[(_RADIX // count.SCAN_DIGITS.value,)](groups, totals, num_groups, num_warps=_WARPS)
-        results = [column.new_empty(rows) for column in columns]
+        sizes, options = (rows, num_buckets, shift, tiles_per_group), {"NARROW": narrow, "num_warps": _WARPS}
+        launch(count.count_digits, num_groups, keys, ranges, scratch, ranges.shape[0], *sizes, **options)
+        launch(count.scan_groups, _RADIX // count.SCAN_DIGITS.value, scratch, num_groups, num_warps=_WARPS)
+        results = [torch.empty_like(column) for column in columns]
         for i in range(0, len(columns), _COLUMNS_PER_LAUNCH):
             sources = tuple(map(_as_integers, columns[i : i + _COLUMNS_PER_LAUNCH]))
             targets = tuple(map(_as_integers, results[i : i + _COLUMNS_PER_LAUNCH]))
-            widest = max(source.element_size() for source in sources)
-            scatter.scatter[(tiles,)](
-                keys,
-                bounds,
-                (in_group, groups, totals),
-                offsets,
-                sources,
-                targets,
-                *sizes,
-                narrow,
-                widest,
-                num_warps=_WARPS,
-            )
+            options["WIDEST"] = max(source.element_size() for source in sources)
+            launch(scatter.scatter, tiles, keys, scratch, offsets, sources, targets, *sizes, **options)
         columns, keys = results, results[0]
 
     if num_buckets > _RADIX:
-        count.find_offsets[(ceil_div(num_buckets + 1, count.SEARCH_BLOCK.value),)](
-            keys, bounds, offsets, rows, num_buckets, narrow
-        )
+        blocks = num_buckets // count.SEARCH_BLOCK.value + 1
+        launch(count.find_offsets, blocks, keys, scratch, offsets, rows, num_buckets, NARROW=narrow)
     return columns, offsets

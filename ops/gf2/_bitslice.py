@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import ceil_div, op, runs_kernels
+from bitwarp.ops._launch import launch, runs_kernels
+from bitwarp.ops._register import fake, op
+from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.gf2._packed import batch_shape, dtype_of, from_ints, limb_shape, to_ints
 from bitwarp.reference.gf2 import bitslice as reference
 from bitwarp.triton_kernels.gf2 import transpose
@@ -25,7 +27,7 @@ def bitslice_op(packed: Tensor, n: int) -> Tensor:
     return slice_elements(packed, n)
 
 
-@bitslice_op.register_fake
+@fake(bitslice_op)
 def _new_planes(packed: Tensor, n: int) -> Tensor:
     return packed.new_empty(planes_shape(math.prod(batch_shape(packed, n)), n), dtype=torch.int32)
 
@@ -39,7 +41,7 @@ def unbitslice_op(planes: Tensor, n: int, shape: Sequence[int]) -> Tensor:
     return packed
 
 
-@unbitslice_op.register_fake
+@fake(unbitslice_op)
 def _new_packed(planes: Tensor, n: int, shape: Sequence[int]) -> Tensor:
     return planes.new_empty((*shape, *limb_shape(n)), dtype=dtype_of(n))
 
@@ -56,14 +58,16 @@ def slice_elements(packed: Tensor, n: int) -> Tensor:
     planes = _new_planes(packed, n)
     programs, group = _split_limbs(len(planes), n)
     count = batch_shape(packed, n).numel()
-    transpose.bitslice[(programs,)](packed.contiguous(), planes, count, n, group, num_warps=group)
+    launch(
+        transpose.bitslice, programs, packed.contiguous(), planes, count, N=n, GROUP=group, num_warps=group
+    )
     return planes
 
 
 def unslice_elements(planes: Tensor, packed: Tensor, n: int) -> None:
     programs, group = _split_limbs(len(planes), n)
     count = batch_shape(packed, n).numel()
-    transpose.unbitslice[(programs,)](planes, packed, count, n, group, num_warps=group)
+    launch(transpose.unbitslice, programs, planes, packed, count, N=n, GROUP=group, num_warps=group)
 
 
 def _split_limbs(tiles: int, n: int) -> tuple[int, int]:

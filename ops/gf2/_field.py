@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import as_int, check_int, check_polynomial, check_tensor, check_type
-from bitwarp.ops._launch import Device, as_device
+from bitwarp.ops._tensors import Device, as_device
 from bitwarp.ops.gf2._bitslice import bitslice_op, planes_shape, unbitslice_op
 from bitwarp.ops.gf2._mul import mul_bitsliced_op, mul_op
 from bitwarp.ops.gf2._packed import batch_shape, dtype_of, from_ints, limb_shape, to_ints
@@ -26,9 +26,6 @@ class Bitsliced:
     """int32. Bit `j` of `planes[t, i, w]` is the coefficient of x^i in element `1024 * t + 32 * j + w`."""
     field: "Field"
     shape: tuple[int, ...]
-
-
-_Elements = TypeVar("_Elements", Tensor, Bitsliced)
 
 
 class Field:
@@ -102,7 +99,11 @@ class Field:
         self._check_bitsliced("a", a)
         return unbitslice_op(a.planes, self._n, a.shape)
 
-    def mul(self, a: _Elements, b: _Elements) -> _Elements:
+    @overload
+    def mul(self, a: Tensor, b: Tensor) -> Tensor: ...
+    @overload
+    def mul(self, a: Bitsliced, b: Bitsliced) -> Bitsliced: ...
+    def mul(self, a: Any, b: Any) -> Tensor | Bitsliced:
         """The product, with broadcasting. The operands are both tensors or both `Bitsliced`."""
         if isinstance(a, Bitsliced):
             self._check_bitsliced("a", a)

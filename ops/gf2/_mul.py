@@ -9,7 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import ceil_div, op, runs_kernels, upload
+from bitwarp.ops._launch import launch, runs_kernels
+from bitwarp.ops._register import fake, op
+from bitwarp.ops._tensors import ceil_div, upload
 from bitwarp.ops.gf2._bitslice import TILE, elements_of, planes_of, slice_elements, unslice_elements
 from bitwarp.ops.gf2._packed import batch_shape, element_size, from_ints, limb_shape, to_ints
 from bitwarp.reference import polynomial
@@ -74,8 +76,8 @@ def _like_first(a: Tensor, b: Tensor, modulus: str) -> Tensor:
     return a.new_empty(a.shape)
 
 
-mul_op.register_fake(_like_first)
-mul_bitsliced_op.register_fake(_like_first)
+fake(mul_op)(_like_first)
+fake(mul_bitsliced_op)(_like_first)
 
 
 def _run_reference(a: list[int], b: list[int], modulus: str) -> list[int]:
@@ -87,14 +89,14 @@ def _mul_planes(a: Tensor, b: Tensor, barrett: _Barrett) -> Tensor:
     out, tiles = a.new_empty(a.shape), len(a)
     n, taps, inverse_taps = barrett
     if n <= unrolled.MAX_DEGREE.value:
-        unrolled.mul[(tiles,)](a, b, out, *barrett, num_warps=1)
+        launch(unrolled.mul, tiles, a, b, out, N=n, TAPS=taps, INVERSE_TAPS=inverse_taps, num_warps=1)
         return out
 
     shifts = upload([-tap for tap in taps] + [n - tap for tap in inverse_taps], torch.int32, a)
     quotient, blocks = a.new_empty(a.shape), tiles * ceil_div(n, blocked.BLOCK.value)
-    blocked.high_half[(blocks,)](a, b, quotient, n, num_warps=1)
+    launch(blocked.high_half, blocks, a, b, quotient, N=n, num_warps=1)
     if inverse_taps:
-        reach = inverse_taps[-1] - 1
-        blocked.to_quotient[(tiles,)](quotient, shifts[len(taps) :], len(inverse_taps), reach, n, num_warps=1)
-    blocked.low_half[(blocks,)](a, b, quotient, out, shifts, len(taps), n, num_warps=1)
+        constants = {"NUM_SHIFTS": len(inverse_taps), "REACH": inverse_taps[-1] - 1, "N": n}
+        launch(blocked.to_quotient, tiles, quotient, shifts[len(taps) :], num_warps=1, **constants)
+    launch(blocked.low_half, blocks, a, b, quotient, out, shifts, NUM_SHIFTS=len(taps), N=n, num_warps=1)
     return out

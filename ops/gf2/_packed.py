@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import INT_OF_SIZE, ceil_div, from_bytes, to_bytes
+from bitwarp.ops._tensors import INT_OF_SIZE, ceil_div, from_bytes, to_bytes
 
 
 def dtype_of(n: int) -> torch.dtype:

@@ -4,41 +4,38 @@
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import aligned, ceil_div, op, runs_kernels, to_bytes
-from bitwarp.ops._status import Status, fake_status, new_status, status_of
+from bitwarp.ops._launch import launch, runs_kernels
+from bitwarp.ops._register import fake, op
+from bitwarp.ops._status import Status, fake_status, new_status, read_if_ok, status_of
+from bitwarp.ops._tensors import aligned, to_bytes
 from bitwarp.reference import polynomial
 from bitwarp.reference import rabin as reference
 from bitwarp.triton_kernels.rabin import collect, scan
 
-
-class _Rolling(NamedTuple):
-    """What the kernels are compiled for."""
-
-    images: tuple[int, ...]
-    degree: int
-    window: int
+_Triple = tuple[Tensor, Tensor, Tensor]
 
 
 @functools.lru_cache(maxsize=64)
-def _rolling(poly: str, window: int) -> _Rolling:
+def _rolling(poly: str, window: int) -> dict[str, Any]:
+    """What the kernels are compiled for."""
     modulus = int(poly, 16)
     degree = polynomial.degree(modulus)
     # An overflowing bit is both cleared and replaced by its remainder. Past bit 63 it clears itself.
     overflowing = [1 << (degree + bit) for bit in range(8)]
     images = [(term ^ polynomial.remainder(term, modulus)) % (1 << 64) for term in overflowing]
     images += [polynomial.remainder(1 << (8 * window + bit), modulus) for bit in range(8)]
-    return _Rolling(tuple(images), degree, window)
+    return {"IMAGES": tuple(images), "DEGREE": degree, "WINDOW": window}
 
 
 @op("rabin_fingerprints")
 def fingerprints_op(
     data: Tensor, offsets: Tensor, poly: str, window: int, mask_bits: int, cap: int
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> _Triple:
     offsets = offsets.long().contiguous()
     if not runs_kernels(data):
         if problem := _find_bad_offset(offsets, len(data)):
@@ -48,16 +45,16 @@ def fingerprints_op(
     data, rolling = aligned(data), _rolling(poly, window)
     shares, status = torch.empty_like(offsets), new_status(data)
     hits = _find_hits(data, offsets, shares, status, rolling, mask_bits, cap)
-    total = int(torch.where(status == Status.OK, shares[-1], -1))
-    if total < 0:
+    total = read_if_ok(shares[-1], status)
+    if total is None:
         raise ValueError(_find_bad_offset(offsets, len(data)))
     out = shares.new_empty(total), shares.new_empty(total), shares
     _emit(data, offsets, hits, out, status, rolling)
     return out
 
 
-@fingerprints_op.register_fake
-def _(data: Tensor, offsets: Tensor, *options: Any) -> tuple[Tensor, Tensor, Tensor]:
+@fake(fingerprints_op)
+def _(data: Tensor, offsets: Tensor, *options: Any) -> _Triple:
     shares = offsets.new_empty(offsets.shape, dtype=torch.int64)
     total = torch.library.get_ctx().new_dynamic_size()
     return shares.new_empty(total), shares.new_empty(total), shares
@@ -90,12 +87,12 @@ def fingerprints_into_op(
     return status
 
 
-fingerprints_into_op.register_fake(fake_status)
+fake(fingerprints_into_op)(fake_status)
 
 
 def _run_reference(
     data: Tensor, offsets: Tensor, poly: str, window: int, mask_bits: int, cap: int
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> _Triple:
     lists = reference.fingerprints(to_bytes(data), offsets.tolist(), int(poly, 16), window, mask_bits, cap)
     values, positions, shares = map(offsets.new_tensor, lists)
     return values, positions, shares
@@ -117,31 +114,25 @@ def _find_bad_offset(offsets: Tensor, size: int) -> str | None:
 
 
 def _find_hits(
-    data: Tensor, offsets: Tensor, shares: Tensor, status: Tensor, rolling: _Rolling, mask_bits: int, cap: int
-) -> tuple[Tensor, Tensor, Tensor]:
+    data: Tensor, offsets: Tensor, shares: Tensor, status: Tensor, rolling: dict, mask_bits: int, cap: int
+) -> _Triple:
     """Fill `shares`. Return the bitmap, each segment's first rank and each packet's."""
-    tiles = len(data) // scan.TILE.value + 1  # the position just past the end has a rank too
-    segments, packets = tiles * scan.THREADS.value, len(offsets) - 1
+    size, packets = data.numel(), offsets.numel() - 1
+    tiles = size // scan.TILE.value + 1  # the position just past the end has a rank too
+    segments = tiles * scan.THREADS.value
     bitmap = data.new_empty(segments * scan.WORDS_PER_SEGMENT.value, dtype=torch.int32)
-    ranks, first_ranks = offsets.new_empty(segments + 1), offsets.new_empty(packets)
-    scan.mark_hits[(tiles,)](data, bitmap, ranks, len(data), *rolling, (1 << mask_bits) - 1)
-    ranks.cumsum_(0)
-    collect.count_packets[(packets // collect.BLOCK.value + 1,)](
-        bitmap, ranks, offsets, first_ranks, shares, status, len(data), packets, cap, rolling.window
+    ranks = offsets.new_empty(segments + 1)
+    launch(scan.mark_hits, tiles, data, bitmap, ranks, size, **rolling, MASK=(1 << mask_bits) - 1)
+    hits = bitmap, ranks.cumsum_(0), offsets.new_empty(packets)
+    blocks = packets // collect.BLOCK.value + 1
+    launch(
+        collect.count_packets, blocks, offsets, hits, shares, status, size, packets, cap, rolling["WINDOW"]
     )
     shares.cumsum_(0)
-    return bitmap, ranks, first_ranks
+    return hits
 
 
-def _emit(
-    data: Tensor,
-    offsets: Tensor,
-    hits: tuple[Tensor, Tensor, Tensor],
-    out: tuple[Tensor, Tensor, Tensor],
-    status: Tensor,
-    rolling: _Rolling,
-) -> None:
-    capacity = len(out[0])
-    collect.emit[(max(1, ceil_div(capacity, collect.BLOCK.value)),)](
-        data, offsets, hits, out, status, len(data), len(offsets) - 1, capacity, *rolling
-    )
+def _emit(data: Tensor, offsets: Tensor, hits: _Triple, out: _Triple, status: Tensor, rolling: dict) -> None:
+    size, packets, capacity = data.numel(), offsets.numel() - 1, out[0].numel()
+    blocks = capacity // collect.BLOCK.value + 1
+    launch(collect.emit, blocks, data, offsets, hits, out, status, size, packets, capacity, **rolling)

@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import check_choice, check_int, check_tensor
-from bitwarp.ops._launch import Device
+from bitwarp.ops._checks import check_choice, check_int, check_no_grad, check_tensor
+from bitwarp.ops._tensors import Device
 from bitwarp.ops.sfft._fft import fft_op
 from bitwarp.ops.sfft._tuning import MAX_N, MAX_SPARSE_K
 
@@ -55,6 +55,7 @@ def fft(x: Tensor, k: int, method: Literal["auto", "sparse", "dense"] = "auto", 
         ([5], 0.36, 'dense')
     """
     check_tensor("x", x, _DTYPES)
+    check_no_grad("x", x)
     if x.ndim == 0:
         raise ValueError("x must have at least one dimension, got a scalar")
     check_choice("method", method, ("auto", "sparse", "dense"))

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import op, runs_kernels
+from bitwarp.ops._launch import runs_kernels
+from bitwarp.ops._register import fake, op
 from bitwarp.ops.sfft import _tuning as tuning
 from bitwarp.ops.sfft._sparse import run_sparse
 from bitwarp.reference import sfft as reference
@@ -42,7 +43,7 @@ def fft_op(
     return result
 
 
-@fft_op.register_fake
+@fake(fft_op)
 def _allocate(x: Tensor, k: int, method: str, seed: int, tolerance: float) -> _Result:
     batch, dtype = x.shape[:-1], torch.promote_types(x.dtype, torch.complex64)
     return (

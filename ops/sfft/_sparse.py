@@ -4,7 +4,8 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from bitwarp.ops._launch import ceil_div, upload
+from bitwarp.ops._launch import launch
+from bitwarp.ops._tensors import ceil_div, upload
 from bitwarp.ops.sfft import _tuning as tuning
 from bitwarp.triton_kernels.sfft import estimate, finish, hashing, locate
 
@@ -35,14 +36,32 @@ def run_sparse(x: Tensor, indices: Tensor, values: Tensor, residuals: Tensor, se
         )
         candidates, estimates, state = _recover(signal, loops, n, k, bins, residuals.dtype)
         capacity = len(candidates)
-        finish.rank[(ceil_div(capacity, finish.ROWS.value),)](
-            candidates, estimates, state, row_indices, row_values, n, k, bins, capacity
+        launch(
+            finish.rank,
+            ceil_div(capacity, finish.ROWS.value),
+            candidates,
+            estimates,
+            state,
+            row_indices,
+            row_values,
+            n,
+            k,
+            bins,
+            capacity,
         )
         energies = x.new_empty((2, len(times)), dtype=torch.float64)
-        finish.probe[(len(times) // finish.PROBE_ROWS.value,)](
-            signal, times, row_indices, row_values, energies, n, k
+        launch(
+            finish.probe,
+            len(times) // finish.PROBE_ROWS.value,
+            signal,
+            times,
+            row_indices,
+            row_values,
+            energies,
+            n,
+            k,
         )
-        finish.residual[(1,)](energies, state, residual, capacity)
+        launch(finish.residual, 1, energies, state, residual, capacity)
 
 
 def _recover(
@@ -58,17 +77,28 @@ def _recover(
     levels = loops.new_empty((_LOOPS, bins), dtype=torch.uint8)
 
     folded = loops.new_empty((_LOOPS, bins, 2), dtype=dtype)
-    hashing.fold[(bins // hashing.BLOCK.value, _LOOPS)](signal, loops, folded, state, n, bins)
+    launch(hashing.fold, (bins // hashing.BLOCK.value, _LOOPS), signal, loops, folded, state, n, bins)
     spectrum = torch.view_as_real(torch.fft.fft(torch.view_as_complex(folded)))
 
     chunks = ceil_div(ceil_div(n, bins), locate.VOTE_BLOCK.value)
     for index, (refinements, histogram) in enumerate(
         zip(_REFINEMENTS, histograms.split(locate.LEVELS.value), strict=True)
     ):
-        locate.grade[(_LOOPS * bins // locate.GRADE_BLOCK.value,)](
-            spectrum, residuals[0], levels, histogram, state, bins, index == 0, num_warps=8
+        launch(
+            locate.grade,
+            _LOOPS * bins // locate.GRADE_BLOCK.value,
+            spectrum,
+            residuals[0],
+            levels,
+            histogram,
+            state,
+            bins,
+            FIRST=index == 0,
+            num_warps=8,
         )
-        locate.vote[(bins // locate.VOTE_BINS.value * chunks,)](
+        launch(
+            locate.vote,
+            bins // locate.VOTE_BINS.value * chunks,
             levels,
             histograms,
             loops,
@@ -80,10 +110,12 @@ def _recover(
             capacity,
             index,
             chunks,
-            _DEPTH[dtype],
+            DEPTH=_DEPTH[dtype],
         )
         for i in range(refinements):
-            estimate.refine[(ceil_div(capacity, estimate.BLOCK.value),)](
+            launch(
+                estimate.refine,
+                ceil_div(capacity, estimate.BLOCK.value),
                 residuals[i % 2],
                 residuals[1 - i % 2],
                 loops,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import INTEGERS, check_buffer, check_int, check_tensor, check_type
-from bitwarp.ops._launch import Device, as_device
+from bitwarp.ops._tensors import Device, as_device
 from bitwarp.ops.vlc._codebook import Codebook
 from bitwarp.ops.vlc._decode import decode_into_op
 from bitwarp.ops.vlc._encode import encode_into_op, encode_op, index_sizes, new_index
@@ -55,7 +55,8 @@ def encode(symbols: Tensor, book: Codebook) -> Encoded:
         ('11010000', 5, [2, 0, 1])
     """
     check_tensor("symbols", symbols, INTEGERS, ndim=1)
-    return Encoded(*encode_op(symbols, *_unpack_book(book, symbols.device)), symbols.shape[0], symbols.dtype)
+    stream, starts, ends = encode_op(symbols, *_unpack_book(book, symbols.device))
+    return Encoded(stream, starts, ends, symbols.shape[0], symbols.dtype)
 
 
 def encode_into(out: Encoded, symbols: Tensor, book: Codebook) -> Tensor:
@@ -93,7 +94,7 @@ def decode(
 
 
 def decode_into(out: Tensor, encoded: Encoded, book: Codebook, start: int = 0) -> Tensor:
-    """`decode` with no sync, of `len(out)` symbols. Returns a `Status` tensor: `BAD_DATA` if the check fails."""
+    """`decode` with no sync, of `len(out)` symbols. Returns a `Status` tensor, `BAD_DATA` or zero."""
     _check_encoded("encoded", encoded)
     check_buffer("out", out, encoded.dtype, encoded.stream.device)
     check_int("len(out)", len(out), 0, encoded.num_symbols)

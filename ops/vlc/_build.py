@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import aligned, ceil_div, op, runs_kernels
+from bitwarp.ops._launch import launch, runs_kernels
+from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_status, new_status, status_of
+from bitwarp.ops._tensors import aligned, ceil_div
 from bitwarp.reference.vlc import codebook as reference
 from bitwarp.triton_kernels.vlc import codebook, histogram
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, TILE
@@ -18,7 +20,9 @@ def histogram_op(symbols: Tensor, alphabet: int) -> Tensor:
     """Count the symbols. It syncs to check their range, unless they are bytes and all fit."""
     if symbols.dtype == torch.uint8 and alphabet >= BYTE_VALUES.value and runs_kernels(symbols):
         counts = symbols.new_zeros(alphabet, dtype=torch.int64)
-        histogram.count_bytes[(ceil_div(len(symbols), TILE.value),)](aligned(symbols), counts, len(symbols))
+        launch(
+            histogram.count_bytes, ceil_div(len(symbols), TILE.value), aligned(symbols), counts, len(symbols)
+        )
         return counts
     if not symbols.dtype.is_signed and symbols.dtype != torch.uint8:
         symbols = symbols.long()  # torch has few operators for these
@@ -28,7 +32,7 @@ def histogram_op(symbols: Tensor, alphabet: int) -> Tensor:
     return symbols.bincount(minlength=alphabet)
 
 
-@histogram_op.register_fake
+@fake(histogram_op)
 def _(symbols: Tensor, alphabet: int) -> Tensor:
     return symbols.new_empty(alphabet, dtype=torch.int64)
 
@@ -42,8 +46,12 @@ def codebook_into_op(
     if runs_kernels(counts):
         status = new_status(counts)
         find_lengths(counts[None], lengths, status, max_length)
-        codebook.number_codewords[(1, ceil_div(len(counts), codebook.ROWS.value))](
-            lengths, codewords, len(counts)
+        launch(
+            codebook.number_codewords,
+            (1, ceil_div(len(counts), codebook.ROWS.value)),
+            lengths,
+            codewords,
+            len(counts),
         )
     elif _find_problem(counts.tolist(), max_length):
         status = status_of(Status.BAD_DATA, counts)
@@ -56,7 +64,7 @@ def codebook_into_op(
     return status
 
 
-codebook_into_op.register_fake(fake_status)
+fake(codebook_into_op)(fake_status)
 
 
 def find_lengths(counts: Tensor, lengths: Tensor, status: Tensor, max_length: int) -> None:
@@ -64,9 +72,18 @@ def find_lengths(counts: Tensor, lengths: Tensor, status: Tensor, max_length: in
     books, size = counts.shape
     leaves, weights = torch.empty_like(counts), counts.new_empty((books, 3 * size))
     leaves_upto = counts.new_empty((books, max_length, 2 * size), dtype=torch.int32)
-    codebook.sort_symbols[(books, ceil_div(size, codebook.ROWS.value))](counts, leaves, status, size)
-    codebook.package_merge[(books,)](
-        leaves, weights, leaves_upto, lengths, status, size, max_length, num_warps=8
+    launch(codebook.sort_symbols, (books, ceil_div(size, codebook.ROWS.value)), counts, leaves, status, size)
+    launch(
+        codebook.package_merge,
+        books,
+        leaves,
+        weights,
+        leaves_upto,
+        lengths,
+        status,
+        size,
+        max_length,
+        num_warps=8,
     )
 
 

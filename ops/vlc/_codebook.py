@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import INTEGERS, check_buffer, check_int, check_tensor, check_type
-from bitwarp.ops._launch import Device, as_device
+from bitwarp.ops._tensors import Device, as_device
 from bitwarp.ops.vlc._build import MAX_ALPHABET, MAX_COUNT, codebook_into_op, histogram_op
 from bitwarp.reference.vlc import codebook as reference
 from bitwarp.triton_kernels.vlc.encode import MAX_LENGTH

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import aligned, op, runs_kernels, to_bytes
+from bitwarp.ops._launch import launch, runs_kernels
+from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_status, new_status, status_of
+from bitwarp.ops._tensors import aligned, to_bytes
 from bitwarp.reference.vlc import stream as reference
 from bitwarp.reference.vlc.stream import SEGMENT, TILE
 from bitwarp.triton_kernels.vlc import decode, reader
@@ -44,7 +46,7 @@ def decode_into_op(
     return status
 
 
-decode_into_op.register_fake(fake_status)
+fake(decode_into_op)(fake_status)
 
 
 def _tiles(start: int, out: Tensor) -> range:
@@ -71,14 +73,23 @@ def _run_kernels(
     encoded: _Encoded, book: tuple[Tensor, Tensor], max_length: int, num_symbols: int, start: int, out: Tensor
 ) -> Tensor:
     (codewords, lengths), status = book, new_status(out)
-    grid, sizes = (len(_tiles(start, out)),), (len(encoded[0]), num_symbols, start, start + len(out))
+    tiles, sizes = len(_tiles(start, out)), (len(encoded[0]), num_symbols, start, start + len(out))
     if out.dtype == torch.uint8 and max_length <= reader.TABLE_BITS.value:
         table = out.new_empty(reader.TABLE_ENTRIES.value, dtype=torch.int16)
-        decode.build_table[(len(table) // decode.TABLE_BLOCK.value,)](book, table, len(lengths))
+        launch(decode.build_table, len(table) // decode.TABLE_BLOCK.value, book, table, len(lengths))
         typical = 1.08 * len(encoded[0]) * TILE / num_symbols  # tiles vary about the mean
         capacity = next((size for size in CAPACITIES if size >= typical), CAPACITIES[-1])
-        decode.decode_bytes[grid](encoded, table, out, status, *sizes, capacity)
+        launch(decode.decode_bytes, tiles, encoded, table, out, status, *sizes, CAPACITY=capacity)
     else:
         left_aligned, symbols = torch.where(lengths > 0, codewords << (32 - lengths), 1 << 32).sort()
-        decode.decode_any[grid](encoded, (left_aligned, symbols, lengths), out, status, *sizes, len(lengths))
+        launch(
+            decode.decode_any,
+            tiles,
+            encoded,
+            (left_aligned, symbols, lengths),
+            out,
+            status,
+            *sizes,
+            len(lengths),
+        )
     return status

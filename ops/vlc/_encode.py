@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import aligned, ceil_div, from_bytes, op, runs_kernels
-from bitwarp.ops._status import Status, fake_status, new_status, status_of
+from bitwarp.ops._launch import launch, runs_kernels
+from bitwarp.ops._register import fake, op
+from bitwarp.ops._status import Status, fake_status, new_status, read_if_ok, status_of
+from bitwarp.ops._tensors import aligned, ceil_div, from_bytes
 from bitwarp.reference.vlc import stream as reference
 from bitwarp.triton_kernels.vlc import encode
 from bitwarp.triton_kernels.vlc.writer import SHORT_CODE
@@ -36,15 +38,15 @@ def encode_op(
     symbols, status = aligned(symbols), new_status(symbols)
     starts, ends = new_index(len(symbols), symbols)
     _count(symbols, book, max_length, starts, status)
-    nbits = int(torch.where(status == Status.OK, starts[-1], -1))
-    if nbits < 0:
+    nbits = read_if_ok(starts[-1], status)
+    if nbits is None:
         raise ValueError(_find_missing(symbols, lengths, max_length))
     out = lengths.new_empty(ceil_div(nbits, 8)), starts, ends
     _pack(symbols, book, max_length, out, status)
     return out
 
 
-@encode_op.register_fake
+@fake(encode_op)
 def _(symbols: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> _Encoded:
     return lengths.new_empty(torch.library.get_ctx().new_dynamic_size()), *new_index(
         symbols.shape[0], symbols
@@ -80,7 +82,7 @@ def encode_into_op(
     return status
 
 
-encode_into_op.register_fake(fake_status)
+fake(encode_into_op)(fake_status)
 
 
 def _run_reference(symbols: Tensor, book: _Book) -> _Encoded:
@@ -97,7 +99,7 @@ def _find_missing(symbols: Tensor, lengths: Tensor, max_length: int) -> str | No
         missing = (~coded[part.clamp(-1, len(lengths))]).nonzero()
         if len(missing):
             i = int(missing[0])
-            return f"symbols must all have a codeword in book, but symbols[{first + i}] = {int(part[i])} has none"
+            return f"symbols must have codewords in book, but symbols[{first + i}] = {int(part[i])} has none"
     return None
 
 
@@ -106,13 +108,30 @@ def _fits_table(symbols: Tensor, max_length: int) -> bool:
 
 
 def _count(symbols: Tensor, book: _Book, max_length: int, starts: Tensor, status: Tensor) -> None:
-    encode.count_bits[(len(starts) - 1,)](
-        symbols, book, starts, status, len(symbols), len(book[1]), _fits_table(symbols, max_length)
+    launch(
+        encode.count_bits,
+        len(starts) - 1,
+        symbols,
+        book,
+        starts,
+        status,
+        len(symbols),
+        len(book[1]),
+        BYTES=_fits_table(symbols, max_length),
     )
     starts.cumsum_(0)
 
 
 def _pack(symbols: Tensor, book: _Book, max_length: int, out: _Encoded, status: Tensor) -> None:
-    encode.pack[(len(out[1]) - 1,)](
-        symbols, book, out, status, len(symbols), len(book[1]), len(out[0]), _fits_table(symbols, max_length)
+    launch(
+        encode.pack,
+        len(out[1]) - 1,
+        symbols,
+        book,
+        out,
+        status,
+        len(symbols),
+        len(book[1]),
+        len(out[0]),
+        BYTES=_fits_table(symbols, max_length),
     )

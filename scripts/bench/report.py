@@ -44,7 +44,8 @@ def as_json(machine: Machine, rows: list[Row]) -> str:
 
 def as_text(machine: Machine, rows: list[Row]) -> str:
     if machine.copy_bytes_per_second:
-        title = f"{machine.gpu}, copy bandwidth {machine.copy_bytes_per_second / 1e9:,.0f} GB/s (read plus written)"
+        bandwidth = machine.copy_bytes_per_second / 1e9
+        title = f"{machine.gpu}, copy bandwidth {bandwidth:,.0f} GB/s (read plus written)"
     else:
         title = "No GPU: the kernels ran in Triton's interpreter, at small sizes. These are not GPU timings."
     header = ["op", "input", "time", "throughput", "of copy", "as a graph", "speed against peer", "check"]

@@ -7,9 +7,9 @@ of the bucket, `(bucket >> shift) % RADIX`; up to 512 buckets need a single pass
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.bucket.assign import bucket_of, merge_ranges
+from bitwarp.triton_kernels.interpreter import block_size
 
 THREADS = tl.constexpr(256)
 ROWS_PER_THREAD = tl.constexpr(16)
@@ -21,13 +21,32 @@ SCAN_DIGITS = block_size(4)
 SEARCH_BLOCK = block_size(128)
 
 
+def scratch_size(tiles: int) -> int:
+    """The int64s that `split_scratch` needs."""
+    return 2 + (1 + MAX_GROUPS.value) * RADIX.value + tiles * RADIX.value // 2
+
+
+@triton.jit
+def split_scratch(scratch_ptr):
+    """Three tables: each digit's total, each group's count of it, and each tile's within its group.
+
+    The two int64s before them hold the range of the buckets.
+    """
+    in_group_ptr = scratch_ptr + 2 + (1 + MAX_GROUPS) * RADIX
+    return scratch_ptr + 2, scratch_ptr + 2 + RADIX, in_group_ptr.to(tl.pointer_type(tl.int32))
+
+
+@triton.jit
+def load_bounds(scratch_ptr, keys_ptr):
+    DTYPE: tl.constexpr = tl.float64 if keys_ptr.dtype.element_ty.is_floating() else tl.int64
+    return tl.load(scratch_ptr).to(DTYPE, bitcast=True), tl.load(scratch_ptr + 1).to(DTYPE, bitcast=True)
+
+
 @triton.jit(do_not_specialize=["num_ranges", "num_rows", "num_buckets", "shift", "tiles_per_group"])
 def count_digits(
     keys_ptr,
     ranges_ptr,
-    bounds_ptr,
-    in_group_ptr,
-    groups_ptr,
+    scratch_ptr,
     num_ranges,
     num_rows,
     num_buckets,
@@ -38,12 +57,13 @@ def count_digits(
     """One program counts one group's digits in shared memory, a tile at a time.
 
     `in_group[tile, digit]` gets the count before that tile and `groups[group, digit]` the group's
-    total. `bounds` gets the merged range, for the kernels that follow.
+    total. The merged range is kept for the kernels that follow.
     """
+    _, groups_ptr, in_group_ptr = split_scratch(scratch_ptr)
     group = tl.program_id(0)
     lo, hi = merge_ranges(ranges_ptr, num_ranges)
-    tl.store(bounds_ptr, lo, mask=group == 0)
-    tl.store(bounds_ptr + 1, hi, mask=group == 0)
+    tl.store(scratch_ptr, lo.to(tl.int64, bitcast=True), mask=group == 0)
+    tl.store(scratch_ptr + 1, hi.to(tl.int64, bitcast=True), mask=group == 0)
 
     counters = ptx.shared_memory(4 * (RADIX + 1))  # the spare one counts rows past the end
     digits = tl.arange(0, RADIX)
@@ -67,8 +87,9 @@ def count_digits(
 
 
 @triton.jit(do_not_specialize=["num_groups"])
-def scan_groups(groups_ptr, totals_ptr, num_groups):
+def scan_groups(scratch_ptr, num_groups):
     """One program turns `SCAN_DIGITS` columns of `groups` into exclusive sums, and writes their totals."""
+    totals_ptr, groups_ptr, _ = split_scratch(scratch_ptr)
     digit = tl.program_id(0) * SCAN_DIGITS + tl.arange(0, SCAN_DIGITS)
     group = tl.arange(0, MAX_GROUPS)[:, None]
     at = groups_ptr + group * RADIX + digit[None, :]
@@ -78,10 +99,10 @@ def scan_groups(groups_ptr, totals_ptr, num_groups):
 
 
 @triton.jit(do_not_specialize=["num_rows", "num_buckets"])
-def find_offsets(keys_ptr, bounds_ptr, offsets_ptr, num_rows, num_buckets, NARROW: tl.constexpr):
+def find_offsets(keys_ptr, scratch_ptr, offsets_ptr, num_rows, num_buckets, NARROW: tl.constexpr):
     """After a sort of several passes, one lane finds where one bucket starts among the sorted keys."""
     bucket = tl.program_id(0) * SEARCH_BLOCK + tl.arange(0, SEARCH_BLOCK)
-    lo, hi = tl.load(bounds_ptr), tl.load(bounds_ptr + 1)
+    lo, hi = load_bounds(scratch_ptr, keys_ptr)
     start = tl.zeros([SEARCH_BLOCK], tl.int64)
     count = num_rows.to(tl.int64) + 1
     while count > 1:

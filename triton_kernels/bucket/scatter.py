@@ -5,7 +5,15 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.bucket.assign import bucket_of
-from bitwarp.triton_kernels.bucket.count import DIGIT_BITS, RADIX, ROWS_PER_THREAD, THREADS, TILE
+from bitwarp.triton_kernels.bucket.count import (
+    DIGIT_BITS,
+    RADIX,
+    ROWS_PER_THREAD,
+    THREADS,
+    TILE,
+    load_bounds,
+    split_scratch,
+)
 
 _WARPS = tl.constexpr(THREADS // ptx.WARP)
 
@@ -76,8 +84,7 @@ def _load_rows(tile_ptr, first_row, live_rows):
 @triton.jit(do_not_specialize=["num_rows", "num_buckets", "shift", "tiles_per_group"])
 def scatter(
     keys_ptr,
-    bounds_ptr,
-    tables,
+    scratch_ptr,
     offsets_ptr,
     source_ptrs,
     target_ptrs,
@@ -92,9 +99,9 @@ def scatter(
 
     Each warp ranks 512 consecutive rows, 32 at a time, which keeps the sort stable. A row's slot is
     its place in the sorted tile. Columns pass through shared memory in slot order, so that rows of
-    one bucket are written side by side. `tables` is what `count_digits` and `scan_groups` wrote.
+    one bucket are written side by side.
     """
-    in_group_ptr, groups_ptr, totals_ptr = tables
+    totals_ptr, groups_ptr, in_group_ptr = split_scratch(scratch_ptr)
     tile = tl.program_id(0).to(tl.int64)
     thread = tl.arange(0, THREADS)
     warp, lane = thread // ptx.WARP, thread % ptx.WARP
@@ -122,7 +129,7 @@ def scatter(
     starts += tl.load(in_group_ptr + tile * RADIX + every_digit)
 
     # Rank the rows. Those past the end take the last digit, and so the last slots.
-    lo, hi = tl.load(bounds_ptr), tl.load(bounds_ptr + 1)
+    lo, hi = load_bounds(scratch_ptr, keys_ptr)
     earlier_threads = ((1 << lane) - 1).to(tl.uint32)
     digits, ranks = (), ()
     for i in tl.static_range(ROWS_PER_THREAD):

@@ -58,18 +58,18 @@ def _product_block(a_ptr, b_ptr, first, N: tl.constexpr):
         a = _load(a_ptr, first - j - (BLOCK - 1), 2 * BLOCK - 1, N)
         b = _load(b_ptr, j, BLOCK, N)
         t1 = a[_HALF : _HALF + BLOCK - 1]
-        both = _accumulate(both, t1, add(b[:_HALF], b[_HALF:]))
-        upper = _accumulate(upper, add(t1, a), b[_HALF:])
-        lower = _accumulate(lower, add(t1, a[BLOCK:]), b[:_HALF])
+        both = _accumulate(both, t1, add(b[:_HALF], b[_HALF:], _HALF))
+        upper = _accumulate(upper, add(t1, a, BLOCK - 1), b[_HALF:])
+        lower = _accumulate(lower, add(t1, a[BLOCK:], BLOCK - 1), b[:_HALF])
         j += BLOCK
-    return add(upper, both) + add(lower, both)
+    return add(upper + lower, both + both, BLOCK)
 
 
 @triton.jit
 def _add_shifted(total, tile_ptr, first, shifts_ptr, NUM_SHIFTS: tl.constexpr, N: tl.constexpr):
     """Add the block that starts at `first + shift`, for each shift."""
     for i in range(NUM_SHIFTS):
-        total = add(total, _load(tile_ptr, first + tl.load(shifts_ptr + i), BLOCK, N))
+        total = add(total, _load(tile_ptr, first + tl.load(shifts_ptr + i), BLOCK, N), BLOCK)
     return total
 
 

@@ -13,8 +13,12 @@ _SCHOOLBOOK = tl.constexpr(16)
 
 
 @triton.jit
-def add(a, b, SHIFT: tl.constexpr = 0):
-    """a + b * x^SHIFT, cut to the length of a."""
+def add(a, b, LENGTH: tl.constexpr, SHIFT: tl.constexpr = 0):
+    """a + b * x^SHIFT, cut to `LENGTH` planes, which is the length of a.
+
+    Stating it keeps calls apart: Triton 3.6 compiles one body for all with the same total length.
+    """
+    tl.static_assert(len(a) == LENGTH)
     total = a[:SHIFT]
     for i in tl.static_range(SHIFT, min(len(a), SHIFT + len(b))):
         total += (a[i] ^ b[i - SHIFT],)
@@ -41,8 +45,9 @@ def multiply(a, b):
         HALF: tl.constexpr = (len(a) + 1) // 2
         low = multiply(a[:HALF], b[:HALF])
         high = multiply(a[HALF:], b[HALF:])
-        middle = multiply(add(a[:HALF], a[HALF:]), add(b[:HALF], b[HALF:]))
-        return add(low + (tl.zeros_like(a[0]),) + high, add(add(middle, low), high), HALF)
+        middle = multiply(add(a[:HALF], a[HALF:], HALF), add(b[:HALF], b[HALF:], HALF))
+        middle = add(add(middle, low, len(low)), high, len(low))
+        return add(low + (tl.zeros_like(a[0]),) + high, middle, 2 * len(a) - 1, HALF)
 
 
 @triton.jit
@@ -53,10 +58,10 @@ def reduce(product, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.conste
     """
     quotient = product[N:]
     for i in tl.static_range(len(INVERSE_TAPS)):
-        quotient = add(quotient, product[2 * N - INVERSE_TAPS[i] :])
+        quotient = add(quotient, product[2 * N - INVERSE_TAPS[i] :], N - 1)
     rest = product[:N]
     for i in tl.static_range(len(TAPS)):
-        rest = add(rest, quotient, TAPS[i])
+        rest = add(rest, quotient, N, TAPS[i])
     return rest
 
 

@@ -7,8 +7,8 @@ segment s, so a packet's hits are a run of ranks, found from its two ends alone.
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels import ptx, status
+from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.rabin.scan import SEGMENT, WORDS_PER_SEGMENT
 from bitwarp.triton_kernels.rabin.tables import TABLES_SIZE, append_byte, build_tables
 from bitwarp.triton_kernels.search import last_at_most
@@ -71,7 +71,7 @@ def _append_word(tables, value, word, next_word, shift, BYTES: tl.constexpr, DEG
 
 @triton.jit
 def _fingerprint(tables, data_ptr, size, start, DEGREE: tl.constexpr, WINDOW: tl.constexpr):
-    """Read the window as aligned 8-byte words. The buffer's last word may be partial, and is pieced together."""
+    """Read the window as aligned 8-byte words. The buffer's last, partial one is pieced together."""
     byte = tl.arange(0, 8)
     last_bytes = tl.load(data_ptr + (size & -8) + byte, mask=byte < (size & 7), other=0)
     last_word = tl.sum(last_bytes.to(tl.uint64) << (8 * byte).to(tl.uint64))
@@ -88,19 +88,9 @@ def _fingerprint(tables, data_ptr, size, start, DEGREE: tl.constexpr, WINDOW: tl
 
 
 @triton.jit(do_not_specialize=["size", "num_packets", "cap"])
-def count_packets(
-    bitmap_ptr,
-    ranks_ptr,
-    offsets_ptr,
-    first_ranks_ptr,
-    counts_ptr,
-    status_ptr,
-    size,
-    num_packets,
-    cap,
-    window,
-):
+def count_packets(offsets_ptr, hits, counts_ptr, status_ptr, size, num_packets, cap, window):
     """One lane checks one packet's offsets, and writes its first rank and, to `counts[p + 1]`, its count."""
+    bitmap_ptr, ranks_ptr, first_ranks_ptr = hits
     packet = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     start = tl.load(offsets_ptr + tl.minimum(packet, num_packets))
     end = tl.load(offsets_ptr + tl.minimum(packet + 1, num_packets))

@@ -1,1 +1,1 @@
-"""The sparse FFT: hash the spectrum into bins, locate the tones by vote, estimate and peel them, rank them."""
+"""The sparse FFT: hash the spectrum into bins, locate tones by vote, then estimate, peel and rank them."""

@@ -75,7 +75,7 @@ def _threshold(histograms_ptr, round_index, bins, heavy, DEPTH: tl.constexpr):
 
 @triton.jit
 def _nearest_bins(first, step, bins):
-    """Where a chunk of positions lands. Within a chunk, 32 bits of the step are good to 2^-22 of the circle."""
+    """Where a chunk of positions lands. Within it, 32 bits of the step are good to 2^-22 of the circle."""
     start = ((first * step) >> 32).to(tl.int32) + 2**30 // bins * 2
     fraction = start + tl.arange(0, VOTE_BLOCK) * (((step >> 31) + 1) >> 1).to(tl.int32)
     return tl.umulhi(fraction.to(tl.uint32), bins.to(tl.uint32))

@@ -6,8 +6,8 @@ The first program index chooses the book, so that one launch builds many.
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels import status
+from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.search import last_at_most
 
 # With this limit, a count and a symbol share one int64, and no sum of weights overflows.

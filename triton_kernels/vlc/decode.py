@@ -7,8 +7,8 @@ stream, or that doesn't end where the index says, is reported.
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels import ptx, status
+from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.search import last_at_most
 from bitwarp.triton_kernels.vlc import reader
 from bitwarp.triton_kernels.vlc.encode import MAX_LENGTH, look_up

@@ -111,7 +111,7 @@ def fill_rows(table, reader, rows):
 
 @triton.jit
 def piece_of_rows(i, SIZE: tl.constexpr):
-    """The row and column of each thread's i-th piece, when a warp shares out its rows `SIZE` symbols apiece."""
+    """The row and column of each thread's i-th piece, as a warp shares out its rows in pieces of `SIZE`."""
     thread = tl.arange(0, THREADS)
     PER_ROW: tl.constexpr = ROW // SIZE
     return (thread & -ptx.WARP) + thread % ptx.WARP // PER_ROW + i * (

@@ -1,0 +1,29 @@
+"""The examples in the manual and in docstrings run."""
+
+import doctest
+import re
+
+import pytest
+
+import bitwarp
+from support import ROOT
+
+PAGES = [
+    path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in path.read_text()
+]
+FAMILIES = [getattr(bitwarp, name) for name in bitwarp.__all__ if name.islower()]
+PUBLIC = [getattr(family, name) for family in FAMILIES for name in family.__all__]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(cpu, page):
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(code, names)
+
+
+@pytest.mark.parametrize("thing", [t for t in PUBLIC if ">>>" in t.__doc__], ids=lambda thing: thing.__name__)
+def test_docstring(cpu, thing):
+    results = [doctest.DocTestRunner().run(test) for test in doctest.DocTestFinder().find(thing)]
+    assert sum(result.attempted for result in results) > 0
+    assert sum(result.failed for result in results) == 0

@@ -1,0 +1,113 @@
+import io
+import json
+import subprocess
+import sys
+import wave
+
+import numpy as np
+import pytest
+
+from bench import files, runner
+from bench.case import Options
+from support import ON_GPU, ROOT
+
+SINE = np.sin(2 * np.pi * 50 / 1000 * np.arange(1000)) / 2
+
+
+def profile(*arguments):
+    command = [sys.executable, ROOT / "scripts" / "profile.py", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def wav(width, channels):
+    numbers = (SINE * 2 ** (8 * width - 1)).astype("<i4") + (128 if width == 1 else 0)
+    with wave.open(content := io.BytesIO(), "wb") as recording:
+        recording.setparams((channels, width, 48000, 0, "NONE", ""))
+        recording.writeframes(numbers.repeat(channels).view(np.uint8).reshape(-1, 4)[:, :width].tobytes())
+    return content.getvalue()
+
+
+def npy(array):
+    np.save(content := io.BytesIO(), array)
+    return content.getvalue()
+
+
+@pytest.mark.xdist_group("huge")
+def test_main_job_checks_every_family():
+    result = profile("--json")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert report["interpreted"] != ON_GPU
+    assert {row["op"].split(".")[0].split()[0] for row in report["results"]} == {
+        "bucket",
+        "rabin",
+        "gf2",
+        "vlc",
+        "sfft",
+    }
+    assert all(row["correct"] and row["seconds"] > 0 for row in report["results"])
+
+
+def test_one_family_on_a_file_is_broken_down(tmp_path, capsys, device):
+    (tmp_path / "notes.txt").write_text("to be or not to be " * 20)
+    assert runner.run(["rabin"], Options(tmp_path / "notes.txt", None, None, None), as_json=False)
+    text = capsys.readouterr().out
+    assert "rabin.fingerprints on notes.txt, 380 B, by stage:" in text
+    assert "mark_hits" in text
+    assert ("host-to-device copy" if ON_GPU else "These are not GPU timings") in text
+
+
+def test_a_wrong_result_fails_the_run(monkeypatch, capsys, device):
+    monkeypatch.setattr("bitwarp.reference.gf2.field.mul", lambda a, b, modulus: 0)
+    assert not runner.run(["gf2"], Options(None, 64, [8], None), as_json=False)
+    assert "WRONG" in capsys.readouterr().out
+
+
+def test_a_missing_file_gets_one_line(tmp_path):
+    result = profile("vlc", tmp_path / "absent")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr == f"profile.py: {tmp_path / 'absent'}: No such file or directory\n"
+
+
+@pytest.mark.parametrize(
+    "arguments", [["bucket", "file"], ["--size", "5"], ["vlc", "--size", "0"], ["vlc", "--tones", "3"]]
+)
+def test_arguments_that_make_no_sense(arguments):
+    assert profile(*arguments).returncode == 2
+
+
+SIGNALS = {
+    "8-bit.wav": wav(1, 1),
+    "stereo.WAV": wav(2, 2),
+    "24-bit.wav": wav(3, 2),
+    "32-bit.wav": wav(4, 1),
+    "column.npy": npy(SINE[:, None]),
+    "big-endian.npy": npy(SINE.astype(">c8")),
+}
+
+
+@pytest.mark.parametrize("name", SIGNALS)
+def test_signals_as_people_save_them(tmp_path, name):
+    (tmp_path / name).write_bytes(SIGNALS[name])
+    assert files.read_signal(tmp_path / name)[0].numpy(force=True) == pytest.approx(SINE, abs=0.01)
+
+
+BAD_SIGNALS = {
+    "empty.wav": (b"", "the file is empty"),
+    "text.wav": (b"not a recording", "does not start with RIFF"),
+    "cut.wav": (wav(2, 1)[:30], "not a usable .wav file"),
+    "silent.wav": (wav(2, 1)[:44], "no samples"),
+    "float.wav": (wav(4, 1).replace(b"\1\0\1\0", b"\3\0\1\0", 1), "only plain integer PCM"),
+    "cut.npy": (npy(SINE)[:-3], "not a usable .npy file"),
+    "matrix.npy": (npy(np.ones((3, 3))), "expected one dimension"),
+    "nan.npy": (npy(np.array([1, np.nan])), "NaN"),
+    "song.mp3": (b"ID3", "reads .npy and .wav files only"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_SIGNALS)
+def test_unusable_signals_are_named(tmp_path, name):
+    content, message = BAD_SIGNALS[name]
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        files.read_signal(tmp_path / name)
