@@ -5,6 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,7 +56,7 @@ def check_buffer(
 
 def as_int(name: str, value: Any) -> int:
     """Return the value as a plain int; NumPy's integers are welcome too."""
-    if isinstance(value, bool | Tensor) or not (isinstance(value, int) or hasattr(value, "__index__")):
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be an int, got {type(value).__name__}")
     return value if isinstance(value, int) else operator.index(value)
 

@@ -1,5 +1,6 @@
 """Launching kernels."""
 
+import os
 from typing import Any
 
 from torch import Tensor
@@ -7,6 +8,7 @@ from triton.runtime import driver
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
+_E = {k[2:]: v for k, v in os.environ.items() if k[:2] == "R_"}
 _compiled: dict[tuple, Any] = {}
 
 
@@ -16,25 +18,32 @@ def runs_kernels(tensor: Tensor) -> bool:
 
 
 def launch(
-    kernel: Any, grid: int | tuple[int, int], *args: Any, num_warps: int = 4, **constants: Any
+    kernel: Any,
+    grid: int | tuple[int, int],
+    *args: Any,
+    num_warps: int = 4,
+    maxnreg: int | None = None,
+    **constants: Any,
 ) -> None:
     """`kernel[grid](*args, **constants)`, in a fraction of the host time once it has been compiled.
 
     Triton works out which compiled kernel to run on every call. This remembers its answer under a key
     that is quicker to make. `constants` must come in the order of the kernel's parameters.
     """
+
+    maxnreg = int(_E.get(kernel.fn.__name__, 0)) or maxnreg
     x, y = (grid, 1) if isinstance(grid, int) else grid
     if INTERPRETED.value:
         kernel[x, y](*args, **constants)
         return
     device = driver.active.get_current_device()
-    traits = [kernel.fn, device, num_warps, *constants.values()]
+    traits = [kernel.fn, device, num_warps, maxnreg, *constants.values()]
     addresses = _lower(args, traits)
     key = tuple(traits)
     compiled = _compiled.get(key)
     if compiled is None:
         assert list(constants) == kernel.arg_names[len(args) :]
-        _compiled[key] = kernel[x, y](*args, num_warps=num_warps, **constants)
+        _compiled[key] = kernel[x, y](*args, num_warps=num_warps, maxnreg=maxnreg, **constants)
     else:
         where = x, y, 1, driver.active.get_current_stream(device)
         no_hooks = None, None, None

@@ -1,5 +1,6 @@
 """Registration under `torch.ops.bitwarp`."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,23 +11,58 @@ from torch import Tensor
 _LIBRARY = torch.library.Library("bitwarp", "DEF")
 
 
-def op(name: str, mutates: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
-    """Register a function, with the schema its annotations give. It runs on its first argument's device."""
+def op(name: str, *, mutates: Sequence[str] = (), syncs: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """Register a function, with the schema its annotations give. It runs on its first argument's device.
+
+    `syncs` keeps `torch.compile` from capturing it in a CUDA graph.
+    """
 
     def register(body: Callable[..., Any]) -> Any:
-        def on_device(first: Tensor | list[Tensor], *rest: Any) -> Any:
-            # Triton launches on the current device, whatever its arguments' is.
-            with torch.cuda.device_of(first[0] if isinstance(first, list) else first):
-                return body(first, *rest)
+        parameters = list(inspect.signature(body).parameters)
 
-        schema = torch.library.infer_schema(body, mutates_args=mutates, op_name=name)
-        _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
-        _LIBRARY.impl(name, on_device, "CompositeExplicitAutograd")
+        def run(*args: Any) -> Any:
+            if mutates:
+                _prepare_to_write(dict(zip(parameters, args, strict=True)), mutates)
+            # Triton launches on the current device, whatever its arguments' is.
+            with torch.cuda.device_of(args[0][0] if isinstance(args[0], list) else args[0]):
+                return body(*args)
+
+        tags = [torch.Tag.pt2_compliant_tag, *([torch.Tag.cudagraph_unsafe] if syncs else [])]
+        _LIBRARY.define(torch.library.infer_schema(body, mutates_args=mutates, op_name=name), tags=tags)
+        _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
         return getattr(torch.ops.bitwarp, name).default
 
     return register
 
 
-def fake(registered: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Register the function that gives an op's output shapes."""
-    return torch.library.register_fake(registered, lib=_LIBRARY)
+def fake(*ops: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Register the function that gives these ops' output shapes."""
+
+    def register(shapes: Callable[..., Any]) -> Any:
+        for each in ops:
+            torch.library.register_fake(each, shapes, lib=_LIBRARY)
+        return shapes
+
+    return register
+
+
+def _prepare_to_write(args: dict[str, Any], mutates: Sequence[str]) -> None:
+    """Tell autograd about the buffers, and refuse one that overlaps another argument.
+
+    Strided inputs don't matter here, as ops work on copies of them.
+    """
+    spans = []
+    for name, arg in args.items():
+        for tensor in arg if type(arg) is list else (arg,):
+            if isinstance(tensor, Tensor) and tensor.is_contiguous() and (size := tensor.nbytes):
+                spans.append((start := tensor.data_ptr(), start + size, name))
+        if name in mutates:
+            torch.autograd.graph.increment_version(arg)
+    reached: dict[str, int] = {}
+    for start, end, name in sorted(spans):
+        for other, other_end in reached.items():
+            if start < other_end and other != name and (name in mutates or other in mutates):
+                raise ValueError(
+                    f"out must not share memory with any other argument, but {name} overlaps {other}"
+                )
+        reached[name] = max(end, reached.get(name, 0))

@@ -40,3 +40,7 @@ def read_if_ok(size: Tensor, status: Tensor) -> int | None:
 def fake_status(first: Tensor, *rest: Any) -> Tensor:
     """The fake implementation of every op that returns a status alone."""
     return new_status(first)
+
+
+def fake_nothing(*args: Any) -> None:
+    """The fake implementation of every op that fills buffers, and raises in place of returning a status."""

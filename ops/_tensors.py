@@ -24,12 +24,19 @@ def aligned(tensor: Tensor) -> Tensor:
 
 def upload(values: Any, dtype: torch.dtype, like: Tensor) -> Tensor:
     """Send a few host values to `like`'s device. Pinning them avoids a sync and survives graph capture."""
-    host = torch.tensor(values, dtype=dtype, device="cpu")
-    return host.pin_memory().to(like.device, non_blocking=True) if like.is_cuda else host
+    values = np.asarray(values)
+    host = torch.empty(values.shape, dtype=dtype, device="cpu", pin_memory=like.is_cuda)
+    host.numpy()[...] = values
+    return host.to(like.device, non_blocking=True)
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    """A contiguous tensor's memory, as a flat uint8 view."""
+    return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
 
 
 def to_bytes(tensor: Tensor) -> bytes:
-    return tensor.numpy(force=True).tobytes()
+    return as_bytes(tensor.resolve_conj().resolve_neg().contiguous()).numpy(force=True).tobytes()
 
 
 def from_bytes(data: bytes, device: torch.device) -> Tensor:

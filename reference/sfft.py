@@ -9,6 +9,7 @@ def fft(x: NDArray, k: int) -> tuple[NDArray, NDArray, NDArray]:
     spectrum = np.fft.fft(x.astype(np.complex128))
     order = np.argsort(-np.abs(spectrum), kind="stable")
     values = np.take_along_axis(spectrum, order, -1)
-    energy = np.abs(values) ** 2
+    largest = np.abs(values[..., :1])
+    energy = (np.abs(values) / np.where(largest == 0, 1, largest)) ** 2
     total = energy.sum(-1)
     return order[..., :k], values[..., :k], energy[..., k:].sum(-1) / np.where(total == 0, 1, total)

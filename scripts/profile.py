@@ -41,6 +41,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{arguments.family} takes no file; {', '.join(_TAKE_FILES)} do")
     if arguments.size and (arguments.file or not arguments.family):
         parser.error("--size needs a family, and no file")
+    if max(arguments.size or 0, arguments.tones or 0) > 1 << 36:
+        parser.error("--size and --tones must be at most 2^36")
+    if max(arguments.fields or [0]) > 2048:
+        parser.error("each of --fields must be at most 2048")
     for option, family in ("fields", "gf2"), ("tones", "sfft"):
         if getattr(arguments, option) and arguments.family not in (None, family):
             parser.error(f"--{option} is for {family}, not {arguments.family}")

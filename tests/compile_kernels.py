@@ -39,6 +39,11 @@ def launch_everything():
         vlc.encode_into(encoded, symbols, book)
         vlc.decode_into(symbols, encoded, book)
 
+    for tensor in data, rows.bfloat16(), rows.double():
+        blob = torch.zeros(vlc.compress_bound(tensor), dtype=torch.uint8)
+        vlc.compress_into(blob, tensor)
+        vlc.decompress_into(tensor, blob)
+
     for dtype in torch.complex64, torch.float64:
         sfft.fft(torch.zeros(1000, dtype=dtype), 3, "sparse")
 
@@ -63,6 +68,7 @@ def main(architecture):
         start = time.perf_counter()
         result = run(kernel, *args, **{**kwargs, "warmup": True})
         assert result.asm["cubin"]
+        assert result.asm["ptx"].count(".b8 block[") <= 1, "shared memory is declared twice"
         compiled.add(kernel)
         print(f"{kernel.fn.__module__}.{kernel.__name__}: {time.perf_counter() - start:.1f} s")
 

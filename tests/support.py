@@ -1,5 +1,6 @@
 """Helpers that several test modules share."""
 
+import heapq
 import os
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("BITWARP_TEST_DATA", ROOT.parent / "shared" / "data"))
 ON_GPU = torch.cuda.is_available() and os.environ.get("TRITON_INTERPRET") != "1"
+FIBONACCI = [round(((1 + 5**0.5) / 2) ** i / 5**0.5) for i in range(1, 51)]
 
 
 def data_file(name):
@@ -34,9 +36,24 @@ def random_bytes(size, device):
     return torch.randint(256, (size,), dtype=torch.uint8, device=device)
 
 
+def skewed_bytes(size, device):
+    return (torch.rand(size, device=device) ** 8 * 256).byte()
+
+
+def huffman_cost(counts):
+    """The bits that a Huffman code with no limit on its lengths takes."""
+    heap, total = sorted(count for count in counts if count), 0
+    while len(heap) > 1:
+        merged = heapq.heappop(heap) + heapq.heappop(heap)
+        heapq.heappush(heap, merged)
+        total += merged
+    return total
+
+
 def bits(tensor):
     """A tensor's bytes, for comparisons in which NaN equals itself and -0.0 differs from 0.0."""
-    return tensor.new_empty(tensor.shape).copy_(tensor).view(-1).view(torch.uint8).cpu().numpy().tobytes()
+    flat = tensor.detach().resolve_conj().contiguous().as_strided([tensor.numel()], [1])
+    return flat.view(torch.uint8).cpu().numpy().tobytes()
 
 
 def misaligned(tensor):

@@ -63,6 +63,13 @@ def test_vlc(device):
     assert torch.equal(vlc.decode(encoded, book, len(symbols) - PERIOD), unit)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16])
+def test_blobs(device, dtype):
+    unit = (torch.randn(PERIOD, device=device).abs() * 40).to(dtype)
+    tensor = unit.repeat(REPEATS // dtype.itemsize)
+    assert torch.equal(vlc.decompress(vlc.compress(tensor)), tensor)
+
+
 def test_sfft(device):
     unit = torch.zeros(PERIOD, dtype=torch.complex64, device=device)
     unit[[7, 999_999]] = torch.tensor([2, 1j], device=device)

@@ -52,9 +52,33 @@ def code_into(symbols, counts):
     return status | vlc.decode_into(out, encoded, book), encoded.stream, out
 
 
+def compress(tensor):
+    blobs = vlc.compress({"whole": tensor, "part": tensor[:9]})
+    return blobs["whole"], blobs["part"], vlc.decompress(blobs["whole"], out=tensor.new_empty(tensor.shape))
+
+
+def compress_into(tensor):
+    blob, out = tensor.new_zeros(2000, dtype=torch.uint8), tensor.new_zeros(tensor.shape)
+    return (
+        vlc.compress_into(blob, tensor) | vlc.decompress_into(out, blob),
+        vlc.compressed_size(blob),
+        blob,
+        out,
+    )
+
+
 def fft(x):
     result = sfft.fft(x, 3, "sparse")
     return result.indices, result.values, result.residual
+
+
+def fft_auto(x):
+    return (sfft.fft(x, 3).indices,)
+
+
+def wide_codebook(symbols):
+    counted = vlc.Codebook.from_counts(symbols)
+    return counted.codewords, vlc.Codebook.from_data(symbols, alphabet=256).lengths
 
 
 def packets(device):
@@ -75,9 +99,13 @@ INPUTS = {
     mul_bitsliced: lambda device: torch.randint(1 << 62, (2, 50, 2), device=device).unbind(),
     code: lambda device: (random_bytes(300, device),),
     code_into: lambda device: (random_bytes(300, device), 1 + random_bytes(256, device).long()),
+    compress: lambda device: (torch.randn(300, device=device),),
+    compress_into: lambda device: (torch.randn(300, device=device),),
     fft: tones,
+    fft_auto: tones,
+    wide_codebook: lambda device: (random_bytes(300, device).int(),),
 }
-SYNCING = {fingerprints, code}
+SYNCING = {fingerprints, code, compress, fft_auto, wide_codebook}
 
 every_job = pytest.mark.parametrize("job", INPUTS, ids=lambda job: job.__name__)
 jobs_with_no_sync = pytest.mark.parametrize(
@@ -127,6 +155,17 @@ def test_views(fast_device, job, view):
     assert_same(job(*map(view, inputs)), job(*inputs))
 
 
+def test_a_buffer_that_overlaps_an_input_is_refused():
+    data, offsets = packets("cpu")
+    with pytest.raises(ValueError, match="out must not share memory"):
+        rabin.fingerprints_into(
+            rabin.Fingerprints(*torch.zeros((2, 99), dtype=torch.int64), offsets), data, offsets
+        )
+    buffer = torch.zeros(999, dtype=torch.uint8)
+    with pytest.raises(ValueError, match="out must not share memory"):
+        vlc.compress_into(buffer[99:], buffer[:100])
+
+
 def test_a_gradient_is_refused_not_dropped(fast_device):
     (x,) = tones(fast_device)
     x.requires_grad_()
@@ -152,6 +191,16 @@ def test_graph_capture(device, job):
             tensor.copy_(fresh)
         graph.replay()
         assert_same(outputs, job(*inputs))
+
+
+@pytest.mark.gpu
+@every_job
+def test_compiles_with_cuda_graphs(device, job):
+    torch.compiler.reset()
+    compiled = torch.compile(job, fullgraph=True, mode="reduce-overhead")
+    for _ in range(4):
+        inputs = INPUTS[job](device)
+        assert_same(compiled(*inputs), job(*inputs))
 
 
 @pytest.mark.gpu

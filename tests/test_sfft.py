@@ -130,10 +130,25 @@ def test_batches(anywhere):
     assert sfft.fft(x[:0], 3).values.shape == (0, 3)
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e30])
-def test_scale_does_not_matter(device, scale):
-    x, spectrum = tones(4096, [9, 300], device)
-    check(x * scale, spectrum * scale, 2)
+@pytest.mark.parametrize("method", ["sparse", "dense"])
+@pytest.mark.parametrize(("dtype", "scale"), [(torch.complex64, 1e30), (torch.complex128, 1e-200)])
+def test_scale_does_not_matter(device, method, dtype, scale):
+    x = tones(4096, [9, 300], device, dtype, decibels=20)[0] * scale
+    assert sfft.fft(x, 2, "sparse").values.abs().div(scale).tolist() == pytest.approx([4096, 409.6], rel=1e-4)
+    assert sfft.fft(x, 1, method).residual.item() == pytest.approx(1 / 101, rel=0.1)
+
+
+def test_a_burst_that_the_probes_miss_shows_in_the_residual(device):
+    x = torch.zeros(1 << 20, device=device)
+    x[500_000:500_150] = torch.sin(0.3 * torch.arange(150))
+    assert sfft.fft(x, 4, "sparse").residual > 0.3
+
+
+def test_the_largest_of_several_close_tones(device):
+    indices = scattered(1 << 14, 8)
+    assert (
+        sfft.fft(tones(1 << 14, indices, device, decibels=1)[0], 1, "sparse").indices.tolist() == indices[:1]
+    )
 
 
 def test_silence_gives_zeros(anywhere):

@@ -1,4 +1,3 @@
-import heapq
 import itertools
 import json
 import operator
@@ -10,22 +9,11 @@ from hypothesis import strategies as st
 
 from bitwarp import Status, vlc
 from bitwarp.reference.vlc import codebook as reference
-from support import data_file, random_bytes
-
-FIBONACCI = [round(((1 + 5**0.5) / 2) ** i / 5**0.5) for i in range(1, 51)]
+from support import FIBONACCI, data_file, huffman_cost, random_bytes
 
 
 def cost(counts, lengths):
     return sum(map(operator.mul, counts, lengths))
-
-
-def huffman_cost(counts):
-    heap, total = sorted(count for count in counts if count), 0
-    while len(heap) > 1:
-        merged = heapq.heappop(heap) + heapq.heappop(heap)
-        heapq.heappush(heap, merged)
-        total += merged
-    return total
 
 
 def check(book, counts):

@@ -9,17 +9,13 @@ from hypothesis import strategies as st
 from bitwarp import Status, vlc
 from bitwarp.reference.vlc import codebook
 from bitwarp.reference.vlc import stream as reference
-from support import ON_GPU, bits, byte_tensor, data_file, misaligned, random_bytes
-
-
-def skewed_bytes(size, device):
-    return (torch.rand(size, device=device) ** 8 * 256).byte()
+from support import ON_GPU, bits, byte_tensor, data_file, misaligned, random_bytes, skewed_bytes
 
 
 def book_for(symbols, max_length=11):
     """Built by the reference, which is quicker than the interpreter."""
     lengths = codebook.code_lengths(symbols.long().bincount(minlength=256).tolist(), max_length)
-    return vlc.Codebook(codebook.canonical_codewords(lengths), lengths)
+    return vlc.Codebook(codebook.canonical_codewords(lengths), lengths).to(symbols.device)
 
 
 def check(symbols, book):
@@ -55,6 +51,18 @@ def test_real_files(device, name):
 def test_sizes(anywhere, size):
     symbols = skewed_bytes(size, anywhere)
     check(symbols, book_for(symbols))
+
+
+def test_swapping_bytes_gives_pavles_words(anywhere):
+    """PAVLE takes symbols from the top of each 32-bit word, and fills each word of output from the top."""
+    book = vlc.Codebook([0b0, 0b10, 0b110, 0b111], [1, 2, 3, 3])
+    words = torch.tensor([0x00010203, 0x03030303, 0x02020100, 0x01010101], dtype=torch.int32, device=anywhere)
+    stream = vlc.encode(words.view(torch.uint8).view(-1, 4).flip(1).flatten(), book).stream
+    padded = torch.nn.functional.pad(stream, (0, -len(stream) % 4))
+    assert padded.view(-1, 4).flip(1).view(torch.uint32).flatten().tolist() == [
+        0b0_10_110_111_111_111_111_111_110_110_10_0_10,
+        0b10_10_10 << 26,
+    ]
 
 
 def test_no_symbols():
@@ -119,7 +127,7 @@ def test_encode_into_stays_inside_its_buffer(anywhere, spare):
     ("dtype", "missing"), [(torch.uint8, 0), (torch.uint8, 200), (torch.int8, -1), (torch.int64, 2**32 + 1)]
 )
 def test_symbol_with_no_codeword(anywhere, dtype, missing):
-    book = vlc.Codebook([0, 0, 1], [0, 1, 1])
+    book = vlc.Codebook([0, 0, 1], [0, 1, 1]).to(anywhere)
     symbols = torch.tensor([1, 2, missing, 1], dtype=dtype, device=anywhere)
     assert vlc.encode(symbols[:2], book).nbits == 2
     with pytest.raises(ValueError, match=rf"symbols\[2\] = {missing} has none"):
@@ -164,6 +172,7 @@ BLANK = vlc.Encoded.empty(10, 2)
             ValueError,
             "must number .* 10, got 9",
         ),
+        (lambda: vlc.decode_into(BLANK.stream, BLANK, BOOK.to("meta")), ValueError, "book must be on cpu"),
         (lambda: vlc.decode(BLANK.stream, BOOK), TypeError, "encoded must be of type Encoded, got Tensor"),
         (lambda: vlc.decode(BLANK, BOOK, 4, 11), ValueError, "stop must be from 4 to 10, got 11"),
         (lambda: vlc.decode(BLANK, BOOK, out=BLANK.stream), ValueError, r"out must have shape \(10,\)"),

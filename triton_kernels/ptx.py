@@ -14,6 +14,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
+_HINT = tl.constexpr(__import__("os").environ.get("HINT", ".L2::128B"))
 WARP = tl.constexpr(32)
 
 # A kernel gets 48 KiB without opting in to more. Triton's own scans and reductions need a little of it.
@@ -29,7 +30,10 @@ def _in_scratch(address, DTYPE: tl.constexpr):
 
 @triton.jit
 def shared_memory(BYTES: tl.constexpr):
-    """Declare the program's shared memory, once, and return its 16-byte-aligned address."""
+    """Declare the program's shared memory, and return its 128-byte-aligned address.
+
+    Call it once, and not just after a branch: the compiler may then copy the declaration into both arms.
+    """
     tl.static_assert(BYTES <= _SHARED_LIMIT)
     if INTERPRETED:
         at = tl.arange(0, triton.next_power_of_2(BYTES))
@@ -37,7 +41,7 @@ def shared_memory(BYTES: tl.constexpr):
         return tl.full((), 0, tl.int32)
     else:
         return tl.inline_asm_elementwise(
-            "{ .shared .align 16 .b8 block[$1]; mov.u32 $0, block; }", "=r,n", [BYTES], tl.int32, False, 1
+            "{ .shared .align 128 .b8 block[$1]; mov.u32 $0, block; }", "=r,n", [BYTES], tl.int32, False, 1
         )
 
 
@@ -98,15 +102,14 @@ def store_shared_if(mask, address, word):
 
 
 @triton.jit
-def store_shared_vector(address, words):
+def store_shared_vector(mask, address, words):
     if INTERPRETED:
-        ptr = _in_scratch(address, tl.uint32)
         for i in tl.static_range(4):
-            tl.store(ptr + i, words[i])
+            store_shared_if(mask, address + 4 * i, words[i])
     else:
-        asm: tl.constexpr = "st.shared.v4.u32 [$1], {$2, $3, $4, $5};"
-        operands = [address, words[0], words[1], words[2], words[3]]
-        tl.inline_asm_elementwise(asm, "=r,r,r,r,r,r", operands, tl.int32, False, 1)
+        asm: tl.constexpr = "@$1 st.shared.v4.u32 [$2], {$3, $4, $5, $6};"
+        operands = [mask, address, words[0], words[1], words[2], words[3]]
+        tl.inline_asm_elementwise(asm, "=r,b,r,r,r,r,r", operands, tl.int32, False, 1)
 
 
 @triton.jit
@@ -196,15 +199,31 @@ def load_vector(ptr):
 
 @triton.jit
 def load_vector_if(mask, ptr):
-    """`load_vector`, with undefined words where `mask` is false."""
+    """Load 16 aligned bytes, or zeros. It goes past the L1 cache, so it may read what the program wrote."""
     if INTERPRETED:
         words = ()
         for i in tl.static_range(4):
-            words += (tl.load(ptr.to(tl.pointer_type(tl.uint32)) + i, mask=mask, other=0x25A5A5A5),)
+            words += (tl.load(ptr.to(tl.pointer_type(tl.uint32)) + i, mask=mask, other=0),)
         return words
     else:
-        asm: tl.constexpr = "@$4 ld.global.nc.v4.u32 {$0, $1, $2, $3}, [$5];"
-        return tl.inline_asm_elementwise(asm, "=r,=r,=r,=r,b,l", [mask, ptr], (tl.uint32,) * 4, False, 1)
+        zero = tl.zeros(mask.shape, tl.uint32)
+        asm: tl.constexpr = "@$4 ld.global.cg.v4.u32 {$0, $1, $2, $3}, [$5];"
+        operands = [mask, ptr, zero, zero, zero, zero]
+        return tl.inline_asm_elementwise(asm, "=r,=r,=r,=r,b,l,0,1,2,3", operands, (tl.uint32,) * 4, False, 1)
+
+
+@triton.jit
+def load_pair_if(mask, ptr):
+    """Load 8 aligned bytes, or zeros, and bring the rest of their line into the L2 cache."""
+    if INTERPRETED:
+        word_ptr = ptr.to(tl.pointer_type(tl.uint32))
+        return tl.load(word_ptr, mask=mask, other=0), tl.load(word_ptr + 1, mask=mask, other=0)
+    else:
+        zero = tl.zeros(mask.shape, tl.uint32)
+        asm: tl.constexpr = "@$2 ld.global.cg" + _HINT + ".v2.u32 {$0, $1}, [$3];"
+        return tl.inline_asm_elementwise(
+            asm, "=r,=r,b,l,0,1", [mask, ptr, zero, zero], (tl.uint32,) * 2, False, 1
+        )
 
 
 @triton.jit
@@ -261,6 +280,16 @@ def funnel_right(high, low, shift):
 
 
 @triton.jit
+def crosses_word(position, moved):
+    """Whether two bit positions, at most a word apart, lie in different words. It is one instruction."""
+    if INTERPRETED:
+        return ((position ^ moved) & 32) != 0
+    else:
+        asm: tl.constexpr = "{ .reg .b32 t; lop3.b32 t, $1, $2, 32, 0x28; setp.ne.u32 $0, t, 0; }"
+        return tl.inline_asm_elementwise(asm, "=b,r,r", [position, moved], tl.int1, True, 1)
+
+
+@triton.jit
 def pick_bytes(a, b, ORDER: tl.constexpr):
     """The word whose byte i is named by hex digit i of `ORDER`: 0 to 3 are `a`'s bytes, 4 to 7 are `b`'s."""
     if INTERPRETED:
@@ -310,3 +339,40 @@ def index_by_byte(table, word, BYTE: tl.constexpr, STRIDE: tl.constexpr):
         return tl.inline_asm_elementwise(
             asm, "=r,r,n,r", [word, STRIDE << (8 * BYTE), table], tl.int32, True, 1
         )
+
+
+@triton.jit
+def index_by(table, index, STRIDE: tl.constexpr):
+    """`table + STRIDE * index` for a 16-bit index, likewise."""
+    if INTERPRETED:
+        return table + index.to(tl.int32) * STRIDE
+    else:
+        asm: tl.constexpr = "dp2a.lo.u32.u32 $0, $1, $2, $3;"
+        return tl.inline_asm_elementwise(asm, "=r,r,n,r", [index, STRIDE, table], tl.int32, True, 1)
+
+
+@triton.jit
+def add_even_bytes(total, word):
+    """`total` plus bytes 0 and 2 of the word, likewise."""
+    if INTERPRETED:
+        return total + (word & 255) + ((word >> 16) & 255)
+    else:
+        return tl.inline_asm_elementwise(
+            "dp4a.u32.u32 $0, $1, 0x10001, $2;", "=r,r,r", [word, total], tl.uint32, True, 1
+        )
+
+
+@triton.jit
+def shift_queue_if(mask, front, middle, back, address):
+    """Where `mask` holds, move a queue of three words on by one, and refill it from shared memory.
+
+    The word that leaves the back has its bytes swapped. `address` is that of the back, and moves on too.
+    """
+    if INTERPRETED:
+        moved = tl.where(mask, middle, front), tl.where(mask, swap_bytes(back), middle)
+        return moved + (load_shared_if(mask, address + 4, back), tl.where(mask, address + 4, address))
+    else:
+        asm: tl.constexpr = "@$4 mov.b32 $0, $1; @$4 prmt.b32 $1, $2, 0, 0x0123; @$4 ld.shared.b32 $2, [$3 + 4]; @$4 add.s32 $3, $3, 4;"
+        types: tl.constexpr = (tl.uint32, tl.uint32, tl.uint32, tl.int32)
+        operands = [mask, front, middle, back, address]
+        return tl.inline_asm_elementwise(asm, "=r,=r,=r,=r,b,0,1,2,3", operands, types, False, 1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from bitwarp.ops._tensors import INT_OF_SIZE, ceil_div, from_bytes, to_bytes
+from bitwarp.ops._tensors import INT_OF_SIZE, as_bytes, ceil_div, from_bytes, to_bytes
 
 
 def dtype_of(n: int) -> torch.dtype:
@@ -33,5 +33,5 @@ def to_ints(packed: Tensor, n: int) -> list[int]:
 def from_ints(values: Sequence[int], n: int, shape: Sequence[int], device: torch.device) -> Tensor:
     packed = torch.empty((*shape, *limb_shape(n)), dtype=dtype_of(n), device=device)
     data = b"".join(value.to_bytes(element_size(n), "little") for value in values)
-    packed.view(-1).view(torch.uint8).copy_(from_bytes(data, device))
+    as_bytes(packed).copy_(from_bytes(data, device))
     return packed

@@ -32,7 +32,7 @@ def _rolling(poly: str, window: int) -> dict[str, Any]:
     return {"IMAGES": tuple(images), "DEGREE": degree, "WINDOW": window}
 
 
-@op("rabin_fingerprints")
+@op("rabin_fingerprints", syncs=True)
 def fingerprints_op(
     data: Tensor, offsets: Tensor, poly: str, window: int, mask_bits: int, cap: int
 ) -> _Triple:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bitwarp.ops._checks import check_choice, check_int, check_no_grad, check_tensor
 from bitwarp.ops._tensors import Device
-from bitwarp.ops.sfft._fft import fft_op
+from bitwarp.ops.sfft._fft import auto_op, fft_op
 from bitwarp.ops.sfft._tuning import MAX_N, MAX_SPARSE_K
 
 # The residual up to which "auto" accepts a sparse result: a relative L2 error of 1e-4, or 1e-7 in doubles.
@@ -26,8 +26,8 @@ class Spectrum:
     residual: Tensor
     """The share of each signal's energy that these bins leave out.
 
-    The sparse path estimates it from other samples than it recovered them from. There it is infinite if
-    there were too many candidates to keep, and NaN if a sample read was NaN or infinite.
+    The sparse path estimates it from samples that it didn't recover them from. There it is NaN if a sample
+    read was NaN or infinite. It is infinite, and the bins are arbitrary, if there were too many candidates.
     """
     _is_sparse: Tensor = field(repr=False)
 
@@ -45,7 +45,7 @@ def fft(x: Tensor, k: int, method: Literal["auto", "sparse", "dense"] = "auto", 
         k: From 1 to the length; up to 65,536 for "sparse".
         method: "sparse" reads only a sample of the signal, and "dense" is a full FFT and a top-k; neither
             syncs. "auto" tries "sparse" where it is faster, syncs, and keeps the result only if it accounts
-            for the whole signal.
+            for every sample read. A click that falls between those goes unseen.
         seed: Chooses which samples the sparse path reads.
 
     Example:
@@ -61,7 +61,10 @@ def fft(x: Tensor, k: int, method: Literal["auto", "sparse", "dense"] = "auto", 
     check_choice("method", method, ("auto", "sparse", "dense"))
     n = check_int("the length of x", x.shape[-1], 1, MAX_N)
     k = check_int("k", k, 1, min(n, MAX_SPARSE_K) if method == "sparse" else n)
-    return Spectrum(*fft_op(x, k, method, check_int("seed", seed, 0), _TOLERANCES[x.dtype]))
+    seed = check_int("seed", seed, 0)
+    if method == "auto":
+        return Spectrum(*auto_op(x, k, seed, _TOLERANCES[x.dtype]))
+    return Spectrum(*fft_op(x, k, seed, method == "sparse"))
 
 
 class Plan:

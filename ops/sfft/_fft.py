@@ -1,4 +1,6 @@
-"""`torch.ops.bitwarp.sfft_fft`."""
+"""`torch.ops.bitwarp.sfft_fft`, which runs the path it is told to, and `sfft_auto`, which chooses."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,38 +15,39 @@ _Result = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 @op("sfft_fft")
-def fft_op(
-    x: Tensor, k: int, method: str, seed: int, tolerance: float
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The indices, values and residuals, and whether the sparse path gave them."""
-    n = x.shape[-1]
-    *outputs, is_sparse = result = _allocate(x, k, method, seed, tolerance)
-    rows, indices, values, residuals = (
-        x.reshape(-1, n),
-        outputs[0].view(-1, k),
-        outputs[1].view(-1, k),
-        outputs[2].view(-1),
-    )
-    if runs_kernels(x) and (method == "sparse" or (method == "auto" and tuning.sparse_is_faster(n, k))):
-        run_sparse(rows, indices, values, residuals, seed)
-        if method == "sparse" or (residuals <= tolerance).all():
-            is_sparse.fill_(True)
-            return result
+def fft_op(x: Tensor, k: int, seed: int, sparse: bool) -> _Result:
+    return _run(x, k, seed, sparse)
 
-    is_sparse.fill_(False)
-    if len(rows):
+
+@op("sfft_auto", syncs=True)
+def auto_op(x: Tensor, k: int, seed: int, tolerance: float) -> _Result:
+    if runs_kernels(x) and tuning.sparse_is_faster(x.shape[-1], k):
+        result = _run(x, k, seed, sparse=True)
+        if (result[2] <= tolerance).all():
+            return result
+    return _run(x, k, seed, sparse=False)
+
+
+def _run(x: Tensor, k: int, seed: int, sparse: bool) -> _Result:
+    """The indices, values and residuals, and whether the sparse path gave them."""
+    indices, values, residuals, is_sparse = _allocate(x, k)
+    rows, outputs = x.reshape(-1, x.shape[-1]), (indices.view(-1, k), values.view(-1, k), residuals.view(-1))
+    sparse = sparse and runs_kernels(x)
+    if sparse:
+        run_sparse(rows, *outputs, seed)
+    elif len(rows):
         parts = (
             _run_dense(rows, k)
             if runs_kernels(x)
             else map(torch.tensor, reference.fft(rows.numpy(force=True), k))
         )
-        for output, part in zip((indices, values, residuals), parts, strict=True):
+        for output, part in zip(outputs, parts, strict=True):
             output.copy_(part)
-    return result
+    return indices, values, residuals, is_sparse.fill_(sparse)
 
 
-@fake(fft_op)
-def _allocate(x: Tensor, k: int, method: str, seed: int, tolerance: float) -> _Result:
+@fake(fft_op, auto_op)
+def _allocate(x: Tensor, k: int, *options: Any) -> _Result:
     batch, dtype = x.shape[:-1], torch.promote_types(x.dtype, torch.complex64)
     return (
         x.new_empty((*batch, k), dtype=torch.int64),
@@ -58,6 +61,9 @@ def _run_dense(rows: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
     spectrum = torch.fft.fft(rows)
     magnitudes = spectrum.abs()
     largest, indices = magnitudes.topk(k)
-    kept = torch.linalg.vector_norm(largest, dim=1, dtype=torch.float64)
-    rest = torch.linalg.vector_norm(magnitudes.scatter_(1, indices, 0), dim=1, dtype=torch.float64)
+    scale = largest[:, :1].where(largest[:, :1] > 0, 1)  # so that no square overflows or vanishes
+    kept = torch.linalg.vector_norm(largest / scale, dim=1, dtype=torch.float64)
+    rest = torch.linalg.vector_norm(
+        magnitudes.scatter_(1, indices, 0).div_(scale), dim=1, dtype=torch.float64
+    )
     return indices, spectrum.gather(1, indices), torch.where(kept == 0, 0, rest / rest.hypot(kept)).square()

@@ -26,105 +26,66 @@ def run_sparse(x: Tensor, indices: Tensor, values: Tensor, residuals: Tensor, se
     taps = hashing.taps(tl.float64 if residuals.dtype == torch.float64 else tl.float32)
     choices = upload(tuning.random_choices(n, taps // 2 * bins, seed), torch.int64, x)
     loops, times = choices.split([_LOOPS * hashing.COLUMNS.value, finish.PROBES.value])
-    for row, row_indices, row_values, residual in zip(
-        x, indices, torch.view_as_real(values), residuals, strict=True
-    ):
+    energies = x.new_empty((2, finish.PROBES.value), dtype=torch.float64)
+    for i, row in enumerate(x):
         signal = (
             (torch.view_as_real(row), 2 * row.stride(0), 1)
             if row.is_complex()
             else (row, row.stride(0), None)
         )
-        candidates, estimates, state = _recover(signal, loops, n, k, bins, residuals.dtype)
-        capacity = len(candidates)
-        launch(
-            finish.rank,
-            ceil_div(capacity, finish.ROWS.value),
-            candidates,
-            estimates,
-            state,
-            row_indices,
-            row_values,
-            n,
-            k,
-            bins,
-            capacity,
-        )
-        energies = x.new_empty((2, len(times)), dtype=torch.float64)
+        found, histograms, state = _recover(signal, loops, n, k, bins, residuals.dtype)
+        out, capacity = (indices[i], torch.view_as_real(values[i])), tuning.capacity(k)
+        launch(finish.rank, ceil_div(capacity, finish.ROWS.value), *found, state, *out, n, k, bins, capacity)
         launch(
             finish.probe,
-            len(times) // finish.PROBE_ROWS.value,
+            finish.PROBES.value // finish.PROBE_ROWS.value,
             signal,
             times,
-            row_indices,
-            row_values,
+            *out,
+            state,
             energies,
             n,
             k,
         )
-        launch(finish.residual, 1, energies, state, residual, capacity)
+        launch(finish.residual, 1, energies, histograms[0], histograms[-1], state, residuals[i], capacity)
 
 
 def _recover(
     signal: tuple[Tensor, int, int | None], loops: Tensor, n: int, k: int, bins: int, dtype: torch.dtype
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The candidates, their values in fixed point, and the state that says how many there are."""
-    capacity = tuning.capacity(k)
-    sizes = [2 * capacity, 2 * capacity, len(_REFINEMENTS) * locate.LEVELS.value, locate.STATE_SIZE.value]
-    values, changes, histograms, state = loops.new_zeros(sum(sizes)).split(sizes)
-    values, changes = values.view(dtype), changes.view(dtype)
+) -> tuple[tuple[Tensor, Tensor], list[Tensor], Tensor]:
+    """The candidates and their values, the bins' levels before each round and after the last, and the state."""
+    capacity, rounds = tuning.capacity(k), len(_REFINEMENTS)
+    sizes = [2 * capacity, 2 * capacity, locate.STATE_SIZE.value, *[locate.LEVELS.value] * (rounds + 1)]
+    values, changes, state, *histograms = loops.new_zeros(sum(sizes)).split(sizes)
     candidates = loops.new_empty(capacity)
-    residuals = loops.new_empty((2, _LOOPS, bins, 2)).unbind()
+    estimates = candidates, values.view(dtype), changes.view(dtype)
+    copies = loops.new_empty((2, _LOOPS, bins, 2)).unbind()
     levels = loops.new_empty((_LOOPS, bins), dtype=torch.uint8)
 
     folded = loops.new_empty((_LOOPS, bins, 2), dtype=dtype)
     launch(hashing.fold, (bins // hashing.BLOCK.value, _LOOPS), signal, loops, folded, state, n, bins)
     spectrum = torch.view_as_real(torch.fft.fft(torch.view_as_complex(folded)))
 
-    chunks = ceil_div(ceil_div(n, bins), locate.VOTE_BLOCK.value)
-    for index, (refinements, histogram) in enumerate(
-        zip(_REFINEMENTS, histograms.split(locate.LEVELS.value), strict=True)
-    ):
+    def grade(index: int) -> None:
+        tensors = spectrum, copies[0], levels, histograms[index], state
         launch(
             locate.grade,
             _LOOPS * bins // locate.GRADE_BLOCK.value,
-            spectrum,
-            residuals[0],
-            levels,
-            histogram,
-            state,
+            *tensors,
             bins,
             FIRST=index == 0,
             num_warps=8,
         )
+
+    chunks = ceil_div(ceil_div(n, bins), locate.VOTE_BLOCK.value)
+    for index, refinements in enumerate(_REFINEMENTS):
+        grade(index)
+        ballot = levels, histograms[0], loops, candidates, state, n, bins, tuning.heavy_bins(k), capacity
         launch(
-            locate.vote,
-            bins // locate.VOTE_BINS.value * chunks,
-            levels,
-            histograms,
-            loops,
-            candidates,
-            state,
-            n,
-            bins,
-            2 * k,
-            capacity,
-            index,
-            chunks,
-            DEPTH=_DEPTH[dtype],
+            locate.vote, bins // locate.VOTE_BINS.value * chunks, *ballot, index, chunks, DEPTH=_DEPTH[dtype]
         )
         for i in range(refinements):
-            launch(
-                estimate.refine,
-                ceil_div(capacity, estimate.BLOCK.value),
-                residuals[i % 2],
-                residuals[1 - i % 2],
-                loops,
-                candidates,
-                values,
-                changes,
-                state,
-                n,
-                bins,
-                capacity,
-            )
-    return candidates, values, state
+            tensors = copies[i % 2], copies[1 - i % 2], loops, *estimates, state
+            launch(estimate.refine, ceil_div(capacity, estimate.BLOCK.value), *tensors, n, bins, capacity)
+    grade(rounds)
+    return estimates[:2], histograms, state

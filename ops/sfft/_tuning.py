@@ -10,18 +10,23 @@ from numpy.typing import NDArray
 
 from bitwarp.triton_kernels.sfft import finish, hashing
 
-MAX_N = 1 << 40
+MAX_N = 1 << 36
 MAX_SPARSE_K = 1 << 16
 
 
 def num_bins(n: int, k: int) -> int:
     """16 bins a tone keep collisions rare. For a long signal, more of them balance folding against voting."""
-    return triton.next_power_of_2(max(16 * k, math.isqrt(k * n // 512), 256))
+    return triton.next_power_of_2(max(16 * k, math.isqrt(k * n // 512), 512))
+
+
+def heavy_bins(k: int) -> int:
+    """How many of a loop's bins may vote. A tone fills up to two, and a small k may have many close rivals."""
+    return max(2 * k, 64)
 
 
 def capacity(k: int) -> int:
     """Room for candidates: the tones, false positives, and weaker tones that later rounds uncover."""
-    return 8 * k + 256
+    return 4 * heavy_bins(k) + 256
 
 
 def sparse_is_faster(n: int, k: int) -> bool:

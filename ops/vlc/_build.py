@@ -1,11 +1,11 @@
-"""`torch.ops.bitwarp.vlc_histogram` and `vlc_codebook_into`."""
+"""The ops that count symbols and build a codebook from the counts."""
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, fake_status, new_status, status_of
+from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status
 from bitwarp.ops._tensors import aligned, ceil_div
 from bitwarp.reference.vlc import codebook as reference
 from bitwarp.triton_kernels.vlc import codebook, histogram
@@ -15,16 +15,24 @@ MAX_ALPHABET = 1 << codebook.SYMBOL_BITS.value
 MAX_COUNT = codebook.MAX_COUNT.value
 
 
-@op("vlc_histogram")
-def histogram_op(symbols: Tensor, alphabet: int) -> Tensor:
-    """Count the symbols. It syncs to check their range, unless they are bytes and all fit."""
-    if symbols.dtype == torch.uint8 and alphabet >= BYTE_VALUES.value and runs_kernels(symbols):
-        counts = symbols.new_zeros(alphabet, dtype=torch.int64)
-        launch(
-            histogram.count_bytes, ceil_div(len(symbols), TILE.value), aligned(symbols), counts, len(symbols)
-        )
-        return counts
-    if not symbols.dtype.is_signed and symbols.dtype != torch.uint8:
+@op("vlc_count_bytes")
+def count_bytes_op(symbols: Tensor) -> Tensor:
+    if not runs_kernels(symbols):
+        return symbols.bincount(minlength=BYTE_VALUES.value)
+    tiles = ceil_div(symbols.numel(), TILE.value)
+    counts = new_histograms(1, tiles, symbols)
+    launch(histogram.count_bytes, tiles, aligned(symbols), counts, symbols.numel(), counts.shape[1])
+    return counts.sum((0, 1))
+
+
+def new_histograms(books: int, tiles: int, like: Tensor) -> Tensor:
+    """Zeroed counts for each book, in enough copies that few tiles share one."""
+    return like.new_zeros((books, min(1 + tiles // books // 64, 32), BYTE_VALUES.value), dtype=torch.int64)
+
+
+@op("vlc_count_symbols", syncs=True)
+def count_symbols_op(symbols: Tensor, alphabet: int) -> Tensor:
+    if symbols.dtype in (torch.uint16, torch.uint32):
         symbols = symbols.long()  # torch has few operators for these
     for extreme in map(int, symbols.aminmax() if len(symbols) else ()):
         if not 0 <= extreme < alphabet:
@@ -32,59 +40,48 @@ def histogram_op(symbols: Tensor, alphabet: int) -> Tensor:
     return symbols.bincount(minlength=alphabet)
 
 
-@fake(histogram_op)
-def _(symbols: Tensor, alphabet: int) -> Tensor:
+@fake(count_bytes_op, count_symbols_op)
+def _(symbols: Tensor, alphabet: int = BYTE_VALUES.value) -> Tensor:
     return symbols.new_empty(alphabet, dtype=torch.int64)
 
 
-@op("vlc_codebook_into", mutates=["codewords", "lengths"])
-def codebook_into_op(
-    counts: Tensor, codewords: Tensor, lengths: Tensor, max_length: int, check: bool
-) -> Tensor:
-    """With `check`, it syncs and raises in place of reporting."""
-    counts = counts.long().contiguous()
-    if runs_kernels(counts):
-        status = new_status(counts)
-        find_lengths(counts[None], lengths, status, max_length)
-        launch(
-            codebook.number_codewords,
-            (1, ceil_div(len(counts), codebook.ROWS.value)),
-            lengths,
-            codewords,
-            len(counts),
-        )
-    elif _find_problem(counts.tolist(), max_length):
-        status = status_of(Status.BAD_DATA, counts)
-    else:
-        status = new_status(counts)
-        lengths.copy_(counts.new_tensor(reference.code_lengths(counts.tolist(), max_length)))
-        codewords.copy_(counts.new_tensor(reference.canonical_codewords(lengths.tolist())))
-    if check and status:
+@op("vlc_codebook", mutates=["codewords", "lengths"], syncs=True)
+def codebook_op(counts: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> None:
+    if _build(counts, codewords, lengths, max_length):
         raise ValueError(_find_problem(counts.tolist(), max_length))
-    return status
 
 
+@op("vlc_codebook_into", mutates=["codewords", "lengths"])
+def codebook_into_op(counts: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> Tensor:
+    return _build(counts, codewords, lengths, max_length)
+
+
+fake(codebook_op)(fake_nothing)
 fake(codebook_into_op)(fake_status)
 
 
-def find_lengths(counts: Tensor, lengths: Tensor, status: Tensor, max_length: int) -> None:
-    """Fill in the optimal code lengths for each row of counts."""
+def _build(counts: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> Tensor:
+    counts, status = counts.long().contiguous(), new_status(counts)
+    if runs_kernels(counts):
+        build_codes(counts[None], codewords, lengths, status, max_length)
+    elif _find_problem(counts.tolist(), max_length):
+        status.fill_(Status.BAD_DATA)
+    else:
+        lengths.copy_(counts.new_tensor(reference.code_lengths(counts.tolist(), max_length)))
+        codewords.copy_(counts.new_tensor(reference.canonical_codewords(lengths.tolist())))
+    return status
+
+
+def build_codes(counts: Tensor, codewords: Tensor, lengths: Tensor, status: Tensor, max_length: int) -> None:
+    """Fill in the optimal canonical code for each row of counts."""
     books, size = counts.shape
     leaves, weights = torch.empty_like(counts), counts.new_empty((books, 3 * size))
-    leaves_upto = counts.new_empty((books, max_length, 2 * size), dtype=torch.int32)
-    launch(codebook.sort_symbols, (books, ceil_div(size, codebook.ROWS.value)), counts, leaves, status, size)
-    launch(
-        codebook.package_merge,
-        books,
-        leaves,
-        weights,
-        leaves_upto,
-        lengths,
-        status,
-        size,
-        max_length,
-        num_warps=8,
-    )
+    leaves_upto = status.new_empty((books, max_length, 2 * size))
+    by_rows = books, ceil_div(size, codebook.ROWS.value)
+    launch(codebook.sort_symbols, by_rows, counts, leaves, status, size)
+    scratch = leaves, weights, leaves_upto
+    launch(codebook.package_merge, books, *scratch, lengths, status, size, max_length, num_warps=8)
+    launch(codebook.number_codewords, by_rows, lengths, codewords, size)
 
 
 def _find_problem(counts: list[int], max_length: int) -> str | None:

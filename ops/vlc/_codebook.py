@@ -8,13 +8,21 @@ from torch import Tensor
 
 from bitwarp.ops._checks import INTEGERS, check_buffer, check_int, check_tensor, check_type
 from bitwarp.ops._tensors import Device, as_device
-from bitwarp.ops.vlc._build import MAX_ALPHABET, MAX_COUNT, codebook_into_op, histogram_op
+from bitwarp.ops.vlc._build import (
+    MAX_ALPHABET,
+    MAX_COUNT,
+    codebook_into_op,
+    codebook_op,
+    count_bytes_op,
+    count_symbols_op,
+)
 from bitwarp.reference.vlc import codebook as reference
 from bitwarp.triton_kernels.vlc.encode import MAX_LENGTH
 from bitwarp.triton_kernels.vlc.reader import TABLE_BITS
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES
 
 _MAX_LENGTH, _TABLE_BITS, _BYTE_VALUES = MAX_LENGTH.value, TABLE_BITS.value, BYTE_VALUES.value
+_WIDE_LENGTH = 20  # four bits more than the largest alphabet needs
 
 
 class Codebook:
@@ -66,7 +74,10 @@ class Codebook:
         if alphabet is None:
             alphabet = min(torch.iinfo(symbols.dtype).max + 1, MAX_ALPHABET)
         book = cls.empty(alphabet, max_length=max_length, device=symbols.device)
-        book._build(histogram_op(symbols, len(book)), check=len(book) > 1 << book.max_length)
+        all_bytes = symbols.dtype == torch.uint8 and len(book) == _BYTE_VALUES
+        counts = count_bytes_op(symbols) if all_bytes else count_symbols_op(symbols, len(book))
+        build = codebook_into_op if len(book) <= 1 << book.max_length else codebook_op  # the first can't fail
+        build(counts, book.codewords, book.lengths, book.max_length)
         return book
 
     @classmethod
@@ -74,14 +85,14 @@ class Codebook:
         """The canonical code that is shortest for these counts, among those of at most `max_length` bits.
 
         It is built where `counts` is, and syncs once to check them. Symbols with no count get no codeword.
-        `max_length` defaults to 11 for up to 256 symbols, and otherwise to 4 more than their number needs.
+        `max_length` defaults to 11 for up to 256 symbols, and to 20 for more.
         """
         if not isinstance(counts, Tensor):
             counts = torch.tensor(_check_table("counts", counts, MAX_COUNT))
         check_tensor("counts", counts, INTEGERS, ndim=1)
         check_int("len(counts)", len(counts), 1, MAX_ALPHABET)
         book = cls.empty(len(counts), max_length=max_length, device=counts.device)
-        book._build(counts, check=True)
+        codebook_op(counts, book.codewords, book.lengths, book.max_length)
         return book
 
     @classmethod
@@ -89,13 +100,13 @@ class Codebook:
         """A book with no codewords yet, for `codebook_into`."""
         alphabet = check_int("alphabet", alphabet, 1, MAX_ALPHABET)
         if max_length is None:
-            max_length = _TABLE_BITS if alphabet <= _BYTE_VALUES else (alphabet - 1).bit_length() + 4
+            max_length = _TABLE_BITS if alphabet <= _BYTE_VALUES else _WIDE_LENGTH
         codewords = torch.zeros(alphabet, dtype=torch.int64, device=as_device(device))
         lengths = torch.zeros_like(codewords, dtype=torch.uint8)
         return cls._of(codewords, lengths, check_int("max_length", max_length, 1, _MAX_LENGTH))
 
     def to(self, device: torch.device | str | int) -> Self:
-        """The same code on another device. Ops copy a book that is elsewhere, each time they are called."""
+        """The same code on another device. `encode` and `decode` copy a book that is elsewhere, on each call."""
         return self._of(self.codewords.to(device), self.lengths.to(device), self.max_length)
 
     def __len__(self) -> int:
@@ -110,9 +121,6 @@ class Codebook:
         book.codewords, book.lengths, book.max_length = codewords, lengths, max_length
         return book
 
-    def _build(self, counts: Tensor, check: bool) -> Tensor:
-        return codebook_into_op(counts, self.codewords, self.lengths, self.max_length, check)
-
 
 def codebook_into(out: Codebook, counts: Tensor) -> Tensor:
     """`Codebook.from_counts` with no sync, into a book from `Codebook.empty`.
@@ -123,7 +131,7 @@ def codebook_into(out: Codebook, counts: Tensor) -> Tensor:
     check_tensor("counts", counts, INTEGERS, ndim=1)
     check_buffer("out.codewords", out.codewords, torch.int64, counts.device, counts.shape)
     check_buffer("out.lengths", out.lengths, torch.uint8, counts.device, counts.shape)
-    return out._build(counts, check=False)
+    return codebook_into_op(counts, out.codewords, out.lengths, out.max_length)
 
 
 def _check_table(name: str, table: Sequence[int] | Tensor, highest: int) -> list[int]:

@@ -1,63 +1,75 @@
-"""`torch.ops.bitwarp.vlc_decode_into`."""
+"""`torch.ops.bitwarp.vlc_decode` and its form with no sync."""
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, fake_status, new_status, status_of
+from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status, status_of
 from bitwarp.ops._tensors import aligned, to_bytes
 from bitwarp.reference.vlc import stream as reference
 from bitwarp.reference.vlc.stream import SEGMENT, TILE
-from bitwarp.triton_kernels.vlc import decode, reader
+from bitwarp.triton_kernels.vlc import decode, reader, unpack
 
-# Room for a tile's bits, in bytes. Each is about the most that lets 8, 6, 5 and 4 programs share an H100's
-# 228 KiB of shared memory.
-CAPACITIES = (13056, 22784, 30464, 33536)
+# For 8 down to 4 programs on one of an H100's multiprocessors: the most room for a tile's bits, in bytes, and
+# the most registers a thread, that let so many share its 228 KiB of shared memory and its 65,536 registers.
+_BUDGETS = [
+    (min(228 * 1024 // programs - 1280, 48512) // 128 * 128 - unpack.shared_size(16), 64 // programs * 8)
+    for programs in (8, 7, 6, 5, 4)
+]
 
 _Encoded = tuple[Tensor, Tensor, Tensor]
 
 
+@op("vlc_decode", mutates=["out"], syncs=True)
+def decode_op(
+    out: Tensor, encoded: list[Tensor], book: list[Tensor], max_length: int, total: int, start: int
+) -> None:
+    if _decode(out, encoded, book, max_length, total, start):
+        raise ValueError("encoded doesn't decode with book: it is damaged, or was made with another codebook")
+
+
 @op("vlc_decode_into", mutates=["out"])
 def decode_into_op(
-    stream: Tensor,
-    starts: Tensor,
-    ends: Tensor,
-    codewords: Tensor,
-    lengths: Tensor,
-    max_length: int,
-    num_symbols: int,
-    start: int,
-    out: Tensor,
-    check: bool,
+    out: Tensor, encoded: list[Tensor], book: list[Tensor], max_length: int, total: int, start: int
 ) -> Tensor:
-    """With `check`, it syncs and raises in place of reporting."""
-    if len(out) == 0:
-        return new_status(out)
-    encoded = aligned(stream), starts.contiguous(), ends.contiguous()
-    alphabet = min(len(lengths), torch.iinfo(out.dtype).max + 1)
-    book = codewords[:alphabet], lengths[:alphabet]
-    if runs_kernels(out):
-        status = _run_kernels(encoded, book, max_length, num_symbols, start, out)
-    else:
-        status = _run_reference(encoded, book, num_symbols, start, out)
-    if check and status:
-        raise ValueError("encoded doesn't decode with book: it is damaged, or was made with another codebook")
-    return status
+    return _decode(out, encoded, book, max_length, total, start)
 
 
+fake(decode_op)(fake_nothing)
 fake(decode_into_op)(fake_status)
 
 
+def _decode(
+    out: Tensor, encoded: list[Tensor], book: list[Tensor], max_length: int, total: int, start: int
+) -> Tensor:
+    if out.numel() == 0:
+        return new_status(out)
+    parts = aligned(encoded[0]), encoded[1].contiguous(), encoded[2].contiguous()
+    if runs_kernels(out):
+        return _run_kernels(parts, (book[0], book[1]), max_length, total, start, out)
+    return _run_reference(parts, (book[0], book[1]), total, start, out)
+
+
+def budget_for(typical_size: float) -> tuple[int, int]:
+    """The least room that holds most tiles, which vary about their typical size, and the registers to match."""
+    return next((budget for budget in _BUDGETS if budget[0] >= 1.08 * typical_size), _BUDGETS[-1])
+
+
+def _within_dtype(book: tuple[Tensor, Tensor], out: Tensor) -> tuple[Tensor, Tensor]:
+    alphabet = min(len(book[1]), torch.iinfo(out.dtype).max + 1)
+    return book[0][:alphabet], book[1][:alphabet]
+
+
 def _tiles(start: int, out: Tensor) -> range:
-    return range(start // TILE, (start + len(out) - 1) // TILE + 1)
+    return range(start // TILE, (start + out.numel() - 1) // TILE + 1)
 
 
 def _run_reference(
     encoded: _Encoded, book: tuple[Tensor, Tensor], num_symbols: int, start: int, out: Tensor
 ) -> Tensor:
     stream, starts, ends = to_bytes(encoded[0]), encoded[1].tolist(), encoded[2].split(TILE // SEGMENT)
-    codewords, lengths = book[0].tolist(), book[1].tolist()
+    codewords, lengths = (table.tolist() for table in _within_dtype(book, out))
     symbols = []
     for tile in _tiles(start, out):
         count = min(TILE, num_symbols - tile * TILE)
@@ -72,24 +84,28 @@ def _run_reference(
 def _run_kernels(
     encoded: _Encoded, book: tuple[Tensor, Tensor], max_length: int, num_symbols: int, start: int, out: Tensor
 ) -> Tensor:
-    (codewords, lengths), status = book, new_status(out)
-    tiles, sizes = len(_tiles(start, out)), (len(encoded[0]), num_symbols, start, start + len(out))
+    tiles, size = len(_tiles(start, out)), encoded[0].numel()
+    sizes = size, num_symbols, start, start + out.numel()
     if out.dtype == torch.uint8 and max_length <= reader.TABLE_BITS.value:
-        table = out.new_empty(reader.TABLE_ENTRIES.value, dtype=torch.int16)
-        launch(decode.build_table, len(table) // decode.TABLE_BLOCK.value, book, table, len(lengths))
-        typical = 1.08 * len(encoded[0]) * TILE / num_symbols  # tiles vary about the mean
-        capacity = next((size for size in CAPACITIES if size >= typical), CAPACITIES[-1])
-        launch(decode.decode_bytes, tiles, encoded, table, out, status, *sizes, CAPACITY=capacity)
-    else:
-        left_aligned, symbols = torch.where(lengths > 0, codewords << (32 - lengths), 1 << 32).sort()
+        table, status = encoded[2].new_empty(reader.TABLE_PITCH.value), out.new_empty((), dtype=torch.int32)
+        launch(decode.build_table, reader.TABLE_PARTS.value, book, table, status, book[1].numel())
+        capacity, registers = budget_for(size * TILE / num_symbols)
         launch(
-            decode.decode_any,
+            decode.decode_bytes,
             tiles,
             encoded,
-            (left_aligned, symbols, lengths),
+            table,
             out,
             status,
             *sizes,
-            len(lengths),
+            CAPACITY=capacity,
+            maxnreg=registers,
         )
+        return status
+
+    (codewords, lengths), status = _within_dtype(book, out), new_status(out)
+    left_aligned, symbols = torch.where(lengths > 0, codewords << (32 - lengths), 1 << 32).sort()
+    launch(
+        decode.decode_any, tiles, encoded, (left_aligned, symbols, lengths), out, status, *sizes, len(lengths)
+    )
     return status

@@ -25,7 +25,7 @@ def new_index(num_symbols: int, like: Tensor) -> tuple[Tensor, Tensor]:
     return like.new_empty(starts, dtype=torch.int64), like.new_empty(ends, dtype=torch.int16)
 
 
-@op("vlc_encode")
+@op("vlc_encode", syncs=True)
 def encode_op(
     symbols: Tensor, codewords: Tensor, lengths: Tensor, max_length: int
 ) -> tuple[Tensor, Tensor, Tensor]:

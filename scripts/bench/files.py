@@ -12,6 +12,8 @@ from bench.case import DEVICE, ON_GPU
 
 # The interpreter takes seconds for this much, and would take hours for a large file.
 INTERPRETER_LIMIT = 1 << 15
+# A recorder that writes to a pipe can't go back to fill in the size, and states about 2^31 or 2^32 bytes.
+_UNKNOWN_SIZE = 0x7FFF0000
 
 
 def read_bytes(path: Path) -> tuple[Tensor, str]:
@@ -28,9 +30,9 @@ def read_signal(path: Path) -> tuple[Tensor, str]:
     content = io.BytesIO(_read(path, -1))
     try:
         samples = readers[path.suffix.lower()](content)
-    except (ValueError, EOFError, wave.Error) as error:
+    except Exception as error:  # the two libraries raise many kinds
         raise ValueError(
-            f"{path}: not a usable {path.suffix} file: {str(error) or 'it is cut short'}"
+            f"{path}: not a usable {path.suffix} file: {str(error) or 'its header is damaged'}"
         ) from error
     if samples.size == 0:
         raise ValueError(f"{path}: it holds no samples")
@@ -69,10 +71,12 @@ def _read_npy(content: io.BytesIO) -> np.ndarray:
 def _read_wav(content: io.BytesIO) -> np.ndarray:
     try:
         with wave.open(content) as recording:
-            channels, width = recording.getnchannels(), recording.getsampwidth()
-            data = np.frombuffer(recording.readframes(recording.getnframes()), np.uint8)
+            channels, width, _, frames = recording.getparams()[:4]
+            data = np.frombuffer(recording.readframes(frames), np.uint8)
     except wave.Error as error:
         raise wave.Error(f"{error}; only plain integer PCM is read") from error
+    if len(data) < frames * channels * width < _UNKNOWN_SIZE:
+        raise ValueError(f"it is cut short, at {len(data) // (channels * width)} of its {frames} frames")
     digits = data[: len(data) - len(data) % (channels * width)].reshape(-1, channels, width)
     top = (
         digits[..., -1] - 128.0 if width == 1 else digits[..., -1].view(np.int8)

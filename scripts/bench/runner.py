@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 import triton
 
-from bench import interpreter, report, timing
+from bench import files, interpreter, report, timing
 from bench.case import ON_GPU, Case, Options
 from bench.report import Machine, Row
 
@@ -18,6 +18,10 @@ def run(families: Sequence[str], options: Options, as_json: bool) -> bool:
     torch.manual_seed(0)
     if not ON_GPU:
         interpreter.speed_up()
+    if not ON_GPU and options.size and options.size > files.INTERPRETER_LIMIT:
+        raise ValueError(
+            f"--size must be at most {files.INTERPRETER_LIMIT} without a GPU, got {options.size}"
+        )
     rows = []
     for family in families:
         for case in importlib.import_module(f"bench.{family}").cases(options):

@@ -13,6 +13,7 @@ from bitwarp import sfft
 
 _FILE_TONES = 16
 _EXACT = 1e-4  # the relative error allowed on an exactly sparse signal
+_NOT_SPARSE = 0.1
 
 
 def cases(options: Options) -> Iterator[Case]:
@@ -43,7 +44,10 @@ def _case(x: Tensor, k: int, name: str, exactly_sparse: bool) -> Case:
         error = float(torch.linalg.vector_norm(dense.abs(), dtype=torch.float64)) / energy
         claimed = math.sqrt(result.residual)
         correct = missed == 0 and error <= _EXACT if exactly_sparse else error <= 2 * claimed + _EXACT
-        return Verdict(correct, f"missed {missed} of {k}, error {error:.1e}, own estimate {claimed:.1e}")
+        note = f"missed {missed} of {k}, error {error:.1e}, own estimate {claimed:.1e}"
+        return Verdict(
+            correct, note if claimed < _NOT_SPARSE else f"it reports that this isn't sparse; {note}"
+        )
 
     return Case(
         "sfft.fft, sparse",

@@ -1,4 +1,4 @@
-"""Coding source text, and the exponents of Gaussian bfloat16 values."""
+"""Coding and compressing source text, Gaussian bfloat16 values, and their exponents alone."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from bench import files
+from bench import files, nvcomp
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes
 from bitwarp import vlc
 from bitwarp.reference.vlc import codebook, stream
@@ -16,14 +16,24 @@ _CHECKED = 1 << 18
 
 def cases(options: Options) -> Iterator[Case]:
     if options.file:
-        yield from _stream_cases(*files.read_bytes(options.file))
+        yield from _byte_cases(*files.read_bytes(options.file))
         return
-    (size,) = options.sizes([1 << 28], 8192)
-    yield from _stream_cases(_source_text(size), "source text")
+    (size,) = options.sizes([1 << 32], 8192)
     if ON_GPU:
-        yield from _stream_cases(
-            (torch.randn(size, device=DEVICE).bfloat16().view(torch.int16) >> 7).byte(), "exponents"
-        )
+        yield from _byte_cases(_source_text(size), "source text")
+        yield from _byte_cases((_gaussian(size).view(torch.int16) >> 7).byte(), "exponents")
+    else:
+        yield from _stream_cases(_source_text(size), "source text")
+    yield from _blob_cases(_gaussian(max(1, size // 2)), "bfloat16")
+
+
+def _gaussian(count: int) -> Tensor:
+    return torch.randn(count, dtype=torch.bfloat16, device=DEVICE)
+
+
+def _byte_cases(symbols: Tensor, name: str) -> Iterator[Case]:
+    yield from _stream_cases(symbols, name)
+    yield from _blob_cases(symbols, name)
 
 
 def _source_text(size: int) -> Tensor:
@@ -84,4 +94,28 @@ def _stream_cases(symbols: Tensor, name: str) -> Iterator[Case]:
         lambda result: Verdict(torch.equal(result, symbols)),
         *(size, "B", traffic, [encoded.stream, encoded.tile_starts, encoded.segment_ends]),
         no_sync=lambda: vlc.decode_into(out, encoded, book),
+    )
+
+
+def _blob_cases(tensor: Tensor, name: str) -> Iterator[Case]:
+    name, size, blob = f"{name}, {describe_bytes(tensor.nbytes)}", tensor.nbytes, vlc.compress(tensor)
+    spare, out = torch.empty_like(blob), torch.empty_like(tensor)
+    compressors, decompressors = nvcomp.peers(tensor) if ON_GPU else ({}, {})
+    yield Case(
+        "vlc.compress",
+        name,
+        lambda: vlc.compress(tensor),
+        lambda result: Verdict(torch.equal(result, blob), f"size {len(blob) / size:.4f}"),  # checked below
+        *(size, "B", size + len(blob), [tensor]),
+        no_sync=lambda: vlc.compress_into(spare, tensor),
+        peers=compressors,
+    )
+    yield Case(
+        "vlc.decompress",
+        name,
+        lambda: vlc.decompress(blob),
+        lambda result: Verdict(torch.equal(result.view(torch.uint8), tensor.view(torch.uint8))),
+        *(size, "B", size + len(blob), [blob]),
+        no_sync=lambda: vlc.decompress_into(out, blob),
+        peers=decompressors,
     )

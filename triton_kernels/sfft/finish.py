@@ -5,7 +5,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.sfft.hashing import load_sample, turn
-from bitwarp.triton_kernels.sfft.locate import FOUND, unit
+from bitwarp.triton_kernels.sfft.locate import FOUND, LEVELS, PEAK, unit
 
 ROWS = block_size(8)
 PROBES = tl.constexpr(1024)
@@ -61,7 +61,7 @@ def rank(candidates_ptr, values_ptr, state_ptr, indices_ptr, out_ptr, n, k, bins
 
 
 @triton.jit(do_not_specialize=["n", "k"])
-def probe(signal, times_ptr, indices_ptr, values_ptr, energies_ptr, n, k):
+def probe(signal, times_ptr, indices_ptr, values_ptr, state_ptr, energies_ptr, n, k):
     """One row sums the tones at one time. `energies` gets the error's energy there, then the sample's."""
     DTYPE: tl.constexpr = values_ptr.dtype.element_ty
     row = tl.program_id(0) * PROBE_ROWS + tl.arange(0, PROBE_ROWS)
@@ -77,19 +77,34 @@ def probe(signal, times_ptr, indices_ptr, values_ptr, energies_ptr, n, k):
         real += tone_real * cos - tone_imag * sin
         imag += tone_real * sin + tone_imag * cos
         first += _BLOCK
-    sample_real, sample_imag = sample_real.to(tl.float64), sample_imag.to(tl.float64)
-    error_real, error_imag = (
-        sample_real - tl.sum(real, 1).to(tl.float64) / n,
-        sample_imag - tl.sum(imag, 1).to(tl.float64) / n,
-    )
+    peak = tl.load(state_ptr + PEAK).to(tl.float64, bitcast=True)
+    scale = tl.where(peak == 0, 1, peak)  # so that no square overflows or vanishes
+    sample_real, sample_imag = sample_real.to(tl.float64) / scale, sample_imag.to(tl.float64) / scale
+    error_real = sample_real - tl.sum(real, 1).to(tl.float64) / scale / n
+    error_imag = sample_imag - tl.sum(imag, 1).to(tl.float64) / scale / n
     tl.store(energies_ptr + row, error_real * error_real + error_imag * error_imag)
     tl.store(energies_ptr + PROBES + row, sample_real * sample_real + sample_imag * sample_imag)
 
 
+@triton.jit
+def _power(histogram_ptr):
+    """The bins' total power, to within 1.5 dB."""
+    level = tl.arange(0, LEVELS)
+    return tl.sum(
+        tl.where(level > 0, tl.load(histogram_ptr + level) * tl.exp2(0.5 * level.to(tl.float64)), 0)
+    )
+
+
 @triton.jit(do_not_specialize=["capacity"])
-def residual(energies_ptr, state_ptr, residual_ptr, capacity):
-    """The error's share of the energy at the probes; infinity if candidates were lost for lack of room."""
+def residual(energies_ptr, first_histogram_ptr, last_histogram_ptr, state_ptr, residual_ptr, capacity):
+    """The error's share of the energy at the probes; infinity if candidates were lost for lack of room.
+
+    The probes are few, and can miss a burst that the loops read. So it is at least the share that peeling
+    left in the bins, less the 1.5 dB by which that may be off.
+    """
     error = tl.sum(tl.load(energies_ptr + tl.arange(0, PROBES)))
     energy = tl.sum(tl.load(energies_ptr + PROBES + tl.arange(0, PROBES)))
     share = error / tl.where(error == 0, 1, energy)
+    left = 0.7 * _power(last_histogram_ptr) / tl.maximum(_power(first_histogram_ptr), 1)
+    share = tl.where(left > share, left, share)
     tl.store(residual_ptr, tl.where(tl.load(state_ptr + FOUND) > capacity, float("inf"), share))

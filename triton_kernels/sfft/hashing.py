@@ -17,10 +17,12 @@ import math
 import triton
 import triton.language as tl
 
+from bitwarp.triton_kernels.interpreter import INTERPRETED
+
 LOOPS = tl.constexpr(8)
 STRIDE, SHIFT, INVERSE, STEPS = (tl.constexpr(column) for column in range(4))
 COLUMNS = tl.constexpr(STEPS + LOOPS)
-BLOCK = tl.constexpr(128)
+BLOCK = tl.constexpr(512 if INTERPRETED else 128)
 
 _PI = tl.constexpr(math.pi)
 
@@ -39,7 +41,7 @@ def taps(dtype):
 
 @triton.jit
 def mulmod(a, b, n):
-    """a * b mod n for |a|, |b| < 2^48. Doubles give the quotient to within one; the rest wraps correctly."""
+    """a * b mod n, if the quotient is below 2^50. Doubles give it to within one, and the rest wraps exactly."""
     a, b = a.to(tl.int64), b.to(tl.int64)
     rest = a * b - (a.to(tl.float64) * b.to(tl.float64) * (1 / n.to(tl.float64)) + 0.5).to(tl.int64) * n
     rest = tl.where(rest < 0, rest + n, rest)

@@ -10,13 +10,14 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.vlc import writer
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, SEGMENT, THREADS, TILE, load_vectors, symbols_in_tile
-from bitwarp.triton_kernels.vlc.writer import PER_THREAD, SHORT_CODE, STEP
+from bitwarp.triton_kernels.vlc.writer import SHORT_CODE
 
 MAX_LENGTH = tl.constexpr(32)
 
 # Added to a thread's bit count for each symbol with no codeword. A real count never gets this high.
 _MISSING = tl.constexpr(1 << 16)
 _VECTORS = tl.constexpr(4)
+_BLOCK = tl.constexpr(1024)
 
 
 @triton.jit
@@ -56,14 +57,14 @@ def _count_bytes(tile_ptr, size, book, alphabet):
 
 @triton.jit
 def _count_any(tile_ptr, size, book, alphabet):
-    bits, missing = tl.zeros([STEP // 4], tl.int32), tl.zeros([STEP // 4], tl.int32)
+    bits, missing = tl.zeros([_BLOCK], tl.int32), tl.zeros([_BLOCK], tl.int32)
     first = 0
     while first < size:
-        at = first + tl.arange(0, STEP // 4)
+        at = first + tl.arange(0, _BLOCK)
         length = _look_up_at(tile_ptr, at, at < size, book, alphabet, MAX_LENGTH)[1]
         bits += length
         missing += (at < size) & (length == 0)
-        first += STEP // 4
+        first += _BLOCK
     return tl.sum(bits), tl.sum(missing)
 
 
@@ -91,12 +92,11 @@ def _bits_before(tile_ptr, tile, book, alphabet, LONGEST: tl.constexpr):
 
 
 @triton.jit
-def _entries_of_any(tile_ptr, first, size, book, alphabet):
+def _entries_of_any(tile_ptr, at, size, book, alphabet, RUN: tl.constexpr):
     """Two entries per symbol: the codeword's bits from 16 up, then the rest."""
     entries = ()
-    for i in tl.static_range(PER_THREAD):
-        at = first + tl.arange(0, THREADS) * PER_THREAD + i
-        codeword, length = _look_up_at(tile_ptr, at, at < size, book, alphabet, MAX_LENGTH)
+    for i in tl.static_range(RUN):
+        codeword, length = _look_up_at(tile_ptr, at + i, at + i < size, book, alphabet, MAX_LENGTH)
         low = tl.minimum(length, 16)
         entries += (writer.make_entry(codeword >> 16, length - low), writer.make_entry(codeword, low))
     return entries
@@ -107,36 +107,44 @@ def pack(symbols_ptr, book, out, status_ptr, num_symbols, alphabet, capacity, BY
     """One program packs one tile. It writes the words that end inside the tile, so none is written twice."""
     stream_ptr, starts_ptr, ends_ptr = out
     LONGEST: tl.constexpr = SHORT_CODE if BYTES else MAX_LENGTH
+    RUN: tl.constexpr = 32 if BYTES else 8
     tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # the last tiles counted are still cached
     tile_ptr, size = symbols_ptr + tile * TILE, symbols_in_tile(num_symbols, tile)
+    run = tl.arange(0, THREADS) * RUN
+    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(RUN * LONGEST))
+    if BYTES:
+        words = load_vectors(tile_ptr, size, size == TILE, run, 2, 16)
+        value = tl.arange(0, BYTE_VALUES)
+        codeword, length = look_up(book, alphabet, value, value >= 0, LONGEST)
+        ptx.store_shared(table + 4 * value, writer.make_entry(codeword, length))
     fits = (tl.load(starts_ptr + tl.num_programs(0)) + 7) // 8 <= capacity
     status.report(status_ptr, status.OVERFLOW, ~fits)
-    if fits:
-        table = ptx.shared_memory(4 * BYTE_VALUES + writer.stage_size(LONGEST))
-        if BYTES:
-            value = tl.arange(0, BYTE_VALUES)
-            codeword, length = look_up(book, alphabet, value, value >= 0, LONGEST)
-            ptx.store_shared(table + 4 * value, writer.make_entry(codeword, length))
-        start = tl.load(starts_ptr + tile)
-        words_ptr = stream_ptr.to(tl.pointer_type(tl.uint32)) + (start >> 5)
-        position, recent = (start & 31).to(tl.int32), _bits_before(tile_ptr, tile, book, alphabet, LONGEST)
-        tl.debug_barrier()
 
-        first = 0
-        while first < size:
-            if BYTES:
-                words = load_vectors(
-                    tile_ptr, size, size == TILE, first + tl.arange(0, THREADS) * PER_THREAD, 2, 16
-                )
-                entries = writer.look_up_bytes(table, words, size - first)
-            else:
-                entries = _entries_of_any(tile_ptr, first, size, book, alphabet)
-            position, recent, end = writer.write_step(
-                table + 4 * BYTE_VALUES, entries, words_ptr, position, recent, BYTES
-            )
-            writer.store_segment_ends(
-                ends_ptr + (tile * TILE + first) // SEGMENT, (start & -32).to(tl.int32) + end, size - first
-            )
-            first += STEP
-        if tl.program_id(0) == 0:
-            writer.write_last_bytes(words_ptr, position, recent)
+    origin = tl.load(starts_ptr + tile) & -32
+    words_ptr = stream_ptr.to(tl.pointer_type(tl.uint32)) + (origin >> 5)
+    position = (tl.load(starts_ptr + tile) - origin).to(tl.int32)
+    limit = (tl.load(starts_ptr + tile + 1) - origin).to(tl.int32)
+    recent = _bits_before(tile_ptr, tile, book, alphabet, LONGEST)
+    tl.debug_barrier()
+    first = 0
+    while fits & (first < size):
+        if BYTES:
+            entries = writer.look_up_bytes(table, words)
+            upcoming = tl.minimum(first + THREADS * RUN, TILE - THREADS * RUN)
+            words = load_vectors(tile_ptr, size, size == TILE, upcoming + run, 2, 16)
+        else:
+            entries = _entries_of_any(tile_ptr, first + run, size, book, alphabet, RUN)
+        position, recent, ends = writer.write_step(
+            table + writer.TABLE_SIZE,
+            entries,
+            words_ptr,
+            position,
+            recent,
+            limit,
+            SHORT_CODE if BYTES else 16,
+        )
+        ends += origin.to(tl.int32)
+        writer.store_segment_ends(ends_ptr + tile * THREADS, tl.cdiv(size, SEGMENT), first, ends, RUN)
+        first += THREADS * RUN
+    if fits & (tl.program_id(0) == 0):
+        writer.write_last_bytes(words_ptr, position, recent, 1)

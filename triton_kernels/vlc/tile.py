@@ -17,6 +17,12 @@ def symbols_in_tile(num_symbols, tile):
 
 
 @triton.jit
+def pad(size):
+    """Round up to whole vectors."""
+    return (size + 15) & -16
+
+
+@triton.jit
 def load_vectors(byte_ptr, size, whole, at, COUNT: tl.constexpr, STRIDE: tl.constexpr):
     """Load `COUNT` vectors of 16 bytes from offset `at`, as one tuple of words.
 
@@ -36,5 +42,5 @@ def load_vectors(byte_ptr, size, whole, at, COUNT: tl.constexpr, STRIDE: tl.cons
             left = size - at - i * STRIDE
             vector = ptx.load_vector_if(left >= 16, byte_ptr + at + i * STRIDE)
             for j in tl.static_range(4):
-                words += (tl.where(left >= 16, vector[j], tl.where(left > 0, last[j], 0)),)
+                words += (tl.where((left > 0) & (left < 16), last[j], vector[j]),)
     return words

@@ -1,25 +1,30 @@
-"""Packing codewords into a bitstream, a step of `STEP` symbols at a time.
+"""Packing codewords into a bitstream, a step at a time. In a step each thread has a run of symbols.
 
 An entry is a piece of code of up to 16 bits, left-aligned, with its length in the low bits. Funnel shifts
 read only the low five bits of their count, so an entry is both the bits to shift in and how far to shift.
+
+Positions count bits from `words_ptr`. A tile's last step may have entries past its last symbol. Its `limit`,
+the position at which the tile is known to end, cuts them off.
 """
 
 import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
-from bitwarp.triton_kernels.vlc.tile import SEGMENT, THREADS
+from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, SEGMENT, THREADS
 
-PER_THREAD = tl.constexpr(32)
-STEP = tl.constexpr(THREADS * PER_THREAD)
+TABLE_SIZE = tl.constexpr(4 * BYTE_VALUES)
 # Two entries up to this long never fill more than one word, so they share one test for a full word.
 SHORT_CODE = tl.constexpr(15)
 
+_WARPS = tl.constexpr(THREADS // ptx.WARP)
+_COPY_WORDS = tl.constexpr(3 * THREADS)
+
 
 @triton.constexpr_function
-def stage_size(max_length):
-    """Bytes of shared memory for one step: its end position, its words, and a partial word at each end."""
-    return 16 + STEP.value * max_length // 8
+def stage_size(bits_per_thread):
+    """Bytes of shared memory for a step: each warp's total, then the words, rounded up for the copy out."""
+    return 16 + 4 * _COPY_WORDS.value * (THREADS.value * bits_per_thread // 32 // _COPY_WORDS.value + 1)
 
 
 @triton.jit
@@ -28,17 +33,24 @@ def make_entry(codeword, length):
 
 
 @triton.jit
-def look_up_bytes(table, words, live):
-    """The entries of each thread's 32 bytes. `live` symbols of the step exist; the others take no bits."""
+def look_up_bytes(table, words):
     entries = ()
-    for i in tl.static_range(PER_THREAD):
+    for i in tl.static_range(4 * len(words)):
         entries += (ptx.load_shared(ptx.index_by_byte(table, words[i // 4], i % 4, 4)),)
-    if live < STEP:
-        kept = ()
-        for i in tl.static_range(PER_THREAD):
-            kept += (tl.where(tl.arange(0, THREADS) * PER_THREAD + i < live, entries[i], 0),)
-        entries = kept
     return entries
+
+
+@triton.jit
+def _scan(totals, bits):
+    """The running total of the threads' bits, and the total of all. This is a barrier."""
+    thread = tl.arange(0, THREADS)
+    running = tl.reshape(tl.cumsum(tl.reshape(bits, (_WARPS, ptx.WARP)), 1), (THREADS,))
+    ptx.store_shared_if(thread % ptx.WARP == ptx.WARP - 1, totals + 4 * (thread // ptx.WARP), running)
+    tl.debug_barrier()
+    by_warp = ptx.load_shared_vector(totals)
+    for warp in tl.static_range(_WARPS - 1):
+        running += tl.where(thread // ptx.WARP > warp, by_warp[warp].to(tl.int32), 0)
+    return running, (by_warp[0] + by_warp[1] + by_warp[2] + by_warp[3]).to(tl.int32)
 
 
 @triton.jit
@@ -50,7 +62,7 @@ def _append(entries, sums, address, position, recent):
         pushed_out = ptx.funnel_left(tl.zeros_like(recent), recent, sums[i])
         for j in tl.static_range(GROUP * i, GROUP * i + GROUP):
             recent = ptx.funnel_left(recent, entries[j], entries[j])
-        full = ((position ^ (position + sums[i])) & 32) != 0
+        full = ptx.crosses_word(position, position + sums[i])
         position += sums[i]
         ptx.store_shared_if(full, address, ptx.funnel_right(pushed_out, recent, position))
         address = tl.where(full, address + 4, address)
@@ -58,17 +70,27 @@ def _append(entries, sums, address, position, recent):
 
 
 @triton.jit
-def write_step(stage, entries, words_ptr, position, recent, SHORT: tl.constexpr):
-    """Append one step's entries at bit `position` of `words`. `recent` ends in the bits just before it.
+def _copy_out(words, target_ptr, count, MOST: tl.constexpr):
+    thread = tl.arange(0, THREADS)
+    for first in tl.static_range(0, MOST, _COPY_WORDS):
+        if count > first:
+            for i in tl.static_range(first, first + _COPY_WORDS, THREADS):
+                word = ptx.swap_bytes(ptx.load_shared(words + 4 * thread + 4 * i))
+                tl.store(target_ptr + thread + i, word, mask=count - thread > i)
+
+
+@triton.jit
+def write_step(stage, entries, words_ptr, position, recent, limit, LONGEST: tl.constexpr):
+    """Append entries of up to `LONGEST` bits at `position`. `recent` ends in the bits just before it.
 
     Each thread stores the words it fills, with zeros where earlier threads' bits belong, and after a
     barrier ORs in its partial last word. The full words then go out side by side.
 
-    Returns the new `position` and `recent`, and the bit at which each thread's entries end.
+    Returns the new `position` and `recent`, and the position at which each thread's entries end.
     """
-    thread = tl.arange(0, THREADS)
+    thread, words = tl.arange(0, THREADS), stage + 16
     sums = entries
-    if SHORT:
+    if LONGEST <= SHORT_CODE:
         sums = ()
         for i in tl.static_range(0, len(entries), 2):
             sums += (entries[i] + entries[i + 1],)
@@ -76,42 +98,41 @@ def write_step(stage, entries, words_ptr, position, recent, SHORT: tl.constexpr)
     for i in tl.static_range(1, len(sums)):
         bits += sums[i]
     bits = (bits & 0xFFFF).to(tl.int32)
-    end = (position & 31) + tl.cumsum(bits, 0)
+    running, total = _scan(stage, bits)
 
-    tl.debug_barrier()
-    start, words = end - bits, stage + 4
+    start = (position & 31) + running - bits
     address, partial = _append(
         entries, sums, words + (start >> 5) * 4, start, tl.where(thread == 0, recent, 0)
     )
     ptx.store_shared_if(thread == THREADS - 1, address, tl.zeros_like(partial))
-    ptx.store_shared_if(thread == THREADS - 1, stage, end)
     tl.debug_barrier()
     ptx.or_shared(address, partial)
-    step_end = ptx.load_shared(stage).to(tl.int32)
     tl.debug_barrier()
 
-    first = 0
-    while first < step_end >> 5:
-        live = first + thread < step_end >> 5
-        word = ptx.load_shared_if(live, words + 4 * (first + thread), tl.zeros_like(partial))
-        tl.store(words_ptr + (position >> 5) + first + thread, ptx.swap_bytes(word), mask=live)
-        first += THREADS
-    recent = ptx.funnel_left(tl.zeros_like(recent), ptx.load_shared(words + (step_end >> 5) * 4), step_end)
-    return (position & -32) + step_end, recent, (position & -32) + end
+    end = tl.minimum(position + total, limit)
+    full_words = (end >> 5) - (position >> 5)
+    recent = ptx.funnel_left(tl.zeros_like(recent), ptx.load_shared(words + 4 * full_words), end)
+    _copy_out(words, words_ptr + (position >> 5), full_words, THREADS * len(entries) * LONGEST // 32)
+    return end, recent, tl.minimum(position + running, limit)
 
 
 @triton.jit
-def store_segment_ends(ends_ptr, end, live):
-    """Write the index of a step of `live` symbols, given the bit at which each thread's entries end."""
-    first_symbol = tl.arange(0, THREADS) * PER_THREAD
-    closes_segment = ((first_symbol + PER_THREAD) % SEGMENT == 0) & (first_symbol // SEGMENT * SEGMENT < live)
-    tl.store(ends_ptr + first_symbol // SEGMENT, end.to(tl.int16), mask=closes_segment)
+def store_segment_ends(ends_ptr, num_segments, first, end, RUN: tl.constexpr):
+    """Index the step that starts at symbol `first` of a tile, given where each thread's `RUN` symbols end."""
+    after = first + RUN + tl.arange(0, THREADS) * RUN
+    segment = (after >> 8) - 1
+    tl.static_assert(SEGMENT == 1 << 8)
+    tl.store(
+        ends_ptr + segment, end.to(tl.int16), mask=((after & (SEGMENT - 1)) == 0) & (segment < num_segments)
+    )
 
 
 @triton.jit
-def write_last_bytes(words_ptr, position, recent):
-    """Write what is left of the stream after its last full word."""
-    byte = tl.arange(0, 4)
+def write_last_bytes(words_ptr, position, recent, ALIGNMENT: tl.constexpr):
+    """Write what follows the last full word, padded with zeros to a multiple of `ALIGNMENT` bytes."""
+    byte = tl.arange(0, 16)
     word = ptx.funnel_right(recent, tl.zeros_like(recent), position)
-    byte_ptr = (words_ptr + (position >> 5)).to(tl.pointer_type(tl.uint8))
-    tl.store(byte_ptr + byte, word >> (24 - 8 * byte), mask=8 * byte < (position & 31))
+    at = (position >> 5) * 4 + byte
+    size = tl.cdiv(position, 8 * ALIGNMENT) * ALIGNMENT
+    value = tl.where(byte < 4, word >> ((24 - 8 * byte) & 31), 0)
+    tl.store(words_ptr.to(tl.pointer_type(tl.uint8)) + at, value, mask=at < size)

@@ -1,15 +1,16 @@
 """`encode` and `decode`, and the value that passes between them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import INTEGERS, check_buffer, check_int, check_tensor, check_type
+from bitwarp.ops._checks import INTEGERS, check_buffer, check_choice, check_int, check_tensor, check_type
 from bitwarp.ops._tensors import Device, as_device
 from bitwarp.ops.vlc._codebook import Codebook
-from bitwarp.ops.vlc._decode import decode_into_op
+from bitwarp.ops.vlc._decode import decode_into_op, decode_op
 from bitwarp.ops.vlc._encode import encode_into_op, encode_op, index_sizes, new_index
 
 
@@ -32,6 +33,12 @@ class Encoded:
         """The length of the stream before padding. Reading it syncs."""
         return int(self.tile_starts[-1])
 
+    def to(self, device: torch.device | str | int) -> Self:
+        stream, starts, ends = (
+            part.to(device) for part in (self.stream, self.tile_starts, self.segment_ends)
+        )
+        return replace(self, stream=stream, tile_starts=starts, segment_ends=ends)
+
     @classmethod
     def empty(
         cls, num_symbols: int, capacity: int, *, dtype: torch.dtype = torch.uint8, device: Device = None
@@ -39,7 +46,9 @@ class Encoded:
         """Buffers for `encode_into`, with room for a stream of `capacity` bytes."""
         num_symbols = check_int("num_symbols", num_symbols, 0)
         stream = torch.empty(check_int("capacity", capacity, 0), dtype=torch.uint8, device=as_device(device))
-        return cls(stream, *new_index(num_symbols, stream), num_symbols, dtype)
+        return cls(
+            stream, *new_index(num_symbols, stream), num_symbols, check_choice("dtype", dtype, INTEGERS)
+        )
 
 
 def encode(symbols: Tensor, book: Codebook) -> Encoded:
@@ -55,7 +64,8 @@ def encode(symbols: Tensor, book: Codebook) -> Encoded:
         ('11010000', 5, [2, 0, 1])
     """
     check_tensor("symbols", symbols, INTEGERS, ndim=1)
-    stream, starts, ends = encode_op(symbols, *_unpack_book(book, symbols.device))
+    book = _book_on(symbols.device, book, may_copy=True)
+    stream, starts, ends = encode_op(symbols, book.codewords, book.lengths, book.max_length)
     return Encoded(stream, starts, ends, symbols.shape[0], symbols.dtype)
 
 
@@ -72,7 +82,8 @@ def encode_into(out: Encoded, symbols: Tensor, book: Codebook) -> Tensor:
     buffers = {"stream": out.stream, "tile_starts": out.tile_starts, "segment_ends": out.segment_ends}
     for name, buffer in buffers.items():
         check_buffer(f"out.{name}", buffer, buffer.dtype, symbols.device)
-    return encode_into_op(symbols, *_unpack_book(book, symbols.device), *buffers.values())
+    book = _book_on(symbols.device, book, may_copy=False)
+    return encode_into_op(symbols, book.codewords, book.lengths, book.max_length, *buffers.values())
 
 
 def decode(
@@ -80,8 +91,8 @@ def decode(
 ) -> Tensor:
     """The symbols from `start` to `stop`, by default all. It syncs once, to check that they decoded.
 
-    The check is that each run of 256 symbols ends where the index says. That catches a wrong codebook or
-    a cut stream, but it is no checksum: a flipped bit may go unnoticed.
+    The check is that each run of 256 symbols ends where the index says. That catches a cut stream, but it
+    is no checksum: a flipped bit, or another codebook with the same lengths, may go unnoticed.
     """
     _check_encoded("encoded", encoded)
     start = check_int("start", start, 0, encoded.num_symbols)
@@ -89,7 +100,7 @@ def decode(
     if out is None:
         out = encoded.stream.new_empty(stop - start, dtype=encoded.dtype)
     check_buffer("out", out, encoded.dtype, encoded.stream.device, [stop - start])
-    _decode(out, encoded, book, start, check=True)
+    _decode(decode_op, out, encoded, _book_on(out.device, book, may_copy=True), start)
     return out
 
 
@@ -98,19 +109,22 @@ def decode_into(out: Tensor, encoded: Encoded, book: Codebook, start: int = 0) -
     _check_encoded("encoded", encoded)
     check_buffer("out", out, encoded.dtype, encoded.stream.device)
     check_int("len(out)", len(out), 0, encoded.num_symbols)
-    return _decode(
-        out, encoded, book, check_int("start", start, 0, encoded.num_symbols - len(out)), check=False
-    )
+    start = check_int("start", start, 0, encoded.num_symbols - len(out))
+    return _decode(decode_into_op, out, encoded, _book_on(out.device, book, may_copy=False), start)
 
 
-def _decode(out: Tensor, encoded: Encoded, book: Codebook, start: int, check: bool) -> Tensor:
-    parts = encoded.stream, encoded.tile_starts, encoded.segment_ends
-    return decode_into_op(*parts, *_unpack_book(book, out.device), encoded.num_symbols, start, out, check)
+def _decode(op: Callable, out: Tensor, encoded: Encoded, book: Codebook, start: int) -> Tensor:
+    parts = [encoded.stream, encoded.tile_starts, encoded.segment_ends]
+    return op(out, parts, [book.codewords, book.lengths], book.max_length, encoded.num_symbols, start)
 
 
-def _unpack_book(book: Codebook, device: torch.device) -> tuple[Tensor, Tensor, int]:
+def _book_on(device: torch.device, book: Codebook, may_copy: bool) -> Codebook:
     check_type("book", book, Codebook)
-    return book.codewords.to(device), book.lengths.to(device), book.max_length
+    if book.lengths.device == device:
+        return book
+    if not may_copy:
+        raise ValueError(f"book must be on {device}, as copying it would sync; got {book.lengths.device}")
+    return book.to(device)
 
 
 def _check_encoded(name: str, encoded: Encoded) -> None:

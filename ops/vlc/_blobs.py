@@ -1,0 +1,141 @@
+"""`compress` and `decompress`: a tensor, a list of them or a dict of them, to self-describing blobs and back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, overload
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops._checks import check_buffer, check_no_grad, check_tensor
+from bitwarp.ops.vlc._compress import compress_into_op, compress_op
+from bitwarp.ops.vlc._decompress import decompress_into_op, decompress_op, read_headers
+from bitwarp.ops.vlc._jobs import contents_of
+from bitwarp.reference.vlc.blob import MAX_DIMENSIONS
+
+_Key = TypeVar("_Key")
+
+
+@overload
+def compress(tensor: Tensor) -> Tensor: ...
+@overload
+def compress(tensor: Sequence[Tensor]) -> list[Tensor]: ...
+@overload
+def compress(tensor: Mapping[_Key, Tensor]) -> dict[_Key, Tensor]: ...
+def compress(tensor: Any) -> Any:
+    """Compress a tensor of any dtype and shape, losslessly, into one uint8 tensor. It syncs for the size.
+
+    A list or a dict of tensors, all on one device, gives a list or a dict of blobs, in a few launches.
+
+    Example:
+        >>> weights = torch.randn(100, 100).bfloat16()
+        >>> blob = compress(weights)
+        >>> blob.nbytes < 0.7 * weights.nbytes, torch.equal(decompress(blob), weights)
+        (True, True)
+    """
+    names, tensors = _flatten("tensor", tensor)
+    for name, each in zip(names, tensors, strict=True):
+        _check_source(name, each, tensors[0])
+    sources = [each.detach() if each.requires_grad else each for each in tensors]
+    return _rebuild(tensor, compress_op(sources) if sources else [])
+
+
+@overload
+def decompress(blob: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+@overload
+def decompress(blob: Sequence[Tensor], *, out: Sequence[Tensor] | None = None) -> list[Tensor]: ...
+@overload
+def decompress(
+    blob: Mapping[_Key, Tensor], *, out: Mapping[_Key, Tensor] | None = None
+) -> dict[_Key, Tensor]: ...
+def decompress(blob: Any, *, out: Any = None) -> Any:
+    """The tensor that `compress` was given, on the blob's device; likewise for a list or a dict of blobs.
+
+    It syncs to read the header, unless `out` has the right dtype and shape already, and to verify the
+    checksums. Under `torch.compile` it needs `out`. A blob that is cut short, damaged or foreign raises
+    `ValueError`, and leaves `out` undefined.
+    """
+    names, blobs = _flatten("blob", blob)
+    for name, each in zip(names, blobs, strict=True):
+        check_tensor(name, each, [torch.uint8], ndim=1, device=getattr(blobs[0], "device", None))
+    if out is None:
+        headers = read_headers(blobs, names) if blobs else []
+        outs = [blobs[0].new_empty(shape, dtype=dtype) for dtype, shape in headers]
+    else:
+        outs = _match_outs(blob, out, blobs)
+    if blobs:
+        decompress_op(blobs, outs, "\n".join(names))
+    return _rebuild(blob, outs)
+
+
+def compress_into(out: Tensor, tensor: Tensor) -> Tensor:
+    """`compress` of one tensor with no sync. The blob fills the first `compressed_size(out)` bytes of `out`.
+
+    Returns a `Status` tensor: `OVERFLOW` if the blob doesn't fit. `compress_bound` gives a size that will do.
+    """
+    _check_source("tensor", tensor, tensor)
+    check_buffer("out", out, torch.uint8, tensor.device)
+    return compress_into_op(tensor.detach(), out)
+
+
+def decompress_into(out: Tensor, blob: Tensor) -> Tensor:
+    """`decompress` of one blob with no sync. Bytes after the blob's end are ignored.
+
+    Returns a `Status` tensor: `BAD_DATA` if the blob isn't sound, or has another dtype or shape than `out`.
+    """
+    check_tensor("blob", blob, [torch.uint8], ndim=1)
+    _check_out("out", out, blob)
+    return decompress_into_op(blob, out)
+
+
+def compress_bound(tensor: Tensor) -> int:
+    """The most bytes that a tensor of this dtype and shape can compress to."""
+    _check_source("tensor", tensor, tensor)
+    return contents_of(tensor).largest_blob
+
+
+def compressed_size(blob: Tensor) -> Tensor:
+    """The size that a blob's header states, unchecked, as an int64 scalar on its device. It never syncs."""
+    check_tensor("blob", blob, [torch.uint8], ndim=1)
+    if blob.shape[0] < 16:
+        raise ValueError(f"blob must start with a header, got {len(blob)} bytes")
+    return blob[8:16].clone(memory_format=torch.contiguous_format).view(torch.int64)[0]
+
+
+def _flatten(name: str, value: Any) -> tuple[list[str], list[Any]]:
+    """A name for each tensor, to use in messages, and the tensors."""
+    if isinstance(value, Mapping):
+        return [f"{name}[{key!r}]" for key in value], list(value.values())
+    if isinstance(value, list | tuple):
+        return [f"{name}[{i}]" for i in range(len(value))], list(value)
+    return [name], [value]
+
+
+def _rebuild(like: Any, tensors: list[Tensor]) -> Any:
+    if isinstance(like, Mapping):
+        return dict(zip(like, tensors, strict=True))
+    return tensors if isinstance(like, list | tuple) else tensors[0]
+
+
+def _check_source(name: str, tensor: Tensor, first: Tensor) -> None:
+    check_tensor(name, tensor, device=getattr(first, "device", None))
+    if tensor.ndim > MAX_DIMENSIONS:
+        raise ValueError(f"{name} must have at most {MAX_DIMENSIONS} dimensions, got {tensor.ndim}")
+
+
+def _check_out(name: str, out: Tensor, blob: Tensor) -> None:
+    _check_source(name, out, blob)
+    check_buffer(name, out, out.dtype, blob.device, out.shape)
+    check_no_grad(name, out)
+
+
+def _match_outs(blob: Any, out: Any, blobs: list[Tensor]) -> list[Tensor]:
+    if isinstance(blob, Mapping) and isinstance(out, Mapping) and out.keys() == blob.keys():
+        out = {key: out[key] for key in blob}
+    names, outs = _flatten("out", out)
+    if names != _flatten("out", blob)[0]:
+        raise ValueError(
+            "out must have one tensor for each blob, in a list or under the same keys as blob has"
+        )
+    for name, each, source in zip(names, outs, blobs, strict=True):
+        _check_out(name, each, source)
+    return outs

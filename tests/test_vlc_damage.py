@@ -1,0 +1,146 @@
+"""Our own blobs, cut short, flipped and rewritten. None may give wrong data or touch memory it doesn't own."""
+
+import gzip
+import random
+import struct
+
+import pytest
+import torch
+
+from bitwarp import Status, vlc
+from bitwarp.ops.vlc._jobs import contents_of
+from bitwarp.reference.vlc import blob as reference
+from support import ON_GPU, bits, byte_tensor
+
+HEADER = 208  # for one or two dimensions
+GUARD = 64
+
+
+def sample(kind):
+    generator = torch.Generator().manual_seed(1)
+    gaussian = torch.randn(300, generator=generator)
+    noise = torch.randint(256, (40,), dtype=torch.uint8, generator=generator)
+    tensor = {
+        "coded": (gaussian * 3).char(),
+        "bfloat16": gaussian.bfloat16(),
+        "float64": gaussian[:100].double(),
+        "constant and stored": torch.cat([torch.zeros(32768, dtype=torch.uint8), noise]),
+        "empty": gaussian[:0],
+    }[kind]
+    return tensor, reference.compress(bits(tensor), contents_of(tensor))
+
+
+every_sample = pytest.mark.parametrize(
+    "kind", ["coded", "bfloat16", "float64", "constant and stored", "empty"]
+)
+
+
+def trials(request, usually, interpreted):
+    """How many mutations to try: kernels in the interpreter get few."""
+    return interpreted if "device" in request.node.callspec.params.values() and not ON_GPU else usually
+
+
+def flip(blob, bit):
+    return (int.from_bytes(blob, "little") ^ 1 << bit).to_bytes(len(blob), "little")
+
+
+def reseal(blob, tiles):
+    """Make the checksums right again, as a faulty writer would."""
+    blob, start = bytearray(blob), HEADER + 16 * tiles
+    for record in range(HEADER, HEADER + 16 * tiles, 16):
+        (end,) = struct.unpack_from("<Q", blob, record)
+        data = bytes(blob[min(start, len(blob)) : min(end, len(blob))])
+        struct.pack_into("<Q", blob, record + 8, reference.checksum(data[: len(data) // 4 * 4], end))
+        start = end
+    blob[16:24] = bytes(8)
+    struct.pack_into("<Q", blob, 16, reference.checksum(bytes(blob[:HEADER])))
+    return bytes(blob)
+
+
+def decompress_between_guards(blob, like, device):
+    """The status, and the bytes written."""
+    buffer = torch.full((GUARD + like.nbytes + GUARD,), 7, dtype=torch.uint8, device=device)
+    status = vlc.decompress_into(buffer[GUARD:-GUARD].view(like.dtype), byte_tensor(blob, device))
+    written = bits(buffer)
+    assert written[:GUARD] == written[-GUARD:] == bytes([7] * GUARD)
+    return Status(int(status)), written[GUARD:-GUARD]
+
+
+@every_sample
+def test_any_flipped_bit_is_caught(anywhere, kind, request):
+    tensor, blob = sample(kind)
+    places = random.Random(0).sample(range(8 * len(blob)), 8 * len(blob))
+    for bit in places[: trials(request, 1500 if ON_GPU else 300, 3)]:
+        with pytest.raises(ValueError, match=r"^blob (is|has) "):
+            vlc.decompress(byte_tensor(flip(blob, bit), anywhere))
+        assert decompress_between_guards(flip(blob, bit), tensor, anywhere)[0] == Status.BAD_DATA
+
+
+@every_sample
+def test_any_cut_is_caught(anywhere, kind, request):
+    tensor, blob = sample(kind)
+    assert decompress_between_guards(blob, tensor, anywhere) == (Status.OK, bits(tensor))
+    for size in range(len(blob) - 1, -1, -trials(request, 1, 333)):
+        with pytest.raises(ValueError, match="blob is cut short"):
+            vlc.decompress(byte_tensor(blob[:size], anywhere))
+        assert decompress_between_guards(blob[:size], tensor, anywhere)[0] == Status.BAD_DATA
+
+
+@pytest.mark.parametrize("kind", ["coded", "bfloat16", "constant and stored"])
+def test_kernels_and_reference_agree_on_resealed_damage(device, kind):
+    """With the checksums right, the bounds checks and the decoder's own are all that is left."""
+    tensor, blob = sample(kind)
+    generator, tiles = random.Random(0), contents_of(tensor).tiles
+    for _ in range(1000 if ON_GPU else 5):
+        damaged = bytearray(blob)
+        at = generator.choice([generator.randrange(80, len(blob)), generator.randrange(HEADER, HEADER + 36)])
+        damaged[at] = generator.choice([0, 255, damaged[at] ^ 16, generator.randrange(256)])
+        damaged = reseal(damaged, tiles)
+        status, written = decompress_between_guards(damaged, tensor, device)
+        try:
+            expected = Status.OK, reference.decompress(damaged)
+        except reference.BlobError:
+            expected = Status.BAD_DATA, written
+        assert (status, written) == expected, at
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({24: 2**60, 64: 2**60}, "can't hold the 1152921504606846976 of shape"),
+        ({24: 2**33, 64: 2**33}, "can't hold"),
+        ({64: 2**40}, r"300 bytes are not a torch.int8 tensor of shape \(1099511627776,\)"),
+        ({64: 2**64 - 1}, "can't hold"),
+        ({8: 2**62}, "is cut short: it has .* of its 4611686018427387904 bytes"),
+        ({32: int.from_bytes(b"load", "little")}, "holds the dtype 'load'"),
+        ({0: int.from_bytes(b"BWVC\2\0\1\1", "little")}, "has format version 2"),
+        ({0: int.from_bytes(b"BWVC\1\0\0\1", "little")}, "can't hold"),
+    ],
+)
+def test_absurd_headers_are_refused_before_anything_is_allocated(fields, message, monkeypatch):
+    blob = bytearray(sample("coded")[1])
+    for offset, value in fields.items():
+        struct.pack_into("<Q", blob, offset, value)
+    monkeypatch.setattr(torch.Tensor, "new_empty", None)
+    with pytest.raises(ValueError, match=message):
+        vlc.decompress(byte_tensor(reseal(blob, 1), "cuda" if ON_GPU else "cpu"))
+
+
+def test_foreign_and_overlong_blobs():
+    with pytest.raises(ValueError, match="blob is not a bitwarp blob"):
+        vlc.decompress(byte_tensor(gzip.compress(bytes(999)), "cpu"))
+    with pytest.raises(ValueError, match="blob must end after its 208 bytes, got 416"):
+        vlc.decompress(byte_tensor(sample("empty")[1] * 2, "cpu"))
+
+
+def test_the_damaged_one_of_many_is_named(anywhere):
+    blob = sample("constant and stored")[1]
+    blobs = {"a": byte_tensor(blob, anywhere), "b": byte_tensor(flip(blob, 8 * len(blob) - 1), anywhere)}
+    with pytest.raises(ValueError, match=r"blob\['b'\] is damaged"):
+        vlc.decompress(blobs)
+
+
+def test_checksum_keys_are_odd_and_distinct_so_two_flips_never_cancel():
+    keys = {reference.key(index) for index in range(1 << 16)}
+    assert len(keys) == 1 << 16
+    assert all(key % 2 == 1 and key < 2**32 for key in keys)
