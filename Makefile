@@ -9,11 +9,11 @@ run: .venv/installed
 test: .venv/installed-test
 	$(BIN)/python -m pytest $(ARGS)
 
-lint: .venv/installed-lint
+lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p bitwarp
-	$(BIN)/mypy scripts
+	$(BIN)/mypy scripts examples
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

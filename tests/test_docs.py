@@ -2,8 +2,10 @@
 
 import doctest
 import re
+import runpy
 
 import pytest
+import torch
 
 import bitwarp
 from support import ROOT
@@ -27,3 +29,14 @@ def test_docstring(cpu, thing):
     results = [doctest.DocTestRunner().run(test) for test in doctest.DocTestFinder().find(thing)]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0
+
+
+def test_compress_weights_example(fast_device, tmp_path, monkeypatch, capsys):
+    safetensors = pytest.importorskip("safetensors.torch")
+    weights = {"weight": torch.randn(100, 300).bfloat16(), "steps": torch.tensor(7)}
+    safetensors.save_file(weights, tmp_path / "model.safetensors")
+    monkeypatch.setattr("sys.argv", ["compress_weights.py", str(tmp_path / "model.safetensors")])
+    runpy.run_path(str(ROOT / "examples" / "compress_weights.py"), run_name="__main__")
+    assert re.fullmatch(
+        r"2 tensors, 60,008 bytes, .* \(6\d\.\d%\)\.\nEvery bit came back\.\n", capsys.readouterr().out
+    )

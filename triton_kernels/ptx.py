@@ -14,7 +14,6 @@ import triton.language as tl
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
-_HINT = tl.constexpr(__import__("os").environ.get("HINT", ".L2::128B"))
 WARP = tl.constexpr(32)
 
 # A kernel gets 48 KiB without opting in to more. Triton's own scans and reductions need a little of it.
@@ -214,13 +213,13 @@ def load_vector_if(mask, ptr):
 
 @triton.jit
 def load_pair_if(mask, ptr):
-    """Load 8 aligned bytes, or zeros, and bring the rest of their line into the L2 cache."""
+    """Load 8 aligned bytes, or zeros."""
     if INTERPRETED:
         word_ptr = ptr.to(tl.pointer_type(tl.uint32))
         return tl.load(word_ptr, mask=mask, other=0), tl.load(word_ptr + 1, mask=mask, other=0)
     else:
         zero = tl.zeros(mask.shape, tl.uint32)
-        asm: tl.constexpr = "@$2 ld.global.cg" + _HINT + ".v2.u32 {$0, $1}, [$3];"
+        asm: tl.constexpr = "@$2 ld.global.cg.v2.u32 {$0, $1}, [$3];"
         return tl.inline_asm_elementwise(
             asm, "=r,=r,b,l,0,1", [mask, ptr, zero, zero], (tl.uint32,) * 2, False, 1
         )

@@ -17,12 +17,14 @@ from bitwarp.reference.vlc.blob import MAX_CODE_LENGTH, Contents
 from bitwarp.triton_kernels.vlc import compress
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES
 
+# By width, the fewest registers with which the packing loop doesn't spill. Fewer let more programs run at once.
+_PACK_REGISTERS = {1: 72, 2: 96}
+
 
 class _Layout(NamedTuple):
-    """Each job's code, and each tile's number of bits and place."""
+    """Each job's code, and the running total of the tiles' sizes."""
 
     book: tuple[Tensor, Tensor]
-    bits: Tensor
     starts: Tensor
 
 
@@ -82,11 +84,19 @@ def _lay_out(jobs: Jobs, contents: list[Contents], status: Tensor) -> _Layout:
     counts = counts.sum(1)
     book = torch.empty_like(counts), torch.empty_like(counts, dtype=torch.uint8)
     build_codes(counts, *book, status, MAX_CODE_LENGTH)
-    bits, starts = status.new_empty(tiles), counts.new_empty(tiles + 1) if tiles else counts.new_zeros(1)
-    launch(compress.measure_tiles, tiles, *jobs, tile_counts, book[1], bits, starts, WIDTH=width, num_warps=1)
-    return _Layout(book, bits, starts.cumsum_(0))
+    starts = counts.new_empty(tiles + 1) if tiles else counts.new_zeros(1)
+    launch(compress.measure_tiles, tiles, *jobs, tile_counts, book[1], starts, WIDTH=width, num_warps=1)
+    return _Layout(book, starts.cumsum_(0))
 
 
 def _write(jobs: Jobs, contents: list[Contents], layout: _Layout, status: Tensor) -> None:
-    launch(compress.pack_tiles, layout.bits.numel(), *jobs, *layout, WIDTH=contents[0].width)
+    width = contents[0].width
+    launch(
+        compress.pack_tiles,
+        layout.starts.numel() - 1,
+        *jobs,
+        *layout,
+        WIDTH=width,
+        maxnreg=_PACK_REGISTERS.get(width),
+    )
     launch(compress.write_headers, jobs.num_jobs, *jobs, layout.book[1], layout.starts, status)

@@ -11,12 +11,8 @@ from bitwarp.reference.vlc import stream as reference
 from bitwarp.reference.vlc.stream import SEGMENT, TILE
 from bitwarp.triton_kernels.vlc import decode, reader, unpack
 
-# For 8 down to 4 programs on one of an H100's multiprocessors: the most room for a tile's bits, in bytes, and
-# the most registers a thread, that let so many share its 228 KiB of shared memory and its 65,536 registers.
-_BUDGETS = [
-    (min(228 * 1024 // programs - 1280, 48512) // 128 * 128 - unpack.shared_size(16), 64 // programs * 8)
-    for programs in (8, 7, 6, 5, 4)
-]
+_SEGMENTS = TILE // SEGMENT
+_LEAST_MEMORY = unpack.shared_size(0)
 
 _Encoded = tuple[Tensor, Tensor, Tensor]
 
@@ -51,9 +47,17 @@ def _decode(
     return _run_reference(parts, (book[0], book[1]), total, start, out)
 
 
-def budget_for(typical_size: float) -> tuple[int, int]:
-    """The least room that holds most tiles, which vary about their typical size, and the registers to match."""
-    return next((budget for budget in _BUDGETS if budget[0] >= 1.08 * typical_size), _BUDGETS[-1])
+def budget_for(typical_size: float, other_memory: int, least_registers: int = 64) -> tuple[int, int]:
+    """The least room that holds most tiles' bits, which vary about their typical size, and a cap on registers.
+
+    Both are the most that let a whole number of programs share one of an H100's multiprocessors, with its
+    228 KiB of shared memory and 65,536 registers.
+    """
+    for programs in range(512 // least_registers, 1, -1):
+        capacity = (min(228 * 1024 // programs - 1280, 48512) - _LEAST_MEMORY - other_memory) // 128 * 128
+        if capacity >= 1.08 * typical_size or programs <= 4:
+            break
+    return capacity, 64 // programs * 8
 
 
 def _within_dtype(book: tuple[Tensor, Tensor], out: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,12 +72,16 @@ def _tiles(start: int, out: Tensor) -> range:
 def _run_reference(
     encoded: _Encoded, book: tuple[Tensor, Tensor], num_symbols: int, start: int, out: Tensor
 ) -> Tensor:
-    stream, starts, ends = to_bytes(encoded[0]), encoded[1].tolist(), encoded[2].split(TILE // SEGMENT)
+    stream, starts, ends = to_bytes(encoded[0]), encoded[1].tolist(), encoded[2].split(_SEGMENTS)
     codewords, lengths = (table.tolist() for table in _within_dtype(book, out))
     symbols = []
     for tile in _tiles(start, out):
-        count = min(TILE, num_symbols - tile * TILE)
-        decoded = reference.decode_tile(stream, starts[tile], ends[tile].tolist(), count, codewords, lengths)
+        counts = [
+            min(SEGMENT, num_symbols - first)
+            for first in range(tile * TILE, num_symbols, SEGMENT)[:_SEGMENTS]
+        ]
+        segments = list(zip(counts, ends[tile].tolist(), strict=True))
+        decoded = reference.decode_segments(stream, starts[tile], segments, codewords, lengths)
         if decoded is None:
             return status_of(Status.BAD_DATA, out)
         symbols += decoded
@@ -89,7 +97,7 @@ def _run_kernels(
     if out.dtype == torch.uint8 and max_length <= reader.TABLE_BITS.value:
         table, status = encoded[2].new_empty(reader.TABLE_PITCH.value), out.new_empty((), dtype=torch.int32)
         launch(decode.build_table, reader.TABLE_PARTS.value, book, table, status, book[1].numel())
-        capacity, registers = budget_for(size * TILE / num_symbols)
+        capacity, registers = budget_for(size * TILE / num_symbols, decode.ROWS_SIZE.value)
         launch(
             decode.decode_bytes,
             tiles,

@@ -1,5 +1,6 @@
 """`torch.ops.bitwarp.vlc_decompress`, its form with no sync, and reading blobs' headers."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -15,8 +16,11 @@ from bitwarp.ops.vlc._jobs import batches, contents_of, describe, width_of
 from bitwarp.reference.vlc import blob as reference
 from bitwarp.reference.vlc.blob import MAX_HEADER_SIZE, BlobError, Contents
 from bitwarp.reference.vlc.stream import TILE
-from bitwarp.triton_kernels.vlc import decompress, reader
+from bitwarp.triton_kernels.vlc import decompress, elements, reader
 
+# By width, the fewest registers with which the unpacking loop doesn't spill.
+_LEAST_REGISTERS = {1: 64, 2: int(__import__("os").environ.get("LR", 80)), 4: 168, 8: 256}
+_shared_size = functools.cache(elements.shared_size)
 _QUANTIZED = (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4)
 _DTYPES = {
     str(dtype).removeprefix("torch."): dtype
@@ -110,8 +114,9 @@ def _unpack(
     launch(
         decompress.open_headers, (jobs.num_jobs, reader.TABLE_PARTS.value), *jobs, tables, status, EXACT=exact
     )
-    capacity, registers = budget_for(head_bytes * TILE * width / max(1, sum(each.size for each in contents)))
-    options = {"WIDTH": width, "CAPACITY": capacity, "maxnreg": registers if width <= 2 else None}
+    typical_size = head_bytes * TILE * width / max(1, sum(each.size for each in contents))
+    capacity, registers = budget_for(typical_size, _shared_size(width), _LEAST_REGISTERS[width])
+    options = {"WIDTH": width, "CAPACITY": capacity, "maxnreg": min(registers, 255)}
     launch(decompress.unpack_tiles, sum(each.tiles for each in contents), *jobs, tables, status, **options)
 
 

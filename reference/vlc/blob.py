@@ -1,12 +1,13 @@
 """The blob format, version 1. docs/blob-format.md is its specification."""
 
+import itertools
 import math
 import struct
 from collections import Counter
 from typing import NamedTuple
 
 from bitwarp.reference.vlc import codebook, stream
-from bitwarp.reference.vlc.stream import SEGMENT, TILE
+from bitwarp.reference.vlc.stream import END_MODULUS, SEGMENT, TILE
 
 MAGIC, VERSION = b"BWVC", 1
 MAX_DIMENSIONS = 64
@@ -18,6 +19,8 @@ _FIXED = struct.Struct("<4sHBBQQQ32s")
 _LENGTHS_SIZE = 128
 MAX_HEADER_SIZE = _FIXED.size + 8 * MAX_DIMENSIONS + _LENGTHS_SIZE
 
+_RUN, _GROUP_SEGMENTS = 16, 8
+_GROUP = _GROUP_SEGMENTS * SEGMENT
 _KEY_FACTOR, _END_FACTOR = 0x9E3779B1, 0x9E3779B97F4A7C15
 
 
@@ -170,23 +173,38 @@ def _swap_top_bits(planes: list[bytes]) -> list[bytes]:
     return [*planes[:-2], *(bytes(map(int.__xor__, plane, differences)) for plane in planes[-2:])]
 
 
+def _deal(count: int) -> list[list[int]]:
+    """The positions of each segment's symbols. Each group is dealt out to its segments a run at a time."""
+    segments: list[list[int]] = [[] for _ in range(0, count, _GROUP) for _ in range(_GROUP_SEGMENTS)]
+    for at in range(0, count, _RUN):
+        segments[at // _GROUP * _GROUP_SEGMENTS + at // _RUN % _GROUP_SEGMENTS] += range(
+            at, min(at + _RUN, count)
+        )
+    return segments
+
+
 def _head(symbols: bytes, lengths: list[int]) -> bytes:
     """A tile's last plane in its smallest form: constant, stored or coded."""
     if len(set(symbols)) == 1:
         return symbols[:16]
-    ends = stream.index(symbols, lengths)[1]
-    ends += ends[-1:] * (-len(ends) % 8)
-    bits = stream.encode(symbols, codebook.canonical_codewords(lengths), lengths)
-    return min(_padded(symbols), struct.pack(f"<{len(ends)}H", *ends) + _padded(bits), key=len)
+    segments = [[symbols[at] for at in segment] for segment in _deal(len(symbols))]
+    ends = itertools.accumulate(sum(lengths[symbol] for symbol in segment) for segment in segments)
+    index = struct.pack(f"<{len(segments)}H", *(end % END_MODULUS for end in ends))
+    bits = stream.encode(list(itertools.chain(*segments)), codebook.canonical_codewords(lengths), lengths)
+    return min(_padded(symbols), index + _padded(bits), key=len)
 
 
 def _read_head(head: bytes, count: int, lengths: list[int]) -> bytes | None:
     """Its size tells which form it has."""
     if len(head) in (16, pad(count)):
         return (head * (pad(count) // len(head)))[:count]
-    segments = -(-count // SEGMENT)
-    if not pad(2 * segments) < len(head) < pad(count):
+    places = _deal(count)
+    if not 2 * len(places) < len(head) < pad(count):
         return None
-    ends, bits = struct.unpack_from(f"<{segments}H", head), head[pad(2 * segments) :]
-    symbols = stream.decode_tile(bits, 0, ends, count, codebook.canonical_codewords(lengths), lengths)
-    return None if symbols is None else bytes(symbols)
+    segments = list(zip(map(len, places), struct.unpack_from(f"<{len(places)}H", head), strict=True))
+    dealt = stream.decode_segments(
+        head[2 * len(places) :], 0, segments, codebook.canonical_codewords(lengths), lengths
+    )
+    if dealt is None:
+        return None
+    return bytes(symbol for _, symbol in sorted(zip(itertools.chain(*places), dealt, strict=True)))

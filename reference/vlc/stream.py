@@ -24,24 +24,23 @@ def index(symbols: Sequence[int], lengths: Sequence[int]) -> tuple[list[int], li
     return positions[:-1:TILE] + positions[-1:], [end % END_MODULUS for end in ends]
 
 
-def decode_tile(
+def decode_segments(
     stream: bytes,
     start: int,
-    ends: Sequence[int],
-    count: int,
+    segments: Sequence[tuple[int, int]],
     codewords: Sequence[int],
     lengths: Sequence[int],
 ) -> list[int] | None:
-    """`count` symbols from bit `start`, or None if the stream, the index and the code don't agree."""
+    """The symbols from bit `start` of segments given as (count, end), or None if any doesn't end there."""
     if start < 0:
         return None
     symbol_of = {word: symbol for symbol, word in bit_strings(codewords, lengths).items()}
     sizes = sorted({len(word) for word in symbol_of})
-    bits = "".join([f"{byte:08b}" for byte in stream[start // 8 : start // 8 + 4 * count + 1]])[start % 8 :]
-    symbols: list[int] = []
-    position = 0
-    for end in ends:
-        for _ in range(min(SEGMENT, count - len(symbols))):
+    wanted = stream[start // 8 : start // 8 + 4 * SEGMENT * len(segments) + 1]
+    bits = "".join([f"{byte:08b}" for byte in wanted])[start % 8 :]
+    symbols, position = [], 0
+    for count, end in segments:
+        for _ in range(count):
             word = next(
                 (word for size in sizes if (word := bits[position : position + size]) in symbol_of), None
             )

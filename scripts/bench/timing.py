@@ -28,9 +28,10 @@ def time_calls(call: Callable[[], Any]) -> float:
         torch.cuda.synchronize()
         return (time.perf_counter() - start) / calls
 
-    time_batch(2)
-    calls = 1 + int(_BATCH_SECONDS / time_batch(2))
-    return statistics.median(time_batch(calls) for _ in range(_BATCHES))
+    time_batch(1)
+    once = time_batch(1)
+    batches = _BATCHES if once < 3 * _BATCH_SECONDS else 1
+    return statistics.median(time_batch(1 + int(_BATCH_SECONDS / once)) for _ in range(batches))
 
 
 def time_replays(call: Callable[[], Any]) -> float:
@@ -48,9 +49,11 @@ def copy_bandwidth() -> float:
 
 
 def time_upload(tensors: list[Tensor]) -> float:
-    """Copying these from pinned host memory."""
-    pairs = [(torch.empty_like(tensor), tensor.cpu().pin_memory()) for tensor in tensors]
-    return time_calls(lambda: [target.copy_(source, non_blocking=True) for target, source in pairs])
+    """Copying as many bytes as these have from pinned host memory, in pieces of up to 256 MiB."""
+    size = sum(tensor.nbytes for tensor in tensors)
+    source = torch.empty(min(size, 1 << 28), dtype=torch.uint8, pin_memory=True)
+    pieces = torch.empty(size, dtype=torch.uint8, device="cuda").split(len(source))
+    return time_calls(lambda: [piece.copy_(source[: len(piece)], non_blocking=True) for piece in pieces])
 
 
 def device_stages(call: Callable[[], Any]) -> dict[str, float]:

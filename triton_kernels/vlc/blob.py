@@ -5,8 +5,6 @@ after those one row of `stride` numbers per job. A row ends in the header that t
 as far as the host knows it: everything before the code lengths, with zeros for the size and the checksum.
 """
 
-import os
-
 import triton
 import triton.language as tl
 
@@ -24,7 +22,7 @@ RECORD_SIZE = tl.constexpr(16)
 
 _KEY_FACTOR = tl.constexpr(0x9E3779B1)
 _END_FACTOR = tl.constexpr(0x9E3779B97F4A7C15)
-_CHECKSUM_VECTORS = tl.constexpr(int(os.environ.get("CV", 6)))
+_CHECKSUM_VECTORS = tl.constexpr(6)
 
 
 @triton.jit

@@ -10,7 +10,18 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.vlc import blob, histogram, planes, writer
 from bitwarp.triton_kernels.vlc.reader import TABLE_BITS
-from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, SEGMENT, THREADS, TILE, load_vectors, pad
+from bitwarp.triton_kernels.vlc.tile import (
+    BYTE_VALUES,
+    LAP,
+    RUN,
+    SEGMENT,
+    THREADS,
+    TILE,
+    dealt_place,
+    index_size,
+    load_vectors,
+    pad,
+)
 
 
 @triton.jit(do_not_specialize=["num_jobs", "stride", "copies"])
@@ -24,17 +35,14 @@ def count_tiles(jobs_ptr, num_jobs, stride, tile_counts_ptr, counts_ptr, copies,
 
 
 @triton.jit(do_not_specialize=["num_jobs", "stride"])
-def measure_tiles(
-    jobs_ptr, num_jobs, stride, tile_counts_ptr, lengths_ptr, bits_ptr, starts_ptr, WIDTH: tl.constexpr
-):
-    """One warp writes a tile's number of bits, and to `starts[tile + 1]` its size in its smallest form."""
+def measure_tiles(jobs_ptr, num_jobs, stride, tile_counts_ptr, lengths_ptr, starts_ptr, WIDTH: tl.constexpr):
+    """One warp writes to `starts[tile + 1]` the size of a tile in its smallest form."""
     tile, value = tl.program_id(0).to(tl.int64), tl.arange(0, BYTE_VALUES)
     job, _, _, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
     counts = tl.load(tile_counts_ptr + tile * BYTE_VALUES + value).to(tl.int32)
     bits = tl.sum(counts * tl.load(lengths_ptr + job * BYTE_VALUES + value))
-    coded = pad(2 * tl.cdiv(count, SEGMENT)) + pad(tl.cdiv(bits, 8))
+    coded = index_size(count) + pad(tl.cdiv(bits, 8))
     size = tl.where(tl.max(counts) == count, 16, tl.minimum(coded, pad(count)))
-    tl.store(bits_ptr + tile, bits)
     tl.store(starts_ptr + tile + 1, size + (WIDTH - 1) * pad(count))
     tl.store(starts_ptr, 0, mask=tile == 0)
 
@@ -70,71 +78,100 @@ def write_headers(jobs_ptr, num_jobs, stride, lengths_ptr, starts_ptr, status_pt
 
 
 @triton.jit
-def _store_plane(plane_ptr, size, at, words):
-    for i in tl.static_range(0, len(words), 4):
-        ptx.store_vector(at + 4 * i < size, plane_ptr + at + 4 * i, words[i : i + 4])
+def _load_runs(data_ptr, count, at, RUNS: tl.constexpr, WIDTH: tl.constexpr):
+    """A thread's elements for one step: `RUNS` runs of its segment, the first of which is at `at`."""
+    words = ()
+    for i in tl.static_range(RUNS):
+        words += load_vectors(data_ptr, count * WIDTH, count == TILE, (at + i * LAP) * WIDTH, WIDTH, 16)
+    return words
+
+
+@triton.jit
+def _store_runs(plane_ptr, size, at, words):
+    for i in tl.static_range(len(words) // 4):
+        run = at + i * LAP
+        ptx.store_vector(run < size, plane_ptr + run, words[4 * i : 4 * i + 4])
+
+
+@triton.jit
+def _drop_missing(entries, at, count):
+    """Symbols past the end of a tensor take no bits."""
+    kept = ()
+    for i in tl.static_range(len(entries)):
+        kept += (tl.where(count - at > i // RUN * LAP + i % RUN.value, entries[i], 0),)
+    return kept
+
+
+@triton.jit
+def _pack_steps(table, data_ptr, tile_ptr, count, head_size, WIDTH: tl.constexpr, WHOLE: tl.constexpr):
+    """Write a tile: its last plane coded or as it is, then the others. Return their terms of the checksum."""
+    RUNS: tl.constexpr = 2 if WIDTH <= 2 else 1  # per thread and step
+    ABREAST: tl.constexpr = ptx.WARP * RUNS * RUN // SEGMENT  # so neighbouring threads read neighbouring runs
+    STEP: tl.constexpr = THREADS * RUNS * RUN
+    in_order = writer.place_in_step(RUNS * RUN, ABREAST)
+    place = dealt_place(in_order // SEGMENT, in_order % SEGMENT)
+    coded = (head_size > 16) & (head_size < count)
+    ends_ptr = tile_ptr.to(tl.pointer_type(tl.int16))
+    words_ptr = (tile_ptr + index_size(count)).to(tl.pointer_type(tl.uint32))
+    words, checksum = _load_runs(data_ptr, count, place, RUNS, WIDTH), tl.zeros([THREADS], tl.uint64)
+    first, position, recent = 0, 0, tl.full((), 0, tl.uint32)
+    tl.debug_barrier()
+    while first < count:
+        split = planes.split(words, WIDTH)
+        for plane in tl.static_range(WIDTH - 1):
+            plane_start, raw = (
+                head_size + pad(count) * plane,
+                split[4 * RUNS * plane : 4 * RUNS * (plane + 1)],
+            )
+            _store_runs(tile_ptr + plane_start, count, first + place, raw)
+            for i in tl.static_range(RUNS):
+                checksum = blob.add_terms(
+                    checksum, raw[4 * i : 4 * i + 4], plane_start + first + place, i * LAP
+                )
+        words = _load_runs(data_ptr, count, place + tl.minimum(first + STEP, TILE - STEP), RUNS, WIDTH)
+        symbols = split[4 * RUNS * (WIDTH - 1) :]
+        if coded:
+            entries = writer.look_up_bytes(table, symbols)
+            if not WHOLE:
+                entries = _drop_missing(entries, first + place, count)
+            position, recent, ends = writer.write_step(
+                table + writer.TABLE_SIZE, entries, words_ptr, position, recent, 8 * TILE, TABLE_BITS, ABREAST
+            )
+            writer.store_segment_ends(ends_ptr, index_size(count) // 2, first + in_order + RUNS * RUN, ends)
+        else:
+            _store_runs(tile_ptr, head_size, first + place, symbols)
+        first += STEP
+    if coded:
+        writer.write_last_bytes(words_ptr, position, recent, 16)
+    return checksum
 
 
 @triton.jit(do_not_specialize=["num_jobs", "stride"])
-def pack_tiles(jobs_ptr, num_jobs, stride, book, bits_ptr, starts_ptr, WIDTH: tl.constexpr):
-    """One program writes one tile and its record: the last plane coded or as it is, then the other planes."""
-    RUN: tl.constexpr = 32 if WIDTH == 1 else 16
-    VECTORS: tl.constexpr = RUN * WIDTH // 16
+def pack_tiles(jobs_ptr, num_jobs, stride, book, starts_ptr, WIDTH: tl.constexpr):
+    """One program writes one tile and its record."""
+    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(2 * RUN * TABLE_BITS))
     tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # the last tiles counted are still cached
     job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
-    data_ptr, blob_ptr = (
-        blob.address(row_ptr, blob.DATA) + index * TILE * WIDTH,
-        blob.address(row_ptr, blob.BLOB),
-    )
-    run = tl.arange(0, THREADS) * RUN
-    words = load_vectors(data_ptr, count * WIDTH, count == TILE, run * WIDTH, VECTORS, 16)
-
-    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(RUN * TABLE_BITS))
     value = tl.arange(0, BYTE_VALUES)
     codeword, length = (
         tl.load(book[0] + job * BYTE_VALUES + value),
         tl.load(book[1] + job * BYTE_VALUES + value),
     )
     ptx.store_shared(table + 4 * value, writer.make_entry(codeword, length.to(tl.int32)))
+
     origin = blob.tiles_offset(row_ptr) - tl.load(starts_ptr + tile - index)
     start, end = origin + tl.load(starts_ptr + tile), origin + tl.load(starts_ptr + tile + 1)
-    limit = tl.load(bits_ptr + tile)
-    tl.debug_barrier()
-
     if end <= tl.load(row_ptr + blob.ROOM):
+        data_ptr = blob.address(row_ptr, blob.DATA) + index * TILE * WIDTH
+        tile_ptr = blob.address(row_ptr, blob.BLOB) + start
         head_size = (end - start).to(tl.int32) - (WIDTH - 1) * pad(count)
-        coded, index_size = (head_size > 16) & (head_size < count), pad(2 * tl.cdiv(count, SEGMENT))
-        ends_ptr = (blob_ptr + start).to(tl.pointer_type(tl.int16))
-        words_ptr = (blob_ptr + start + index_size).to(tl.pointer_type(tl.uint32))
-        first, position, recent = 0, 0, tl.full((), 0, tl.uint32)
-        checksum = tl.zeros([THREADS], tl.uint64)
-        while first < count:
-            split = planes.split(words, WIDTH)
-            upcoming = tl.minimum(first + THREADS * RUN, TILE - THREADS * RUN)
-            words = load_vectors(
-                data_ptr, count * WIDTH, count == TILE, (upcoming + run) * WIDTH, VECTORS, 16
+        if count == TILE:
+            checksum = _pack_steps(
+                table, data_ptr, tile_ptr, tl.full((), TILE, tl.int32), head_size, WIDTH, True
             )
-            for plane in tl.static_range(WIDTH - 1):
-                plane_start, raw = (
-                    head_size + pad(count) * plane,
-                    split[RUN // 4 * plane : RUN // 4 * (plane + 1)],
-                )
-                _store_plane(blob_ptr + start + plane_start, count, first + run, raw)
-                checksum = blob.add_terms(checksum, raw, plane_start + first + run)
-            symbols = split[RUN // 4 * (WIDTH - 1) :]
-            if coded:
-                entries = writer.look_up_bytes(table, symbols)
-                position, recent, ends = writer.write_step(
-                    table + writer.TABLE_SIZE, entries, words_ptr, position, recent, limit, TABLE_BITS
-                )
-                writer.store_segment_ends(ends_ptr, index_size // 2, first, ends, RUN)
-            else:
-                _store_plane(blob_ptr + start, head_size, first + run, symbols)
-            first += THREADS * RUN
-        if coded:
-            writer.write_last_bytes(words_ptr, position, recent, 16)
-
+        else:
+            checksum = _pack_steps(table, data_ptr, tile_ptr, count, head_size, WIDTH, False)
         tl.debug_barrier()
-        checksum = blob.add_head(checksum, blob_ptr + start, head_size)
+        checksum = blob.add_head(checksum, tile_ptr, head_size)
         tl.store(blob.record_ptr(row_ptr, index), end)
         tl.store(blob.record_ptr(row_ptr, index) + 1, blob.tile_checksum(checksum, end))

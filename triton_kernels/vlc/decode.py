@@ -10,8 +10,13 @@ from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.search import last_at_most
 from bitwarp.triton_kernels.vlc import reader, unpack
 from bitwarp.triton_kernels.vlc.encode import MAX_LENGTH, look_up
-from bitwarp.triton_kernels.vlc.reader import ROW, ROW_PITCH, TABLE_BITS
-from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, SEGMENT, THREADS, TILE, symbols_in_tile
+from bitwarp.triton_kernels.vlc.reader import TABLE_BITS
+from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, SEGMENT, THREADS, TILE, is_within, symbols_in_tile
+from bitwarp.triton_kernels.vlc.unpack import BATCH
+
+# A batch leaves through a row per thread. 16 bytes of padding put neighbouring rows in different banks.
+_ROW_PITCH = tl.constexpr(BATCH + 16)
+ROWS_SIZE = tl.constexpr(THREADS * _ROW_PITCH)
 
 
 @triton.jit(do_not_specialize=["alphabet"])
@@ -24,31 +29,32 @@ def build_table(book, table_ptr, status_ptr, alphabet):
 
 
 @triton.jit
-def _fetch_nothing(sink, column, low, high):
-    return column
+def _fetch_nothing(sink, offset, low, high):
+    return offset
 
 
 @triton.jit
-def _write_rows(sink, fetched, rows, column, low, high):
-    """Write what the rows hold of symbols `low` to `high`: by vectors if all are whole, or else by bytes."""
-    out_ptr, whole_vectors = sink
+def _write_batch(sink, fetched, symbols, offset, low, high):
+    """Each warp writes its rows side by side: by vectors if `low` and `high` cut none, or else by bytes."""
+    out_ptr, rows, whole_vectors = sink
+    thread = tl.arange(0, THREADS)
+    first_row, lane = thread & -ptx.WARP, thread & (ptx.WARP - 1)
+    ptx.sync_warp()
+    for word in tl.static_range(0, len(symbols), 4):
+        ptx.store_shared_vector(True, rows + thread * _ROW_PITCH + 4 * word, symbols[word : word + 4])
+    ptx.sync_warp()
     if whole_vectors:
-        row, within = reader.first_piece(16)
-        at = row * SEGMENT + column + within
-        for i in tl.static_range(ROW // 16):
-            words = ptx.load_shared_vector(
-                rows + row * ROW_PITCH + within + reader.row_of_piece(i, 16) * ROW_PITCH
-            )
-            live = reader.is_within(at, reader.row_of_piece(i, 16) * SEGMENT, low, high)
-            ptx.store_vector(live, out_ptr + at + reader.row_of_piece(i, 16) * SEGMENT, words)
+        row, within = first_row + (lane & -4), (lane & 3) * 16  # rows four apart lie in different banks
+        at = row * SEGMENT + offset + within
+        for i in tl.static_range(4):
+            words = ptx.load_shared_vector(rows + row * _ROW_PITCH + within + i * _ROW_PITCH)
+            ptx.store_vector(is_within(at, i * SEGMENT, low, high), out_ptr + at + i * SEGMENT, words)
     else:
-        thread = tl.arange(0, THREADS)
         for i in range(ptx.WARP):
-            for half in tl.static_range(0, ROW, ptx.WARP):
-                row, within = (thread & -ptx.WARP) + i, thread % ptx.WARP + half
-                at = row * SEGMENT + column + within
-                symbol = ptx.load_shared(rows + row * ROW_PITCH + within, 8)
-                tl.store(out_ptr + at, symbol, mask=reader.is_within(at, 0, low, high))
+            for half in tl.static_range(0, BATCH, ptx.WARP):
+                at = (first_row + i) * SEGMENT + offset + lane + half
+                symbol = ptx.load_shared(rows + (first_row + i) * _ROW_PITCH + lane + half, 8)
+                tl.store(out_ptr + at, symbol, mask=is_within(at, 0, low, high))
     return sink
 
 
@@ -59,18 +65,17 @@ def decode_bytes(
     """One program decodes one tile of bytes in short codes."""
     stream_ptr, starts_ptr, ends_ptr = encoded
     tile = (stop.to(tl.int64) - 1) // TILE - tl.program_id(0)  # the last tile may be slower, so it goes first
-    origin, memory = tl.load(starts_ptr + tile), ptx.shared_memory(unpack.shared_size(CAPACITY))
-    source, size = (
-        (stream_ptr, stream_size, ends_ptr + tile * THREADS, origin),
-        tl.load(starts_ptr + tile + 1) - origin,
-    )
-    started = unpack.start_tile(memory, table_ptr, source, (size >> 3) + 2, CAPACITY)
+    rows = ptx.shared_memory(ROWS_SIZE + unpack.shared_size(CAPACITY))
+    origin, end = tl.load(starts_ptr + tile), tl.load(starts_ptr + tile + 1)
+    source = stream_ptr, stream_size, ends_ptr + tile * THREADS, origin
+    started = unpack.start_tile(rows + ROWS_SIZE, table_ptr, source, (end - origin >> 3) + 2, CAPACITY)
     low, high = tl.maximum(start - tile * TILE, 0).to(tl.int32), symbols_in_tile(stop, tile)
     out_ptr += tile * TILE - start
-    sink = out_ptr, ((out_ptr.to(tl.int64) | low | high) & 15) == 0
+    sink = out_ptr, rows, ((out_ptr.to(tl.int64) | low | high) & 15) == 0
     count = symbols_in_tile(num_symbols, tile)
+    lengths = tl.minimum(tl.maximum(count - tl.arange(0, THREADS) * SEGMENT, 0), SEGMENT), count, count
     sound, _ = unpack.unpack_tile(
-        started, source, count, low, high, sink, _fetch_nothing, _write_rows, CAPACITY
+        started, source, lengths, low, high, sink, _fetch_nothing, _write_batch, CAPACITY
     )
     status.report(status_ptr, status.BAD_DATA, ~sound)
 
@@ -93,10 +98,10 @@ def decode_any(encoded, sorted_book, out_ptr, status_ptr, stream_size, num_symbo
     """
     aligned_ptr, symbols_ptr, lengths_ptr = sorted_book
     tile = start.to(tl.int64) // TILE + tl.program_id(0)
-    size = symbols_in_tile(num_symbols, tile)
     origin, ends_ptr = tl.load(encoded[1] + tile), encoded[2] + tile * THREADS
-    begins, ends, possible = unpack.find_segments(ends_ptr, origin, stream_size, size, SEGMENT * MAX_LENGTH)
     first = tile * TILE + tl.arange(0, THREADS) * SEGMENT
+    exists = first < num_symbols
+    begins, ends, possible = unpack.find_segments(ends_ptr, origin, stream_size, exists, SEGMENT * MAX_LENGTH)
     active = possible & (first < stop) & (first + SEGMENT > start)
     position, agrees = origin + begins, active
     for i in range(SEGMENT):

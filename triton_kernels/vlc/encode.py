@@ -92,10 +92,10 @@ def _bits_before(tile_ptr, tile, book, alphabet, LONGEST: tl.constexpr):
 
 
 @triton.jit
-def _entries_of_any(tile_ptr, at, size, book, alphabet, RUN: tl.constexpr):
+def _entries_of_any(tile_ptr, at, size, book, alphabet, SHARE: tl.constexpr):
     """Two entries per symbol: the codeword's bits from 16 up, then the rest."""
     entries = ()
-    for i in tl.static_range(RUN):
+    for i in tl.static_range(SHARE):
         codeword, length = _look_up_at(tile_ptr, at + i, at + i < size, book, alphabet, MAX_LENGTH)
         low = tl.minimum(length, 16)
         entries += (writer.make_entry(codeword >> 16, length - low), writer.make_entry(codeword, low))
@@ -107,13 +107,13 @@ def pack(symbols_ptr, book, out, status_ptr, num_symbols, alphabet, capacity, BY
     """One program packs one tile. It writes the words that end inside the tile, so none is written twice."""
     stream_ptr, starts_ptr, ends_ptr = out
     LONGEST: tl.constexpr = SHORT_CODE if BYTES else MAX_LENGTH
-    RUN: tl.constexpr = 32 if BYTES else 8
+    SHARE: tl.constexpr = 32 if BYTES else 8
     tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # the last tiles counted are still cached
     tile_ptr, size = symbols_ptr + tile * TILE, symbols_in_tile(num_symbols, tile)
-    run = tl.arange(0, THREADS) * RUN
-    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(RUN * LONGEST))
+    place = writer.place_in_step(SHARE, 1)
+    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(SHARE * LONGEST))
     if BYTES:
-        words = load_vectors(tile_ptr, size, size == TILE, run, 2, 16)
+        words = load_vectors(tile_ptr, size, size == TILE, place, 2, 16)
         value = tl.arange(0, BYTE_VALUES)
         codeword, length = look_up(book, alphabet, value, value >= 0, LONGEST)
         ptx.store_shared(table + 4 * value, writer.make_entry(codeword, length))
@@ -130,10 +130,10 @@ def pack(symbols_ptr, book, out, status_ptr, num_symbols, alphabet, capacity, BY
     while fits & (first < size):
         if BYTES:
             entries = writer.look_up_bytes(table, words)
-            upcoming = tl.minimum(first + THREADS * RUN, TILE - THREADS * RUN)
-            words = load_vectors(tile_ptr, size, size == TILE, upcoming + run, 2, 16)
+            upcoming = tl.minimum(first + THREADS * SHARE, TILE - THREADS * SHARE)
+            words = load_vectors(tile_ptr, size, size == TILE, upcoming + place, 2, 16)
         else:
-            entries = _entries_of_any(tile_ptr, first + run, size, book, alphabet, RUN)
+            entries = _entries_of_any(tile_ptr, first + place, size, book, alphabet, SHARE)
         position, recent, ends = writer.write_step(
             table + writer.TABLE_SIZE,
             entries,
@@ -144,7 +144,9 @@ def pack(symbols_ptr, book, out, status_ptr, num_symbols, alphabet, capacity, BY
             SHORT_CODE if BYTES else 16,
         )
         ends += origin.to(tl.int32)
-        writer.store_segment_ends(ends_ptr + tile * THREADS, tl.cdiv(size, SEGMENT), first, ends, RUN)
-        first += THREADS * RUN
+        writer.store_segment_ends(
+            ends_ptr + tile * THREADS, tl.cdiv(size, SEGMENT), first + place + SHARE, ends
+        )
+        first += THREADS * SHARE
     if fits & (tl.program_id(0) == 0):
         writer.write_last_bytes(words_ptr, position, recent, 1)

@@ -1,7 +1,5 @@
 """Count each byte value."""
 
-import os
-
 import triton
 import triton.language as tl
 
@@ -9,40 +7,27 @@ from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.vlc import planes
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, THREADS, TILE, load_vectors, symbols_in_tile
 
-_VECTORS = tl.constexpr(int(os.environ.get("HV", 8)))
-_PRIVATE = tl.constexpr(int(os.environ.get("HP", 0)))
+_VECTORS = tl.constexpr(8)
 
 
 @triton.jit
 def count_tile(tile_ptr, count, WIDTH: tl.constexpr):
-    """The counts of the coded plane of `count` elements of `WIDTH` bytes."""
-    thread, value = tl.arange(0, THREADS), tl.arange(0, BYTE_VALUES)
-    STRIDE: tl.constexpr = 128 if _PRIVATE and WIDTH == 1 else 4
-    counters = ptx.shared_memory(STRIDE * BYTE_VALUES)
-    zero = tl.zeros([THREADS], tl.uint32)
-    for i in tl.static_range((STRIDE + 7) // 8):
-        at = 16 * (thread + i * THREADS)
-        ptx.store_shared_vector(at < STRIDE * BYTE_VALUES, counters + at, (zero, zero, zero, zero))
+    """The counts of the last plane of `count` elements of `WIDTH` bytes."""
+    value = tl.arange(0, BYTE_VALUES)
+    counters = ptx.shared_memory(4 * BYTE_VALUES)
+    ptx.store_shared(counters + 4 * value, tl.zeros([BYTE_VALUES], tl.int32))
     tl.debug_barrier()
-    mine = counters + 4 * thread % STRIDE
     first = 0
     while first < count * WIDTH:
-        words = load_vectors(
-            tile_ptr, count * WIDTH, count == TILE, first + 16 * thread, _VECTORS, 16 * THREADS
-        )
+        at = first + 16 * tl.arange(0, THREADS)
+        words = load_vectors(tile_ptr, count * WIDTH, count == TILE, at, _VECTORS, 16 * THREADS)
         symbols = planes.split(words, WIDTH)[len(words) - len(words) // WIDTH :]
         for i in tl.static_range(4 * len(symbols)):
-            ptx.increment_shared(ptx.index_by_byte(mine, symbols[i // 4], i % 4, STRIDE))
+            ptx.increment_shared(ptx.index_by_byte(counters, symbols[i // 4], i % 4, 4))
         first += 16 * _VECTORS * THREADS
     tl.debug_barrier()
-    if STRIDE == 4:
-        counts = ptx.load_shared(counters + 4 * value)
-    else:
-        counts = tl.zeros([BYTE_VALUES], tl.uint32)
-        for i in tl.static_range(8):
-            a, b, c, d = ptx.load_shared_vector(counters + value * STRIDE + 16 * ((value + i) & 7))
-            counts += a + b + c + d
-    return counts.to(tl.int32) - tl.where(value == 0, first // WIDTH - count, 0)  # the padding read as zeros
+    padding = first // WIDTH - count  # it was read as zeros
+    return ptx.load_shared(counters + 4 * value).to(tl.int32) - tl.where(value == 0, padding, 0)
 
 
 @triton.jit

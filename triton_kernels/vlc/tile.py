@@ -10,6 +10,13 @@ SEGMENT = tl.constexpr(256)
 TILE = tl.constexpr(THREADS * SEGMENT)
 BYTE_VALUES = tl.constexpr(256)
 
+# In a blob, each group of symbols is dealt out to its 8 segments a run at a time. Threads that decode
+# neighbouring segments then write neighbouring memory.
+RUN = tl.constexpr(16)
+GROUP_SEGMENTS = tl.constexpr(8)
+GROUP = tl.constexpr(GROUP_SEGMENTS * SEGMENT)
+LAP = tl.constexpr(GROUP_SEGMENTS * RUN)  # from one of a segment's runs to its next
+
 
 @triton.jit
 def symbols_in_tile(num_symbols, tile):
@@ -17,9 +24,31 @@ def symbols_in_tile(num_symbols, tile):
 
 
 @triton.jit
+def dealt_place(segment, offset):
+    """Where in its tile a blob's segment has the run that starts `offset` symbols into it."""
+    return (
+        (segment & -GROUP_SEGMENTS) * SEGMENT
+        + offset * GROUP_SEGMENTS
+        + (segment & (GROUP_SEGMENTS - 1)) * RUN
+    )
+
+
+@triton.jit
+def index_size(count):
+    """The bytes that a blob's tile spends on its segments' ends."""
+    return tl.cdiv(count, GROUP) * (2 * GROUP_SEGMENTS)
+
+
+@triton.jit
 def pad(size):
     """Round up to whole vectors."""
     return (size + 15) & -16
+
+
+@triton.jit
+def is_within(at, OFFSET: tl.constexpr, low, high):
+    """Whether `at + OFFSET` is from `low` up to `high`, in one comparison."""
+    return (at - low + OFFSET).to(tl.uint32) < (high - low).to(tl.uint32)
 
 
 @triton.jit

@@ -41,10 +41,26 @@ def look_up_bytes(table, words):
 
 
 @triton.jit
-def _scan(totals, bits):
-    """The running total of the threads' bits, and the total of all. This is a barrier."""
+def place_in_step(SHARE: tl.constexpr, ABREAST: tl.constexpr):
+    """Where in a step each thread's `SHARE` symbols start.
+
+    A warp's symbols are `ABREAST` equal parts, and neighbouring threads are at the same point of each.
+    """
     thread = tl.arange(0, THREADS)
-    running = tl.reshape(tl.cumsum(tl.reshape(bits, (_WARPS, ptx.WARP)), 1), (THREADS,))
+    lane = thread & (ptx.WARP - 1)
+    return (thread - lane + lane % ABREAST * (ptx.WARP // ABREAST) + lane // ABREAST) * SHARE
+
+
+@triton.jit
+def _scan(totals, bits, ABREAST: tl.constexpr):
+    """The running total of the threads' bits, in the order of their symbols, and the total. A barrier."""
+    thread = tl.arange(0, THREADS)
+    parts = tl.reshape(bits, (_WARPS, ptx.WARP // ABREAST, ABREAST))
+    running = tl.cumsum(parts, 1)
+    if ABREAST > 1:
+        by_part = tl.sum(parts, 1, keep_dims=True)
+        running += tl.cumsum(by_part, 2) - by_part
+    running = tl.reshape(running, (THREADS,))
     ptx.store_shared_if(thread % ptx.WARP == ptx.WARP - 1, totals + 4 * (thread // ptx.WARP), running)
     tl.debug_barrier()
     by_warp = ptx.load_shared_vector(totals)
@@ -80,7 +96,9 @@ def _copy_out(words, target_ptr, count, MOST: tl.constexpr):
 
 
 @triton.jit
-def write_step(stage, entries, words_ptr, position, recent, limit, LONGEST: tl.constexpr):
+def write_step(
+    stage, entries, words_ptr, position, recent, limit, LONGEST: tl.constexpr, ABREAST: tl.constexpr = 1
+):
     """Append entries of up to `LONGEST` bits at `position`. `recent` ends in the bits just before it.
 
     Each thread stores the words it fills, with zeros where earlier threads' bits belong, and after a
@@ -98,7 +116,7 @@ def write_step(stage, entries, words_ptr, position, recent, limit, LONGEST: tl.c
     for i in tl.static_range(1, len(sums)):
         bits += sums[i]
     bits = (bits & 0xFFFF).to(tl.int32)
-    running, total = _scan(stage, bits)
+    running, total = _scan(stage, bits, ABREAST)
 
     start = (position & 31) + running - bits
     address, partial = _append(
@@ -117,9 +135,8 @@ def write_step(stage, entries, words_ptr, position, recent, limit, LONGEST: tl.c
 
 
 @triton.jit
-def store_segment_ends(ends_ptr, num_segments, first, end, RUN: tl.constexpr):
-    """Index the step that starts at symbol `first` of a tile, given where each thread's `RUN` symbols end."""
-    after = first + RUN + tl.arange(0, THREADS) * RUN
+def store_segment_ends(ends_ptr, num_segments, after, end):
+    """Add a step to the index, given the symbol and the bit at which each thread's share ends."""
     segment = (after >> 8) - 1
     tl.static_assert(SEGMENT == 1 << 8)
     tl.store(
