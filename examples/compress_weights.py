@@ -2,7 +2,8 @@
 
     python examples/compress_weights.py model.safetensors
 
-It needs the `safetensors` package. Without a GPU the plain-Python reference runs, at under a MB a second.
+Try the model.safetensors of HuggingFaceTB/SmolLM2-135M-Instruct, which is in bfloat16. It needs the
+`safetensors` package. Without a GPU the plain-Python reference runs, which takes minutes.
 """
 
 import argparse

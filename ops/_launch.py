@@ -1,6 +1,5 @@
 """Launching kernels."""
 
-import os
 from typing import Any
 
 from torch import Tensor
@@ -8,7 +7,6 @@ from triton.runtime import driver
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
-_E = {k[2:]: v for k, v in os.environ.items() if k[:2] == "R_"}
 _compiled: dict[tuple, Any] = {}
 
 
@@ -30,8 +28,6 @@ def launch(
     Triton works out which compiled kernel to run on every call. This remembers its answer under a key
     that is quicker to make. `constants` must come in the order of the kernel's parameters.
     """
-
-    maxnreg = int(_E.get(kernel.fn.__name__, 0)) or maxnreg
     x, y = (grid, 1) if isinstance(grid, int) else grid
     if INTERPRETED.value:
         kernel[x, y](*args, **constants)

@@ -19,7 +19,13 @@ def aligned(tensor: Tensor) -> Tensor:
     """The tensor, or a copy if it isn't contiguous from a 16-byte boundary as vector loads need."""
     if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
         return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
+    return as_integers(tensor).clone(memory_format=torch.contiguous_format).view(tensor.dtype)
+
+
+def as_integers(tensor: Tensor) -> Tensor:
+    """The same memory in a dtype that torch and Triton can copy bit for bit. Only complex128 has none."""
+    dtype = INT_OF_SIZE.get(tensor.element_size(), tensor.dtype)
+    return tensor if dtype == tensor.dtype else tensor.view(dtype)
 
 
 def upload(values: Any, dtype: torch.dtype, like: Tensor) -> Tensor:
@@ -36,7 +42,7 @@ def as_bytes(tensor: Tensor) -> Tensor:
 
 
 def to_bytes(tensor: Tensor) -> bytes:
-    return as_bytes(tensor.resolve_conj().resolve_neg().contiguous()).numpy(force=True).tobytes()
+    return as_bytes(aligned(tensor.resolve_conj().resolve_neg())).numpy(force=True).tobytes()
 
 
 def from_bytes(data: bytes, device: torch.device) -> Tensor:

@@ -39,6 +39,7 @@ def launch_everything():
         vlc.encode_into(encoded, symbols, book)
         vlc.decode_into(symbols, encoded, book)
 
+    vlc.histogram_into(rows.clone(), rows)
     for tensor in data, rows.bfloat16(), rows.double():
         blob = torch.zeros(vlc.compress_bound(tensor), dtype=torch.uint8)
         vlc.compress_into(blob, tensor)

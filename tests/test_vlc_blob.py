@@ -68,7 +68,9 @@ def test_the_bytes_are_those_of_the_specification(cpu):
     def header(checksum):
         return struct.pack("<4sHBBQQQ32sQ8x", b"BWVC", 1, 2, 1, 256, checksum, 4, b"bfloat16", 2) + lengths
 
-    record = struct.pack("<QQ", 256, (checksum(tile) + 256 * 0x9E3779B97F4A7C15) % 2**64)
+    record = struct.pack(
+        "<QQ", 256, (checksum(tile) + 256 * 0x9E3779B97F4A7C15 + checksum(header(0))) % 2**64
+    )
     expected = header(checksum(header(0)) % 2**64) + record + tile
     assert bits(vlc.compress(torch.tensor([1, -2], dtype=torch.bfloat16))) == expected
 
@@ -77,7 +79,8 @@ def test_version_1_blobs_open_for_good(anywhere):
     def load(name):
         return byte_tensor((ROOT / "tests" / "blobs" / name).read_bytes(), anywhere)
 
-    ramp, text = vlc.decompress([load("v1-float32.blob"), load("v1-uint8.blob")])
+    ramp, short, text = vlc.decompress([load(f"v1-{name}.blob") for name in ("float32", "bfloat16", "uint8")])
+    assert_identical(short, torch.arange(-1100.0, 1100.0, device=anywhere).bfloat16())
     assert_identical(ramp, torch.arange(-150.0, 150.0, device=anywhere).view(3, 100))
     assert bits(text) == bytes(32768) + b"abracadabra" * 30
 
@@ -106,6 +109,12 @@ def test_every_dtype_keeps_every_bit(fast_device):
     check(
         *(random_bytes(1600, fast_device).clamp_(max=1 if d == torch.bool else 255).view(d) for d in DTYPES)
     )
+
+
+def test_strided_tensors_keep_every_bit(fast_device):
+    data = random_bytes(60, fast_device).view(6, 10)
+    for dtype in torch.bool, torch.uint3:
+        assert bits(vlc.decompress(vlc.compress(data.view(dtype).T))) == bits(data.T)
 
 
 def test_nan_payloads_and_signed_zeros(anywhere):
@@ -171,12 +180,19 @@ def test_more_tensors_than_one_launch_takes(device):
 
 @pytest.mark.gpu
 def test_scratch_memory_is_small(device):
-    data = skewed_bytes(1 << 26, device)
-    for job in vlc.compress, vlc.decompress:
+    def measured(job, *args):
         torch.cuda.reset_peak_memory_stats()
-        before, source = torch.cuda.memory_allocated(), data
-        data = job(source)
-        assert torch.cuda.max_memory_allocated() - before - data.nbytes <= 0.1 * (1 << 26)
+        result = job(*args)
+        assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 0.02 * (1 << 27)
+        return result
+
+    symbols = skewed_bytes(1 << 27, device)
+    for tensor in symbols, symbols[: 1 << 26].bfloat16():
+        measured(vlc.decompress, blob := measured(vlc.compress, tensor))
+        assert len(blob) < tensor.nbytes
+    book = measured(vlc.Codebook.from_data, symbols)
+    measured(vlc.decode, encoded := measured(vlc.encode, symbols, book), book)
+    assert len(encoded.stream) < len(symbols)
 
 
 @pytest.mark.parametrize("spare", [-16, 0, 21])
@@ -222,7 +238,7 @@ BLOB = torch.zeros(300, dtype=torch.uint8)
             "room for the header's 208 bytes, got 100",
         ),
         (lambda: vlc.decompress(BLOB.int()), TypeError, "blob must have dtype torch.uint8"),
-        (lambda: vlc.decompress([BLOB], out=BLOB), ValueError, "out must have one tensor for each blob"),
+        (lambda: vlc.decompress([BLOB], out=BLOB), ValueError, r"out must match blob, which needs out\[0\]"),
         (lambda: vlc.decompress(BLOB, out=BLOB[::2]), ValueError, "out must be contiguous"),
         (lambda: vlc.compressed_size(BLOB[:9]), ValueError, "blob must start with a header"),
     ],

@@ -68,6 +68,19 @@ def test_from_wide_symbols(device, alphabet, size):
 
 
 @pytest.mark.parametrize(
+    ("stray", "status"), [(0, Status.OK), (5000, Status.BAD_DATA), (-1, Status.BAD_DATA)]
+)
+def test_histogram_into(anywhere, stray, status):
+    symbols, out = (
+        torch.randint(5000, (40000,), device=anywhere),
+        torch.empty(5000, dtype=torch.int64, device=anywhere),
+    )
+    symbols[-1] = stray
+    assert vlc.histogram_into(out, symbols.short()) == status
+    assert status or torch.equal(out, symbols.bincount(minlength=5000))
+
+
+@pytest.mark.parametrize(
     ("counts", "message"),
     [
         ([1, -2, 3], r"counts must be from 0 to \d+, got counts\[1\] = -2"),

@@ -1,4 +1,4 @@
-"""Our own blobs, cut short, flipped and rewritten. None may give wrong data or touch memory it doesn't own."""
+"""Our own blobs, cut short, flipped and rewritten. None may give wrong data or stray out of bounds."""
 
 import gzip
 import random
@@ -47,13 +47,15 @@ def flip(blob, bit):
 def reseal(blob, tiles):
     """Make the checksums right again, as a faulty writer would."""
     blob, start = bytearray(blob), HEADER + 16 * tiles
+    blob[16:24] = bytes(8)
+    struct.pack_into("<Q", blob, 16, reference.checksum(bytes(blob[:HEADER])))
     for record in range(HEADER, HEADER + 16 * tiles, 16):
         (end,) = struct.unpack_from("<Q", blob, record)
         data = bytes(blob[min(start, len(blob)) : min(end, len(blob))])
-        struct.pack_into("<Q", blob, record + 8, reference.checksum(data[: len(data) // 4 * 4], end))
+        struct.pack_into(
+            "<Q", blob, record + 8, reference.tile_checksum(data[: len(data) // 4 * 4], end, blob)
+        )
         start = end
-    blob[16:24] = bytes(8)
-    struct.pack_into("<Q", blob, 16, reference.checksum(bytes(blob[:HEADER])))
     return bytes(blob)
 
 
@@ -124,6 +126,14 @@ def test_absurd_headers_are_refused_before_anything_is_allocated(fields, message
     monkeypatch.setattr(torch.Tensor, "new_empty", None)
     with pytest.raises(ValueError, match=message):
         vlc.decompress(byte_tensor(reseal(blob, 1), "cuda" if ON_GPU else "cpu"))
+
+
+def test_one_blobs_header_on_anothers_tiles(anywhere):
+    symbols = torch.arange(4, dtype=torch.uint8).repeat(100)
+    first, second = (reference.compress(bits(t), contents_of(t)) for t in (symbols, symbols.flip(0) + 10))
+    assert len(first) == len(second)
+    with pytest.raises(ValueError, match="blob is damaged"):
+        vlc.decompress(byte_tensor(first[:HEADER] + second[HEADER:], anywhere))
 
 
 def test_foreign_and_overlong_blobs():

@@ -158,6 +158,14 @@ def test_damage_is_reported(anywhere, dtype, damage):
         vlc.decode(dataclasses.replace(encoded, **damage(encoded)), book)
 
 
+def test_a_range_checks_only_its_own_segments(anywhere):
+    symbols = skewed_bytes(1000, anywhere)
+    book = book_for(symbols)
+    encoded = vlc.encode(symbols, book)
+    encoded.segment_ends[2] += 1
+    assert torch.equal(vlc.decode(encoded, book, 300, 310), symbols[300:310])
+
+
 BOOK = vlc.Codebook([0, 1], [1, 1])
 BLANK = vlc.Encoded.empty(10, 2)
 

@@ -17,8 +17,8 @@ from bitwarp.triton_kernels.interpreter import INTERPRETED
 WARP = tl.constexpr(32)
 
 # A kernel gets 48 KiB without opting in to more. Triton's own scans and reductions need a little of it.
-_SHARED_LIMIT = tl.constexpr(47 * 1024 + 512)
-_scratch = np.zeros(_SHARED_LIMIT.value, np.uint8)
+SHARED_LIMIT = tl.constexpr(47 * 1024 + 512)
+_scratch = np.zeros(SHARED_LIMIT.value, np.uint8)
 _SCRATCH_ADDRESS = tl.constexpr(_scratch.ctypes.data)
 
 
@@ -33,7 +33,7 @@ def shared_memory(BYTES: tl.constexpr):
 
     Call it once, and not just after a branch: the compiler may then copy the declaration into both arms.
     """
-    tl.static_assert(BYTES <= _SHARED_LIMIT)
+    tl.static_assert(BYTES <= SHARED_LIMIT)
     if INTERPRETED:
         at = tl.arange(0, triton.next_power_of_2(BYTES))
         tl.store(_in_scratch(at, tl.uint8), 0xA5, mask=at < BYTES)  # it starts as garbage on a GPU too
@@ -153,7 +153,7 @@ def finish_copies():
 
 @triton.jit
 def sync_warp():
-    """A barrier for shared memory that only one warp uses."""
+    """A barrier for shared memory that only one warp uses. Loads aren't moved across it."""
     if not INTERPRETED:
         tl.inline_asm_elementwise("bar.warp.sync -1;", "=r", [], tl.int32, False, 1)
 
@@ -213,13 +213,13 @@ def load_vector_if(mask, ptr):
 
 @triton.jit
 def load_pair_if(mask, ptr):
-    """Load 8 aligned bytes, or zeros."""
+    """Load 8 aligned, read-only bytes, or zeros. DRAM is asked for 256 at a time, which it serves faster."""
     if INTERPRETED:
         word_ptr = ptr.to(tl.pointer_type(tl.uint32))
         return tl.load(word_ptr, mask=mask, other=0), tl.load(word_ptr + 1, mask=mask, other=0)
     else:
         zero = tl.zeros(mask.shape, tl.uint32)
-        asm: tl.constexpr = "@$2 ld.global.cg.v2.u32 {$0, $1}, [$3];"
+        asm: tl.constexpr = "@$2 ld.global.nc.L2::256B.v2.u32 {$0, $1}, [$3];"
         return tl.inline_asm_elementwise(
             asm, "=r,=r,b,l,0,1", [mask, ptr, zero, zero], (tl.uint32,) * 2, False, 1
         )
@@ -371,7 +371,22 @@ def shift_queue_if(mask, front, middle, back, address):
         moved = tl.where(mask, middle, front), tl.where(mask, swap_bytes(back), middle)
         return moved + (load_shared_if(mask, address + 4, back), tl.where(mask, address + 4, address))
     else:
-        asm: tl.constexpr = "@$4 mov.b32 $0, $1; @$4 prmt.b32 $1, $2, 0, 0x0123; @$4 ld.shared.b32 $2, [$3 + 4]; @$4 add.s32 $3, $3, 4;"
+        asm: tl.constexpr = """
+            @$4 mov.b32 $0, $1;
+            @$4 prmt.b32 $1, $2, 0, 0x0123;
+            @$4 ld.shared.b32 $2, [$3 + 4];
+            @$4 add.s32 $3, $3, 4;
+        """
         types: tl.constexpr = (tl.uint32, tl.uint32, tl.uint32, tl.int32)
         operands = [mask, front, middle, back, address]
         return tl.inline_asm_elementwise(asm, "=r,=r,=r,=r,b,0,1,2,3", operands, types, False, 1)
+
+
+@triton.jit
+def not_before(value, earlier):
+    """`value`, a non-negative int32, made to depend on `earlier` so that its uses come after that."""
+    if INTERPRETED:
+        return value
+    else:
+        asm: tl.constexpr = "{ .reg .b32 t; or.b32 t, $2, 0x80000000; min.u32 $0, $1, t; }"
+        return tl.inline_asm_elementwise(asm, "=r,r,r", [value, earlier], tl.int32, True, 1)

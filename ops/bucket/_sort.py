@@ -6,7 +6,7 @@ from torch.types import Number
 
 from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
-from bitwarp.ops._tensors import INT_OF_SIZE, ceil_div, upload
+from bitwarp.ops._tensors import as_integers, ceil_div, upload
 from bitwarp.reference import bucket as reference
 from bitwarp.triton_kernels.bucket import assign, count, scatter
 
@@ -51,13 +51,8 @@ def _allocate(
     return [column.new_empty(column.shape) for column in columns], offsets
 
 
-def _as_integers(column: Tensor) -> Tensor:
-    dtype = INT_OF_SIZE.get(column.element_size(), column.dtype)
-    return column if dtype == column.dtype else column.view(dtype)
-
-
 def _gather(column: Tensor, order: Tensor) -> Tensor:
-    return _as_integers(column).index_select(0, order).contiguous().view(column.dtype)
+    return as_integers(column).index_select(0, order).contiguous().view(column.dtype)
 
 
 def _find_ranges(keys: Tensor, lo: float | None, hi: float | None) -> Tensor:
@@ -102,8 +97,8 @@ def _sort_columns(
         launch(count.scan_groups, _RADIX // count.SCAN_DIGITS.value, scratch, num_groups, num_warps=_WARPS)
         results = [torch.empty_like(column) for column in columns]
         for i in range(0, len(columns), _COLUMNS_PER_LAUNCH):
-            sources = tuple(map(_as_integers, columns[i : i + _COLUMNS_PER_LAUNCH]))
-            targets = tuple(map(_as_integers, results[i : i + _COLUMNS_PER_LAUNCH]))
+            sources = tuple(map(as_integers, columns[i : i + _COLUMNS_PER_LAUNCH]))
+            targets = tuple(map(as_integers, results[i : i + _COLUMNS_PER_LAUNCH]))
             options["WIDEST"] = max(source.element_size() for source in sources)
             launch(scatter.scatter, tiles, keys, scratch, offsets, sources, targets, *sizes, **options)
         columns, keys = results, results[0]

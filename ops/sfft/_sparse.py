@@ -53,7 +53,7 @@ def run_sparse(x: Tensor, indices: Tensor, values: Tensor, residuals: Tensor, se
 def _recover(
     signal: tuple[Tensor, int, int | None], loops: Tensor, n: int, k: int, bins: int, dtype: torch.dtype
 ) -> tuple[tuple[Tensor, Tensor], list[Tensor], Tensor]:
-    """The candidates and their values, the bins' levels before each round and after the last, and the state."""
+    """The candidates and their values, the bins' levels before and after each round, and the state."""
     capacity, rounds = tuning.capacity(k), len(_REFINEMENTS)
     sizes = [2 * capacity, 2 * capacity, locate.STATE_SIZE.value, *[locate.LEVELS.value] * (rounds + 1)]
     values, changes, state, *histograms = loops.new_zeros(sum(sizes)).split(sizes)

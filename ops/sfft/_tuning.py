@@ -20,7 +20,7 @@ def num_bins(n: int, k: int) -> int:
 
 
 def heavy_bins(k: int) -> int:
-    """How many of a loop's bins may vote. A tone fills up to two, and a small k may have many close rivals."""
+    """How many of a loop's bins may vote. A tone fills up to two, and a small k may have close rivals."""
     return max(2 * k, 64)
 
 

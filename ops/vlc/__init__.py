@@ -8,7 +8,7 @@ from bitwarp.ops.vlc._blobs import (
     decompress,
     decompress_into,
 )
-from bitwarp.ops.vlc._codebook import Codebook, codebook_into
+from bitwarp.ops.vlc._codebook import Codebook, codebook_into, histogram_into
 from bitwarp.ops.vlc._streams import Encoded, decode, decode_into, encode, encode_into
 
 __all__ = [
@@ -25,4 +25,5 @@ __all__ = [
     "decompress_into",
     "encode",
     "encode_into",
+    "histogram_into",
 ]

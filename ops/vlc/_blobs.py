@@ -1,4 +1,4 @@
-"""`compress` and `decompress`: a tensor, a list of them or a dict of them, to self-describing blobs and back."""
+"""`compress` and `decompress`: a tensor, or a list or a dict of them, to self-describing blobs and back."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, overload
@@ -51,7 +51,9 @@ def decompress(blob: Any, *, out: Any = None) -> Any:
     """The tensor that `compress` was given, on the blob's device; likewise for a list or a dict of blobs.
 
     It syncs to read the header, unless `out` has the right dtype and shape already, and to verify the
-    checksums. Under `torch.compile` it needs `out`. A blob that is cut short, damaged or foreign raises
+    checksums. `out` must be contiguous, and `torch.compile(fullgraph=True)` needs it.
+
+    A blob that is cut short, damaged or foreign raises
     `ValueError`, and leaves `out` undefined.
     """
     names, blobs = _flatten("blob", blob)
@@ -70,7 +72,8 @@ def decompress(blob: Any, *, out: Any = None) -> Any:
 def compress_into(out: Tensor, tensor: Tensor) -> Tensor:
     """`compress` of one tensor with no sync. The blob fills the first `compressed_size(out)` bytes of `out`.
 
-    Returns a `Status` tensor: `OVERFLOW` if the blob doesn't fit. `compress_bound` gives a size that will do.
+    Returns a `Status` tensor: `OVERFLOW` if the blob doesn't fit, though `out` must hold the header.
+    `compress_bound` gives a size that will do.
     """
     _check_source("tensor", tensor, tensor)
     check_buffer("out", out, torch.uint8, tensor.device)
@@ -132,10 +135,11 @@ def _match_outs(blob: Any, out: Any, blobs: list[Tensor]) -> list[Tensor]:
     if isinstance(blob, Mapping) and isinstance(out, Mapping) and out.keys() == blob.keys():
         out = {key: out[key] for key in blob}
     names, outs = _flatten("out", out)
-    if names != _flatten("out", blob)[0]:
-        raise ValueError(
-            "out must have one tensor for each blob, in a list or under the same keys as blob has"
-        )
+    wanted = _flatten("out", blob)[0]
+    if names != wanted:
+        missing = [f"needs {name}" for name in wanted if name not in names]
+        extra = [f"has no use for {name}" for name in names if name not in wanted]
+        raise ValueError(f"out must match blob, which {(missing + extra)[0]}")
     for name, each, source in zip(names, outs, blobs, strict=True):
         _check_out(name, each, source)
     return outs

@@ -1,4 +1,4 @@
-"""The ops that count symbols and build a codebook from the counts."""
+"""`torch.ops.bitwarp.vlc_codebook` and its form with no sync."""
 
 import torch
 from torch import Tensor
@@ -6,43 +6,12 @@ from torch import Tensor
 from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status
-from bitwarp.ops._tensors import aligned, ceil_div
+from bitwarp.ops._tensors import ceil_div
 from bitwarp.reference.vlc import codebook as reference
-from bitwarp.triton_kernels.vlc import codebook, histogram
-from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, TILE
+from bitwarp.triton_kernels.vlc import codebook
 
 MAX_ALPHABET = 1 << codebook.SYMBOL_BITS.value
 MAX_COUNT = codebook.MAX_COUNT.value
-
-
-@op("vlc_count_bytes")
-def count_bytes_op(symbols: Tensor) -> Tensor:
-    if not runs_kernels(symbols):
-        return symbols.bincount(minlength=BYTE_VALUES.value)
-    tiles = ceil_div(symbols.numel(), TILE.value)
-    counts = new_histograms(1, tiles, symbols)
-    launch(histogram.count_bytes, tiles, aligned(symbols), counts, symbols.numel(), counts.shape[1])
-    return counts.sum((0, 1))
-
-
-def new_histograms(books: int, tiles: int, like: Tensor) -> Tensor:
-    """Zeroed counts for each book, in enough copies that few tiles share one."""
-    return like.new_zeros((books, min(1 + tiles // books // 64, 32), BYTE_VALUES.value), dtype=torch.int64)
-
-
-@op("vlc_count_symbols", syncs=True)
-def count_symbols_op(symbols: Tensor, alphabet: int) -> Tensor:
-    if symbols.dtype in (torch.uint16, torch.uint32):
-        symbols = symbols.long()  # torch has few operators for these
-    for extreme in map(int, symbols.aminmax() if len(symbols) else ()):
-        if not 0 <= extreme < alphabet:
-            raise ValueError(f"symbols must be from 0 to {alphabet - 1}, got {extreme}")
-    return symbols.bincount(minlength=alphabet)
-
-
-@fake(count_bytes_op, count_symbols_op)
-def _(symbols: Tensor, alphabet: int = BYTE_VALUES.value) -> Tensor:
-    return symbols.new_empty(alphabet, dtype=torch.int64)
 
 
 @op("vlc_codebook", mutates=["codewords", "lengths"], syncs=True)

@@ -8,14 +8,8 @@ from torch import Tensor
 
 from bitwarp.ops._checks import INTEGERS, check_buffer, check_int, check_tensor, check_type
 from bitwarp.ops._tensors import Device, as_device
-from bitwarp.ops.vlc._build import (
-    MAX_ALPHABET,
-    MAX_COUNT,
-    codebook_into_op,
-    codebook_op,
-    count_bytes_op,
-    count_symbols_op,
-)
+from bitwarp.ops.vlc._build import MAX_ALPHABET, MAX_COUNT, codebook_into_op, codebook_op
+from bitwarp.ops.vlc._histogram import histogram_into_op, histogram_op
 from bitwarp.reference.vlc import codebook as reference
 from bitwarp.triton_kernels.vlc.encode import MAX_LENGTH
 from bitwarp.triton_kernels.vlc.reader import TABLE_BITS
@@ -65,7 +59,10 @@ class Codebook:
     def from_data(
         cls, symbols: Tensor, *, alphabet: int | None = None, max_length: int | None = None
     ) -> Self:
-        """The best code for these symbols, as `from_counts` builds it. For bytes, by default, it never syncs.
+        """The best code for these symbols, as `from_counts` builds it.
+
+        It is built on their device. For uint8 and uint16 it never syncs, with the default arguments; other
+        dtypes sync once, to check their range.
 
         `alphabet` is the number of symbols the book covers. The default is every non-negative value of the
         dtype, up to 65,536; a smaller book is quicker to build.
@@ -74,9 +71,10 @@ class Codebook:
         if alphabet is None:
             alphabet = min(torch.iinfo(symbols.dtype).max + 1, MAX_ALPHABET)
         book = cls.empty(alphabet, max_length=max_length, device=symbols.device)
-        all_bytes = symbols.dtype == torch.uint8 and len(book) == _BYTE_VALUES
-        counts = count_bytes_op(symbols) if all_bytes else count_symbols_op(symbols, len(book))
-        build = codebook_into_op if len(book) <= 1 << book.max_length else codebook_op  # the first can't fail
+        # The forms that never sync will do wherever they can't fail.
+        counts, limits = torch.empty_like(book.codewords), torch.iinfo(symbols.dtype)
+        (histogram_into_op if limits.min == 0 and limits.max < len(book) else histogram_op)(symbols, counts)
+        build = codebook_into_op if len(book) <= 1 << book.max_length else codebook_op
         build(counts, book.codewords, book.lengths, book.max_length)
         return book
 
@@ -106,7 +104,7 @@ class Codebook:
         return cls._of(codewords, lengths, check_int("max_length", max_length, 1, _MAX_LENGTH))
 
     def to(self, device: torch.device | str | int) -> Self:
-        """The same code on another device. `encode` and `decode` copy a book that is elsewhere, on each call."""
+        """The same code on another device. `encode` and `decode` copy a book from elsewhere on each call."""
         return self._of(self.codewords.to(device), self.lengths.to(device), self.max_length)
 
     def __len__(self) -> int:
@@ -120,6 +118,17 @@ class Codebook:
         book = object.__new__(cls)
         book.codewords, book.lengths, book.max_length = codewords, lengths, max_length
         return book
+
+
+def histogram_into(out: Tensor, symbols: Tensor) -> Tensor:
+    """Count the symbols into `out`, int64 with one entry per symbol, with no sync.
+
+    With `codebook_into`, this is `Codebook.from_data`. Returns a `Status` tensor: `BAD_DATA` for a symbol out
+    of range.
+    """
+    check_tensor("symbols", symbols, INTEGERS, ndim=1)
+    check_buffer("out", out, torch.int64, symbols.device)
+    return histogram_into_op(symbols, out)
 
 
 def codebook_into(out: Codebook, counts: Tensor) -> Tensor:

@@ -10,15 +10,16 @@ from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_status, new_status, status_of
 from bitwarp.ops._tensors import aligned, from_bytes, to_bytes
-from bitwarp.ops.vlc._build import build_codes, new_histograms
+from bitwarp.ops.vlc._build import build_codes
+from bitwarp.ops.vlc._histogram import new_byte_counts
 from bitwarp.ops.vlc._jobs import Jobs, batches, contents_of, describe
 from bitwarp.reference.vlc import blob as reference
 from bitwarp.reference.vlc.blob import MAX_CODE_LENGTH, Contents
 from bitwarp.triton_kernels.vlc import compress
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES
 
-# By width, the fewest registers with which the packing loop doesn't spill. Fewer let more programs run at once.
-_PACK_REGISTERS = {1: 72, 2: 96}
+# By width, the fewest registers with which the packing loop doesn't spill.
+_PACK_REGISTERS = {1: 80, 2: 96}
 
 
 class _Layout(NamedTuple):
@@ -78,7 +79,7 @@ def _run_reference(tensor: Tensor) -> Tensor:
 
 def _lay_out(jobs: Jobs, contents: list[Contents], status: Tensor) -> _Layout:
     tiles, width = sum(each.tiles for each in contents), contents[0].width
-    counts = new_histograms(jobs.num_jobs, tiles, status)
+    counts = new_byte_counts(jobs.num_jobs, tiles, status)
     tile_counts = counts.new_empty((tiles, BYTE_VALUES.value), dtype=torch.uint16)
     launch(compress.count_tiles, tiles, *jobs, tile_counts, counts, counts.shape[1], WIDTH=width)
     counts = counts.sum(1)
@@ -90,13 +91,6 @@ def _lay_out(jobs: Jobs, contents: list[Contents], status: Tensor) -> _Layout:
 
 
 def _write(jobs: Jobs, contents: list[Contents], layout: _Layout, status: Tensor) -> None:
-    width = contents[0].width
-    launch(
-        compress.pack_tiles,
-        layout.starts.numel() - 1,
-        *jobs,
-        *layout,
-        WIDTH=width,
-        maxnreg=_PACK_REGISTERS.get(width),
-    )
+    tiles, width = layout.starts.numel() - 1, contents[0].width
     launch(compress.write_headers, jobs.num_jobs, *jobs, layout.book[1], layout.starts, status)
+    launch(compress.pack_tiles, tiles, *jobs, *layout, WIDTH=width, maxnreg=_PACK_REGISTERS.get(width))

@@ -8,10 +8,15 @@ from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status, status_of
 from bitwarp.ops._tensors import aligned, to_bytes
 from bitwarp.reference.vlc import stream as reference
-from bitwarp.reference.vlc.stream import SEGMENT, TILE
+from bitwarp.reference.vlc.stream import TILE
+from bitwarp.triton_kernels.ptx import SHARED_LIMIT
 from bitwarp.triton_kernels.vlc import decode, reader, unpack
+from bitwarp.triton_kernels.vlc.tile import THREADS
 
-_SEGMENTS = TILE // SEGMENT
+# What the programs on one of an H100's multiprocessors share: registers for each thread's place, and bytes.
+_REGISTERS, _SHARED_MEMORY = 65536 // THREADS.value, 228 * 1024
+_SHARED_OVERHEAD = 1024 + 256  # the driver's part of each program's shared memory, and Triton's
+_HEADROOM = 1.08  # tiles vary about their typical size
 _LEAST_MEMORY = unpack.shared_size(0)
 
 _Encoded = tuple[Tensor, Tensor, Tensor]
@@ -48,16 +53,13 @@ def _decode(
 
 
 def budget_for(typical_size: float, other_memory: int, least_registers: int = 64) -> tuple[int, int]:
-    """The least room that holds most tiles' bits, which vary about their typical size, and a cap on registers.
-
-    Both are the most that let a whole number of programs share one of an H100's multiprocessors, with its
-    228 KiB of shared memory and 65,536 registers.
-    """
-    for programs in range(512 // least_registers, 1, -1):
-        capacity = (min(228 * 1024 // programs - 1280, 48512) - _LEAST_MEMORY - other_memory) // 128 * 128
-        if capacity >= 1.08 * typical_size or programs <= 4:
+    """Room for a tile's bits, and a cap on registers, that let as many programs as possible run at once."""
+    for programs in range(_REGISTERS // least_registers, 3, -1):
+        shared = min(_SHARED_MEMORY // programs - _SHARED_OVERHEAD, SHARED_LIMIT.value)
+        capacity = (shared - _LEAST_MEMORY - other_memory) // 128 * 128
+        if capacity >= _HEADROOM * typical_size:
             break
-    return capacity, 64 // programs * 8
+    return capacity, _REGISTERS // programs // 8 * 8
 
 
 def _within_dtype(book: tuple[Tensor, Tensor], out: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,34 +67,22 @@ def _within_dtype(book: tuple[Tensor, Tensor], out: Tensor) -> tuple[Tensor, Ten
     return book[0][:alphabet], book[1][:alphabet]
 
 
-def _tiles(start: int, out: Tensor) -> range:
-    return range(start // TILE, (start + out.numel() - 1) // TILE + 1)
-
-
 def _run_reference(
-    encoded: _Encoded, book: tuple[Tensor, Tensor], num_symbols: int, start: int, out: Tensor
+    encoded: _Encoded, book: tuple[Tensor, Tensor], total: int, start: int, out: Tensor
 ) -> Tensor:
-    stream, starts, ends = to_bytes(encoded[0]), encoded[1].tolist(), encoded[2].split(_SEGMENTS)
-    codewords, lengths = (table.tolist() for table in _within_dtype(book, out))
-    symbols = []
-    for tile in _tiles(start, out):
-        counts = [
-            min(SEGMENT, num_symbols - first)
-            for first in range(tile * TILE, num_symbols, SEGMENT)[:_SEGMENTS]
-        ]
-        segments = list(zip(counts, ends[tile].tolist(), strict=True))
-        decoded = reference.decode_segments(stream, starts[tile], segments, codewords, lengths)
-        if decoded is None:
-            return status_of(Status.BAD_DATA, out)
-        symbols += decoded
-    out.copy_(out.new_tensor(symbols[start % TILE :][: len(out)]))
+    stream, starts, ends = to_bytes(encoded[0]), encoded[1].tolist(), encoded[2].tolist()
+    code = [table.tolist() for table in _within_dtype(book, out)]
+    symbols = reference.decode(stream, (starts, ends), total, range(start, start + len(out)), *code)
+    if symbols is None:
+        return status_of(Status.BAD_DATA, out)
+    out.copy_(out.new_tensor(symbols))
     return new_status(out)
 
 
 def _run_kernels(
     encoded: _Encoded, book: tuple[Tensor, Tensor], max_length: int, num_symbols: int, start: int, out: Tensor
 ) -> Tensor:
-    tiles, size = len(_tiles(start, out)), encoded[0].numel()
+    tiles, size = (start + out.numel() - 1) // TILE - start // TILE + 1, encoded[0].numel()
     sizes = size, num_symbols, start, start + out.numel()
     if out.dtype == torch.uint8 and max_length <= reader.TABLE_BITS.value:
         table, status = encoded[2].new_empty(reader.TABLE_PITCH.value), out.new_empty((), dtype=torch.int32)

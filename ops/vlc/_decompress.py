@@ -19,7 +19,7 @@ from bitwarp.reference.vlc.stream import TILE
 from bitwarp.triton_kernels.vlc import decompress, elements, reader
 
 # By width, the fewest registers with which the unpacking loop doesn't spill.
-_LEAST_REGISTERS = {1: 64, 2: int(__import__("os").environ.get("LR", 80)), 4: 168, 8: 256}
+_LEAST_REGISTERS = {1: 64, 2: 64, 4: 80, 8: 128}
 _shared_size = functools.cache(elements.shared_size)
 _QUANTIZED = (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4)
 _DTYPES = {
@@ -74,7 +74,8 @@ fake(decompress_into_op)(fake_status)
 def _explain(blobs: list[Tensor], outs: list[Tensor], names: list[str]) -> str:
     for name, out, (dtype, shape) in zip(names, outs, read_headers(blobs, names), strict=True):
         if (dtype, shape) != (out.dtype, out.shape):
-            return f"out must be {dtype} of shape {shape} like {name}, got {out.dtype} of shape {tuple(out.shape)}"
+            got = f"{out.dtype} of shape {tuple(out.shape)}"
+            return f"out must be {dtype} of shape {shape} like {name}, got {got}"
     name = next(name for name, blob, out in zip(names, blobs, outs, strict=True) if _run([blob], [out], True))
     return f"{name} is damaged: its data doesn't match its checksums, or doesn't decode"
 
@@ -116,7 +117,7 @@ def _unpack(
     )
     typical_size = head_bytes * TILE * width / max(1, sum(each.size for each in contents))
     capacity, registers = budget_for(typical_size, _shared_size(width), _LEAST_REGISTERS[width])
-    options = {"WIDTH": width, "CAPACITY": capacity, "maxnreg": min(registers, 255)}
+    options = {"WIDTH": width, "CAPACITY": capacity, "maxnreg": registers}
     launch(decompress.unpack_tiles, sum(each.tiles for each in contents), *jobs, tables, status, **options)
 
 

@@ -84,29 +84,33 @@ def key(index: int) -> int:
 _HEADER_KEYS = [key(index) for index in range(MAX_HEADER_SIZE // 4)]
 
 
-def checksum(data: bytes, end: int = 0) -> int:
+def checksum(data: bytes) -> int:
     words = struct.unpack(f"<{len(data) // 4}I", data)
     keys = _HEADER_KEYS if len(data) <= MAX_HEADER_SIZE else map(key, range(len(words)))
-    return (sum(map(int.__mul__, words, keys)) + end * _END_FACTOR) % 2**64
+    return sum(map(int.__mul__, words, keys)) % 2**64
+
+
+def tile_checksum(tile: bytes, end: int, header: bytes) -> int:
+    """It ties the tile to its place, and to the header whose code it is in."""
+    return (checksum(tile) + end * _END_FACTOR + int.from_bytes(header[16:24], "little")) % 2**64
 
 
 def compress(data: bytes, contents: Contents) -> bytes:
     *raw, symbols = _swap_top_bits([data[i :: contents.width] for i in range(contents.width)])
     counts = Counter(symbols)
     lengths = codebook.code_lengths([counts[symbol] for symbol in range(256)], MAX_CODE_LENGTH)
-    end, records, tiles = contents.tiles_offset, [], []
+    tiles = []
     for first in range(0, len(symbols), TILE):
-        parts = [
-            _head(symbols[first : first + TILE], lengths),
-            *(plane[first : first + TILE] for plane in raw),
-        ]
-        tiles.append(b"".join(map(_padded, parts)))
-        end += len(tiles[-1])
-        records.append(RECORD.pack(end, checksum(tiles[-1], end)))
+        head = _head(symbols[first : first + TILE], lengths)
+        tiles.append(b"".join(map(_padded, [head, *(plane[first : first + TILE] for plane in raw)])))
+    bounds = list(itertools.accumulate(map(len, tiles), initial=contents.tiles_offset))
     nibbles = bytes(low | high << 4 for low, high in zip(lengths[::2], lengths[1::2], strict=True))
-    return b"".join(
-        [contents.describe(end, checksum(contents.describe(end) + nibbles)), nibbles, *records, *tiles]
-    )
+    header = contents.describe(bounds[-1], checksum(contents.describe(bounds[-1]) + nibbles)) + nibbles
+    records = [
+        RECORD.pack(end, tile_checksum(tile, end, header))
+        for tile, end in zip(tiles, bounds[1:], strict=True)
+    ]
+    return b"".join([header, *records, *tiles])
 
 
 def read_header(start: bytes, available: int) -> tuple[Contents, int]:
@@ -145,7 +149,7 @@ def decompress(blob: bytes) -> bytes:
 
     data, start = bytearray(contents.size), contents.tiles_offset
     for tile, (end, tile_sum) in enumerate(RECORD.iter_unpack(blob[contents.header_size : start])):
-        if not start < end <= blob_size or end % 16 or checksum(blob[start:end], end) != tile_sum:
+        if not start < end <= blob_size or end % 16 or tile_checksum(blob[start:end], end, blob) != tile_sum:
             raise BlobError(f"is damaged: tile {tile} doesn't match its checksum")
         first, count = tile * TILE * contents.width, min(TILE, contents.size // contents.width - tile * TILE)
         raw_start = end - (contents.width - 1) * pad(count)

@@ -42,12 +42,37 @@ def decode_segments(
     for count, end in segments:
         for _ in range(count):
             word = next(
-                (word for size in sizes if (word := bits[position : position + size]) in symbol_of), None
+                (word for size in sizes if (word := bits[position : position + size]) in symbol_of), ""
             )
-            if word is None:
+            if not word:
                 return None
             symbols.append(symbol_of[word])
             position += len(word)
         if (start + position - end) % END_MODULUS:
             return None
     return symbols
+
+
+def decode(
+    stream: bytes,
+    index: tuple[Sequence[int], Sequence[int]],
+    total: int,
+    wanted: range,
+    codewords: Sequence[int],
+    lengths: Sequence[int],
+) -> list[int] | None:
+    """The wanted symbols of `total`, or None if the segments that hold them don't decode."""
+    tile_starts, ends = index
+    symbols = []
+    for tile in range(wanted.start // TILE, (wanted.stop - 1) // TILE + 1):
+        first, stop = max(wanted.start, tile * TILE) // SEGMENT, min(wanted.stop, (tile + 1) * TILE)
+        earlier = itertools.pairwise([tile_starts[tile], *ends[tile * TILE // SEGMENT : first]])
+        start = tile_starts[tile] + sum((end - begin) % END_MODULUS for begin, end in earlier)
+        segments = [
+            (min(SEGMENT, total - at), ends[at // SEGMENT]) for at in range(first * SEGMENT, stop, SEGMENT)
+        ]
+        decoded = decode_segments(stream, start, segments, codewords, lengths)
+        if decoded is None:
+            return None
+        symbols += decoded
+    return symbols[wanted.start % SEGMENT :][: len(wanted)]

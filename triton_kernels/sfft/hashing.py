@@ -41,7 +41,7 @@ def taps(dtype):
 
 @triton.jit
 def mulmod(a, b, n):
-    """a * b mod n, if the quotient is below 2^50. Doubles give it to within one, and the rest wraps exactly."""
+    """a * b mod n, if the quotient is below 2^50. Doubles give it to within one; the rest wraps exactly."""
     a, b = a.to(tl.int64), b.to(tl.int64)
     rest = a * b - (a.to(tl.float64) * b.to(tl.float64) * (1 / n.to(tl.float64)) + 0.5).to(tl.int64) * n
     rest = tl.where(rest < 0, rest + n, rest)

@@ -12,7 +12,7 @@ from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.search import last_at_most
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, THREADS, TILE, symbols_in_tile
 
-# The columns of a job: the tensor's address and element count, the blob's address and room, its header's size.
+# A job's columns: the tensor's address and element count, the blob's address and room, its header's size.
 DATA, COUNT, BLOB, ROOM, HEADER_SIZE, HEADER = (tl.constexpr(column) for column in range(6))
 
 SIZE_WORD, CHECKSUM_WORD = tl.constexpr(2), tl.constexpr(4)
@@ -90,8 +90,10 @@ def add_head(total, tile_ptr, size):
 
 
 @triton.jit
-def tile_checksum(total, end):
-    return (tl.sum(total) + end.to(tl.uint64) * _END_FACTOR).to(tl.int64)
+def tile_checksum(total, end, row_ptr):
+    """Finish a tile's checksum, which ties it to its place and to its header."""
+    header_sum = tl.load((address(row_ptr, BLOB) + 4 * CHECKSUM_WORD.value).to(tl.pointer_type(tl.uint64)))
+    return (tl.sum(total) + end.to(tl.uint64) * _END_FACTOR + header_sum).to(tl.int64)
 
 
 @triton.jit

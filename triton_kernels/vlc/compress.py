@@ -148,7 +148,7 @@ def _pack_steps(table, data_ptr, tile_ptr, count, head_size, WIDTH: tl.constexpr
 
 @triton.jit(do_not_specialize=["num_jobs", "stride"])
 def pack_tiles(jobs_ptr, num_jobs, stride, book, starts_ptr, WIDTH: tl.constexpr):
-    """One program writes one tile and its record."""
+    """One program writes one tile and its record, once the header is there."""
     table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(2 * RUN * TABLE_BITS))
     tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # the last tiles counted are still cached
     job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
@@ -174,4 +174,4 @@ def pack_tiles(jobs_ptr, num_jobs, stride, book, starts_ptr, WIDTH: tl.constexpr
         tl.debug_barrier()
         checksum = blob.add_head(checksum, tile_ptr, head_size)
         tl.store(blob.record_ptr(row_ptr, index), end)
-        tl.store(blob.record_ptr(row_ptr, index) + 1, blob.tile_checksum(checksum, end))
+        tl.store(blob.record_ptr(row_ptr, index) + 1, blob.tile_checksum(checksum, end, row_ptr))

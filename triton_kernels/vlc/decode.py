@@ -12,10 +12,10 @@ from bitwarp.triton_kernels.vlc import reader, unpack
 from bitwarp.triton_kernels.vlc.encode import MAX_LENGTH, look_up
 from bitwarp.triton_kernels.vlc.reader import TABLE_BITS
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, SEGMENT, THREADS, TILE, is_within, symbols_in_tile
-from bitwarp.triton_kernels.vlc.unpack import BATCH
 
-# A batch leaves through a row per thread. 16 bytes of padding put neighbouring rows in different banks.
-_ROW_PITCH = tl.constexpr(BATCH + 16)
+# Symbols leave through a row per thread. 16 bytes of padding put neighbouring rows in different banks.
+_BATCH = tl.constexpr(64)
+_ROW_PITCH = tl.constexpr(_BATCH + 16)
 ROWS_SIZE = tl.constexpr(THREADS * _ROW_PITCH)
 
 
@@ -37,6 +37,7 @@ def _fetch_nothing(sink, offset, low, high):
 def _write_batch(sink, fetched, symbols, offset, low, high):
     """Each warp writes its rows side by side: by vectors if `low` and `high` cut none, or else by bytes."""
     out_ptr, rows, whole_vectors = sink
+    tl.static_assert(_BATCH == 4 * 16)  # four threads write a row
     thread = tl.arange(0, THREADS)
     first_row, lane = thread & -ptx.WARP, thread & (ptx.WARP - 1)
     ptx.sync_warp()
@@ -51,7 +52,7 @@ def _write_batch(sink, fetched, symbols, offset, low, high):
             ptx.store_vector(is_within(at, i * SEGMENT, low, high), out_ptr + at + i * SEGMENT, words)
     else:
         for i in range(ptx.WARP):
-            for half in tl.static_range(0, BATCH, ptx.WARP):
+            for half in tl.static_range(0, _BATCH, ptx.WARP):
                 at = (first_row + i) * SEGMENT + offset + lane + half
                 symbol = ptx.load_shared(rows + (first_row + i) * _ROW_PITCH + lane + half, 8)
                 tl.store(out_ptr + at, symbol, mask=is_within(at, 0, low, high))
@@ -75,7 +76,7 @@ def decode_bytes(
     count = symbols_in_tile(num_symbols, tile)
     lengths = tl.minimum(tl.maximum(count - tl.arange(0, THREADS) * SEGMENT, 0), SEGMENT), count, count
     sound, _ = unpack.unpack_tile(
-        started, source, lengths, low, high, sink, _fetch_nothing, _write_batch, CAPACITY
+        started, source, lengths, low, high, sink, _fetch_nothing, _write_batch, _BATCH, CAPACITY
     )
     status.report(status_ptr, status.BAD_DATA, ~sound)
 

@@ -96,9 +96,7 @@ def unpack_tiles(
 ):
     """One program writes one tile, and sums its checksum along the way."""
     memory = ptx.shared_memory(unpack.shared_size(CAPACITY) + elements.shared_size(WIDTH))
-    tile = (
-        tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)
-    )  # a last tile may be slower, so it goes first
+    tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # a last tile is slower, so goes first
     job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
     start, end, head_size, sound = _find_tile(row_ptr, index, count, WIDTH)
     if sound:
@@ -126,11 +124,21 @@ def unpack_tiles(
             high = (count + GROUP - 1) & -GROUP
             lengths = _segment_lengths(count), count, high
             sound, sink = unpack.unpack_tile(
-                started, source, lengths, zero, high, sink, elements.fetch_raw, elements.write_batch, CAPACITY
+                started,
+                source,
+                lengths,
+                zero,
+                high,
+                sink,
+                elements.fetch_raw,
+                elements.write_lap,
+                RUN,
+                CAPACITY,
             )
         else:
             sink = elements.write_uncoded(sink)
             ptx.finish_copies()
         elements.write_last_bytes(sink)
-        sound &= blob.tile_checksum(sink[5], end) == tl.load(blob.record_ptr(row_ptr, index) + 1)
+        _, _, _, _, _, checksum = sink
+        sound &= blob.tile_checksum(checksum, end, row_ptr) == tl.load(blob.record_ptr(row_ptr, index) + 1)
     status.report(status_ptr, status.BAD_DATA, ~sound)

@@ -1,7 +1,7 @@
 """Writing a blob's tile: joining its symbols with its raw planes, a piece of a few elements per thread.
 
-A `sink` is what that needs: pointers to the tile's elements and to its bytes in the blob, where its raw planes
-start in those, its number of elements, some shared memory, and each thread's part of the checksum so far.
+A `sink` is what that needs: pointers to the tile's elements and to its bytes in the blob, its head's size,
+its number of elements, some shared memory, and each thread's part of the checksum so far.
 """
 
 import triton
@@ -9,17 +9,13 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.vlc import blob, planes
-from bitwarp.triton_kernels.vlc.tile import GROUP, GROUP_SEGMENTS, LAP, RUN, THREADS, is_within, pad
-from bitwarp.triton_kernels.vlc.unpack import BATCH
-
-# The neighbouring symbols that a group's threads decode in one batch.
-_STRETCH = tl.constexpr(GROUP_SEGMENTS * BATCH)
+from bitwarp.triton_kernels.vlc.tile import GROUP_SEGMENTS, LAP, RUN, THREADS, dealt_place, is_within, pad
 
 
 @triton.constexpr_function
 def shared_size(width):
-    """For the vector that the tensor ends in, and for a batch of symbols if pieces are smaller than runs."""
-    return 16 + (THREADS.value * BATCH.value if width > 1 else 0)
+    """For the vector that the tensor ends in, and for each thread's run if pieces are smaller than runs."""
+    return 16 + (THREADS.value * RUN.value if width > 1 else 0)
 
 
 @triton.constexpr_function
@@ -78,43 +74,39 @@ def _write_piece(sink, at, OFFSET: tl.constexpr, live, piece):
 
 @triton.jit
 def _first_piece(sink, offset, low, high):
-    """Where a thread's first piece of a batch lies, and the range in which pieces are wanted.
+    """Where in the tile and in its lap a thread's first piece lies, and where the pieces wanted end.
 
-    A group's threads take turns along their stretch, so the next piece is always 8 pieces on.
+    A group's threads have decoded one lap, a run each. They take turns along it, a piece each.
     """
+    out_ptr, _, _, count, _, _ = sink
     thread = tl.arange(0, THREADS)
-    within = (thread & (GROUP_SEGMENTS - 1)) * _piece_size(sink[0].dtype)
-    at = thread // GROUP_SEGMENTS * GROUP + offset * GROUP_SEGMENTS + within
-    return at, within, tl.minimum(high, tl.maximum(pad(sink[3]), low))
+    within = (thread & (GROUP_SEGMENTS - 1)) * _piece_size(out_ptr.dtype)
+    at = dealt_place(thread & -GROUP_SEGMENTS, offset) + within
+    return at, within, tl.minimum(high, tl.maximum(pad(count), low))
 
 
 @triton.jit
 def fetch_raw(sink, offset, low, high):
-    SIZE: tl.constexpr = _piece_size(sink[0].dtype)
+    """The raw planes of each thread's pieces of a lap. They follow `at`, as a tuple may not be empty."""
     at, _, high = _first_piece(sink, offset, low, high)
     words = (at,)
-    for step in tl.static_range(0, _STRETCH, GROUP_SEGMENTS * SIZE):
+    for step in tl.static_range(0, LAP, GROUP_SEGMENTS * _piece_size(sink[0].dtype)):
         words += _load_raw(sink, at, step, is_within(at, step, low, high))
+    ptx.sync_warp()  # keeps the loads here, where the decoding that follows hides them
     return words
 
 
 @triton.jit
-def _cut_into_pieces(memory, symbols, within, SIZE: tl.constexpr):
-    """Pass the runs that a group's threads decoded through shared memory, and share them out as pieces."""
+def _cut_into_pieces(memory, run, within, SIZE: tl.constexpr):
+    """Pass each group's lap through shared memory, to share it out as pieces smaller than runs."""
     thread = tl.arange(0, THREADS)
     group = thread // GROUP_SEGMENTS
-    stretch, turn = (
-        memory + group * _STRETCH,
-        group * (GROUP_SEGMENTS * SIZE) & 127,
-    )  # keeps groups' banks apart
-    ptx.sync_warp()
-    for i in tl.static_range(BATCH // RUN):
-        address = stretch + ((thread & (GROUP_SEGMENTS - 1)) * RUN ^ turn) + i * LAP
-        ptx.store_shared_vector(True, address, symbols[4 * i : 4 * i + 4])
+    lap, turn = memory + group * LAP, group * (GROUP_SEGMENTS * SIZE) & (LAP - 1)  # turning keeps banks apart
+    ptx.store_shared_vector(True, lap + ((thread & (GROUP_SEGMENTS - 1)) * RUN ^ turn), run)
     ptx.sync_warp()
     words = ()
-    for step in tl.static_range(0, _STRETCH, GROUP_SEGMENTS * SIZE):
-        bits = ptx.load_shared(stretch + ((within + step % 128) ^ turn) + step // 128 * 128, 8 * SIZE)
+    for step in tl.static_range(0, LAP, GROUP_SEGMENTS * SIZE):
+        bits = ptx.load_shared(lap + ((within + step) ^ turn), 8 * SIZE)
         words += (bits.to(tl.uint32),)
         if SIZE == 8:
             words += ((bits >> 32).to(tl.uint32),)
@@ -122,14 +114,19 @@ def _cut_into_pieces(memory, symbols, within, SIZE: tl.constexpr):
 
 
 @triton.jit
-def write_batch(sink, fetched, symbols, offset, low, high):
-    SIZE: tl.constexpr = _piece_size(sink[0].dtype)
-    RAW: tl.constexpr = (len(fetched) - 1) * SIZE // BATCH
+def write_lap(sink, fetched, symbols, offset, low, high):
+    """Write the lap that was just decoded, with the raw planes that `fetch_raw` loaded for it."""
+    out_ptr, _, _, _, memory, _ = sink
+    SIZE: tl.constexpr = _piece_size(out_ptr.dtype)
+    raw = fetched[1:]
+    RAW: tl.constexpr = len(raw) * SIZE // RUN  # words per piece
     at, within, high = _first_piece(sink, offset, low, high)
     if SIZE < RUN:
-        symbols = _cut_into_pieces(sink[4] + 16, symbols, within, SIZE)
-    for i in tl.static_range(BATCH // SIZE):
-        piece = fetched[1 + RAW * i : 1 + RAW * (i + 1)] + symbols[SIZE // 4 * i : SIZE // 4 * (i + 1)]
+        symbols = _cut_into_pieces(memory + 16, symbols, within, SIZE)
+        # Left free, the checksum is scheduled first, and waits for the raw planes before any decoding.
+        at = ptx.not_before(at, symbols[0])
+    for i in tl.static_range(RUN // SIZE):
+        piece = raw[RAW * i : RAW * (i + 1)] + symbols[SIZE // 4 * i : SIZE // 4 * (i + 1)]
         live = is_within(at, i * GROUP_SEGMENTS * SIZE, low, high)
         sink = _write_piece(sink, at, i * GROUP_SEGMENTS * SIZE, live, piece)
     return sink

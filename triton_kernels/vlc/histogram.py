@@ -1,13 +1,14 @@
-"""Count each byte value."""
+"""Count symbols, in shared memory."""
 
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.vlc import planes
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, THREADS, TILE, load_vectors, symbols_in_tile
 
 _VECTORS = tl.constexpr(8)
+_BLOCK = tl.constexpr(4096)
 
 
 @triton.jit
@@ -44,3 +45,24 @@ def count_bytes(symbols_ptr, counts_ptr, num_symbols, copies):
     add_counts(
         counts_ptr, copies, count_tile(symbols_ptr + tile * TILE, symbols_in_tile(num_symbols, tile), 1)
     )
+
+
+@triton.jit(do_not_specialize=["num_symbols", "alphabet"])
+def count_any(symbols_ptr, counts_ptr, status_ptr, num_symbols, alphabet):
+    """One program counts one tile of any integers. Those from `_BLOCK` up go straight to global memory."""
+    tile, low = tl.program_id(0).to(tl.int64), tl.arange(0, _BLOCK)
+    counters = ptx.shared_memory(4 * (_BLOCK + 1))  # the spare one takes what isn't counted here
+    ptx.store_shared(counters + 4 * low, tl.zeros([_BLOCK], tl.int32))
+    tl.debug_barrier()
+    size, first = symbols_in_tile(num_symbols, tile), 0
+    while first < size:
+        live = first + low < size
+        symbol = tl.load(symbols_ptr + tile * TILE + first + low, mask=live, other=0).to(tl.int64)
+        known = live & (symbol >= 0) & (symbol < alphabet)
+        status.report(status_ptr, status.BAD_DATA, tl.max((live & ~known).to(tl.int32)) > 0)
+        ptx.increment_shared(counters + 4 * tl.where(known & (symbol < _BLOCK), symbol, _BLOCK).to(tl.int32))
+        tl.atomic_add(counts_ptr + symbol, 1, mask=known & (symbol >= _BLOCK), sem="relaxed")
+        first += _BLOCK
+    tl.debug_barrier()
+    counts = ptx.load_shared(counters + 4 * low).to(tl.int64)
+    tl.atomic_add(counts_ptr + low, counts, mask=counts > 0, sem="relaxed")

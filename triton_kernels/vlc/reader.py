@@ -61,7 +61,15 @@ def start_at(stage, position):
 @triton.jit
 def ends_at(reader, position):
     """Whether the reader has got to this bit, and through codewords alone."""
-    return (reader[4].to(tl.int32) == position) & (reader[5] != 0)
+    _, _, _, _, reached, last = reader
+    return (reached.to(tl.int32) == position) & (last != 0)
+
+
+@triton.jit
+def _window(reader):
+    """The next 32 bits."""
+    word, next_word, _, _, position, _ = reader
+    return ptx.funnel_left(word, next_word, position)
 
 
 @triton.jit
@@ -85,7 +93,7 @@ def _advance(reader, entries, last):
 
 @triton.jit
 def _read_pair(table, reader):
-    window = ptx.funnel_left(reader[0], reader[1], reader[4])
+    window = _window(reader)
     first = _look_up(table, window)
     second = _look_up(table, ptx.funnel_left(window, window, first))
     both = second * 0x10000 + first
@@ -108,7 +116,7 @@ def skip(table, reader, counts):
     """Move each thread past its own number of symbols."""
     left = tl.max(counts)
     while left > 0:
-        entry = _look_up(table, ptx.funnel_left(reader[0], reader[1], reader[4]))
+        entry = _look_up(table, _window(reader))
         reader = _advance(
             reader, tl.where(counts >= left, entry, 0), tl.where(counts >= left, entry, reader[5])
         )

@@ -12,8 +12,6 @@ from bitwarp.triton_kernels.vlc import reader
 from bitwarp.triton_kernels.vlc.reader import TABLE_SIZE
 from bitwarp.triton_kernels.vlc.tile import GROUP, SEGMENT, THREADS, TILE
 
-# How many symbols each thread decodes before they are written.
-BATCH = tl.constexpr(int(__import__("os").environ.get("BA", 64)))
 # Copies to shared memory go fastest between addresses that are both multiples of this.
 _LINE = tl.constexpr(128)
 
@@ -38,7 +36,7 @@ def find_segments(ends_ptr, origin, stream_size, live, LONGEST: tl.constexpr):
 
 @triton.jit
 def _copy_in(address, byte_ptr, start, end):
-    """Start to copy bytes `start` to `end`, the first a multiple of 16, to the same offsets in shared memory."""
+    """Start to copy bytes `start`, a multiple of 16, to `end`, to the same offsets in shared memory."""
     first = 0
     while first < end:
         at = first + 16 * tl.arange(0, THREADS)
@@ -62,7 +60,7 @@ def _stage(memory, source, first_bit, size, CAPACITY: tl.constexpr):
 
 @triton.jit
 def start_tile(memory, table_ptr, source, size, CAPACITY: tl.constexpr):
-    """Start to copy the table, and the `size` bytes that the tile probably has. `unpack_tile` takes the result.
+    """Start to copy the table, and the `size` bytes that the tile probably has, for `unpack_tile`.
 
     `source` is (the stream, its size, the tile's segment ends, the tile's first bit).
     """
@@ -81,12 +79,13 @@ def unpack_tile(
     sink,
     FETCH: tl.constexpr,
     WRITE: tl.constexpr,
+    BATCH: tl.constexpr,
     CAPACITY: tl.constexpr,
 ):
     """Decode the segments that hold symbols `low` to `high`. Return whether they made sense, and `sink`.
 
     `lengths` is (each segment's number of symbols, the tile's, and how many the index covers).
-    For each batch, `FETCH(sink, offset, low, high)`
+    For each `BATCH` symbols of every segment, `FETCH(sink, offset, low, high)`
     runs first, and then `sink = WRITE(sink, what that fetched, the symbols, offset, low, high)`.
 
     A round takes as many groups of segments as fit in `CAPACITY` bytes. The caller picks it so that most

@@ -63,6 +63,7 @@ def _scan(totals, bits, ABREAST: tl.constexpr):
     running = tl.reshape(running, (THREADS,))
     ptx.store_shared_if(thread % ptx.WARP == ptx.WARP - 1, totals + 4 * (thread // ptx.WARP), running)
     tl.debug_barrier()
+    tl.static_assert(_WARPS == 4)
     by_warp = ptx.load_shared_vector(totals)
     for warp in tl.static_range(_WARPS - 1):
         running += tl.where(thread // ptx.WARP > warp, by_warp[warp].to(tl.int32), 0)
