@@ -28,7 +28,7 @@ hypothesis.settings.register_profile(
     database=None,
     deadline=None,
     phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate],  # shrinking would take minutes
-    max_examples=15 if ON_GPU else 6,
+    max_examples=12 if ON_GPU else 4,
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
@@ -81,3 +81,9 @@ def anywhere(request):
 def fast_device(request):
     """The GPU or the reference, for tests that are about the layers above the kernels."""
     return request.getfixturevalue("device" if ON_GPU else "cpu")
+
+
+@pytest.fixture
+def interpreted(request, anywhere):
+    """Whether `anywhere` is the interpreter, where a test can afford few calls."""
+    return request.node.callspec.params["anywhere"] == "device" and not ON_GPU

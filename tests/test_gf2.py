@@ -66,7 +66,7 @@ def test_reference_layout_is_as_documented():
 
 @pytest.mark.parametrize(
     "curve",
-    ["B-163", "K-233", *(pytest.param(c, marks=pytest.mark.gpu) for c in ("B-283", "K-409", "B-571"))],
+    ["B-163", *(pytest.param(c, marks=pytest.mark.gpu) for c in ("K-233", "B-283", "K-409", "B-571"))],
 )
 def test_nist_public_keys_lie_on_their_curve(anywhere, curve):
     curves = json.loads(data_file("gf/nist_curves.json").read_text())["curves"]

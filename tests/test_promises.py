@@ -73,7 +73,7 @@ def fft(x):
 
 
 def fft_auto(x):
-    return (sfft.fft(x, 3).indices,)
+    return sfft.fft(x, 3).indices, sfft.fft(x, 1, "sparse").indices
 
 
 def wide_codebook(symbols):

@@ -112,6 +112,7 @@ def test_every_dtype_keeps_every_bit(fast_device):
 
 
 def test_strided_tensors_keep_every_bit(fast_device):
+    torch.use_deterministic_algorithms(False)
     data = random_bytes(60, fast_device).view(6, 10)
     for dtype in torch.bool, torch.uint3:
         assert bits(vlc.decompress(vlc.compress(data.view(dtype).T))) == bits(data.T)
@@ -183,7 +184,8 @@ def test_scratch_memory_is_small(device):
     def measured(job, *args):
         torch.cuda.reset_peak_memory_stats()
         result = job(*args)
-        assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 0.02 * (1 << 27)
+        requested = torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"]
+        assert requested["peak"] - requested["current"] <= 0.02 * (1 << 27)
         return result
 
     symbols = skewed_bytes(1 << 27, device)

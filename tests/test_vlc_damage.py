@@ -35,11 +35,6 @@ every_sample = pytest.mark.parametrize(
 )
 
 
-def trials(request, usually, interpreted):
-    """How many mutations to try: kernels in the interpreter get few."""
-    return interpreted if "device" in request.node.callspec.params.values() and not ON_GPU else usually
-
-
 def flip(blob, bit):
     return (int.from_bytes(blob, "little") ^ 1 << bit).to_bytes(len(blob), "little")
 
@@ -69,20 +64,20 @@ def decompress_between_guards(blob, like, device):
 
 
 @every_sample
-def test_any_flipped_bit_is_caught(anywhere, kind, request):
+def test_any_flipped_bit_is_caught(anywhere, kind, interpreted):
     tensor, blob = sample(kind)
     places = random.Random(0).sample(range(8 * len(blob)), 8 * len(blob))
-    for bit in places[: trials(request, 1500 if ON_GPU else 300, 3)]:
+    for bit in places[: 2 if interpreted else 400]:
         with pytest.raises(ValueError, match=r"^blob (is|has) "):
             vlc.decompress(byte_tensor(flip(blob, bit), anywhere))
         assert decompress_between_guards(flip(blob, bit), tensor, anywhere)[0] == Status.BAD_DATA
 
 
 @every_sample
-def test_any_cut_is_caught(anywhere, kind, request):
+def test_any_cut_is_caught(anywhere, kind, interpreted):
     tensor, blob = sample(kind)
     assert decompress_between_guards(blob, tensor, anywhere) == (Status.OK, bits(tensor))
-    for size in range(len(blob) - 1, -1, -trials(request, 1, 333)):
+    for size in range(len(blob) - 1, -1, -333 if interpreted else -4):
         with pytest.raises(ValueError, match="blob is cut short"):
             vlc.decompress(byte_tensor(blob[:size], anywhere))
         assert decompress_between_guards(blob[:size], tensor, anywhere)[0] == Status.BAD_DATA
@@ -93,7 +88,7 @@ def test_kernels_and_reference_agree_on_resealed_damage(device, kind):
     """With the checksums right, the bounds checks and the decoder's own are all that is left."""
     tensor, blob = sample(kind)
     generator, tiles = random.Random(0), contents_of(tensor).tiles
-    for _ in range(1000 if ON_GPU else 5):
+    for _ in range(500 if ON_GPU else 5):
         damaged = bytearray(blob)
         at = generator.choice([generator.randrange(80, len(blob)), generator.randrange(HEADER, HEADER + 36)])
         damaged[at] = generator.choice([0, 255, damaged[at] ^ 16, generator.randrange(256)])

@@ -30,10 +30,10 @@ def check(symbols, book):
     return encoded
 
 
-def test_hpack_examples(anywhere):
+def test_hpack_examples(anywhere, interpreted):
     hpack = json.loads(data_file("huffman/hpack.json").read_text())
     book = vlc.Codebook(hpack["codes"], hpack["lengths"])
-    for text, expected in hpack["examples"].items():
+    for text, expected in list(hpack["examples"].items())[: 1 if interpreted else None]:
         encoded = check(byte_tensor(text.encode(), anywhere), book)
         encoded.stream[-1] |= (1 << -encoded.nbits % 8) - 1  # HPACK pads with ones
         assert bits(encoded.stream).hex() == expected

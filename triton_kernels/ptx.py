@@ -377,9 +377,10 @@ def shift_queue_if(mask, front, middle, back, address):
             @$4 ld.shared.b32 $2, [$3 + 4];
             @$4 add.s32 $3, $3, 4;
         """
-        types: tl.constexpr = (tl.uint32, tl.uint32, tl.uint32, tl.int32)
         operands = [mask, front, middle, back, address]
-        return tl.inline_asm_elementwise(asm, "=r,=r,=r,=r,b,0,1,2,3", operands, types, False, 1)
+        return tl.inline_asm_elementwise(
+            asm, "=r,=r,=r,=r,b,0,1,2,3", operands, (tl.uint32,) * 3 + (tl.int32,), False, 1
+        )
 
 
 @triton.jit

@@ -53,8 +53,7 @@ def decompress(blob: Any, *, out: Any = None) -> Any:
     It syncs to read the header, unless `out` has the right dtype and shape already, and to verify the
     checksums. `out` must be contiguous, and `torch.compile(fullgraph=True)` needs it.
 
-    A blob that is cut short, damaged or foreign raises
-    `ValueError`, and leaves `out` undefined.
+    A blob that is cut short, damaged or foreign raises `ValueError`, and leaves `out` undefined.
     """
     names, blobs = _flatten("blob", blob)
     for name, each in zip(names, blobs, strict=True):

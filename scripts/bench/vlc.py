@@ -18,13 +18,19 @@ def cases(options: Options) -> Iterator[Case]:
     if options.file:
         yield from _byte_cases(*files.read_bytes(options.file))
         return
-    (size,) = options.sizes([1 << 32], 8192)
+    (size,) = options.sizes([_default_size()], 8192)
     if ON_GPU:
         yield from _byte_cases(_source_text(size), "source text")
         yield from _byte_cases((_gaussian(size).view(torch.int16) >> 7).byte(), "exponents")
     else:
         yield from _stream_cases(_source_text(size), "source text")
     yield from _blob_cases(_gaussian(max(1, size // 2)), "bfloat16")
+
+
+def _default_size() -> int:
+    """4 GiB, where the host's time matters little, or less on a card without room for 16 of them."""
+    memory = torch.cuda.get_device_properties().total_memory if ON_GPU else 0
+    return 1 << min(32, (memory // 32).bit_length())
 
 
 def _gaussian(count: int) -> Tensor:
