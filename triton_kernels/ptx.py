@@ -61,15 +61,6 @@ def load_shared(address, BITS: tl.constexpr = 32):
 
 
 @triton.jit
-def load_shared_if(mask, address, other):
-    if INTERPRETED:
-        return tl.load(_in_scratch(address, tl.uint32), mask=mask, other=other)
-    else:
-        asm: tl.constexpr = "@$1 ld.shared.u32 $0, [$2];"
-        return tl.inline_asm_elementwise(asm, "=r,b,r,0", [mask, address, other], tl.uint32, False, 1)
-
-
-@triton.jit
 def load_shared_vector(address):
     """Load 16 aligned bytes as a tuple of four words."""
     if INTERPRETED:
@@ -369,7 +360,8 @@ def shift_queue_if(mask, front, middle, back, address):
     """
     if INTERPRETED:
         moved = tl.where(mask, middle, front), tl.where(mask, swap_bytes(back), middle)
-        return moved + (load_shared_if(mask, address + 4, back), tl.where(mask, address + 4, address))
+        refill = tl.load(_in_scratch(address + 4, tl.uint32), mask=mask, other=back)
+        return moved + (refill, tl.where(mask, address + 4, address))
     else:
         asm: tl.constexpr = """
             @$4 mov.b32 $0, $1;
