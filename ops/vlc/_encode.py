@@ -123,15 +123,5 @@ def _count(symbols: Tensor, book: _Book, max_length: int, starts: Tensor, status
 
 
 def _pack(symbols: Tensor, book: _Book, max_length: int, out: _Encoded, status: Tensor) -> None:
-    launch(
-        encode.pack,
-        len(out[1]) - 1,
-        symbols,
-        book,
-        out,
-        status,
-        len(symbols),
-        len(book[1]),
-        len(out[0]),
-        BYTES=_fits_table(symbols, max_length),
-    )
+    sizes, fits_table = (symbols.numel(), book[1].numel(), out[0].numel()), _fits_table(symbols, max_length)
+    launch(encode.pack, out[1].numel() - 1, symbols, book, out, status, *sizes, BYTES=fits_table)

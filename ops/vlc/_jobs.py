@@ -50,6 +50,5 @@ def describe(contents: Sequence[Contents], tensors: Sequence[Tensor], blobs: Seq
         place = (blobs[i].data_ptr(), blobs[i].numel()) if blobs else (0, 0)
         numbers += tensor.data_ptr(), each.size // each.width, *place, each.header_size
         numbers += header_format.unpack(header.ljust(longest, b"\0"))
-    return Jobs(
-        upload(numbers, torch.int64, tensors[0]), len(contents), len(numbers[1:]) // len(contents) - 1
-    )
+    stride = (len(numbers) - 1) // len(contents) - 1
+    return Jobs(upload(numbers, torch.int64, tensors[0]), len(contents), stride)

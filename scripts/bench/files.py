@@ -78,8 +78,7 @@ def _read_wav(content: io.BytesIO) -> np.ndarray:
     if len(data) < frames * channels * width < _UNKNOWN_SIZE:
         raise ValueError(f"it is cut short, at {len(data) // (channels * width)} of its {frames} frames")
     digits = data[: len(data) - len(data) % (channels * width)].reshape(-1, channels, width)
-    top = (
-        digits[..., -1] - 128.0 if width == 1 else digits[..., -1].view(np.int8)
-    )  # 8-bit samples are unsigned
+    # 8-bit samples are unsigned, and wider ones signed.
+    top = digits[..., -1] - 128.0 if width == 1 else digits[..., -1].view(np.int8)
     samples = (top + digits[..., :-1] @ 256.0 ** np.arange(1 - width, 0)) / 128
     return samples.mean(1).astype(np.float32)

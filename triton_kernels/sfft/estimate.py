@@ -36,9 +36,8 @@ def refine(
         slot = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
         live, loop = slot < found, tl.arange(0, LOOPS)[None, :]
         frequency = tl.load(candidates_ptr + slot, mask=live, other=0)[:, None]
-        position = (
-            mulmod(frequency, tl.load(loops_ptr + loop * COLUMNS + STRIDE), n).to(tl.float64) * bins / n
-        )
+        permuted = mulmod(frequency, tl.load(loops_ptr + loop * COLUMNS + STRIDE), n)
+        position = permuted.to(tl.float64) * bins / n
         nearest = (position + 0.5).to(tl.int32)
         offset = (position - nearest).to(DTYPE)
         cos, sin = turn(frequency, tl.load(loops_ptr + loop * COLUMNS + SHIFT), n, DTYPE)
@@ -53,10 +52,8 @@ def refine(
         for side in tl.static_range(-1, 2):
             at = 2 * (loop * bins + ((nearest + side) & (bins - 1)))
             gain = -response(offset - side)
-            change_real, change_imag = (
-                gain * (peel_real * cos - peel_imag * sin),
-                gain * (peel_real * sin + peel_imag * cos),
-            )
+            change_real = gain * (peel_real * cos - peel_imag * sin)
+            change_imag = gain * (peel_real * sin + peel_imag * cos)
             tl.atomic_add(stale_ptr + at, change_real.to(tl.int64), mask=live[:, None], sem="relaxed")
             tl.atomic_add(stale_ptr + at + 1, change_imag.to(tl.int64), mask=live[:, None], sem="relaxed")
 

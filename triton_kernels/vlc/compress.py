@@ -50,12 +50,7 @@ def measure_tiles(jobs_ptr, num_jobs, stride, tile_counts_ptr, lengths_ptr, star
 @triton.jit
 def _blob_size(jobs_ptr, job, row_ptr, starts_ptr):
     first, last = tl.load(jobs_ptr + job), tl.load(jobs_ptr + job + 1)
-    some = last > first
-    return (
-        blob.tiles_offset(row_ptr)
-        + tl.load(starts_ptr + last, some, 0)
-        - tl.load(starts_ptr + first, some, 0)
-    )
+    return blob.tiles_offset(row_ptr) + tl.load(starts_ptr + last) - tl.load(starts_ptr + first)
 
 
 @triton.jit(do_not_specialize=["num_jobs", "stride"])
@@ -71,10 +66,10 @@ def write_headers(jobs_ptr, num_jobs, stride, lengths_ptr, starts_ptr, status_pt
     for i in tl.static_range(8):
         length = tl.load(lengths_ptr + job * BYTE_VALUES + 8 * index + i, mask=inside & (index >= 0), other=0)
         nibbles |= length.to(tl.uint32) << 4 * i
-    words_ptr = blob.address(row_ptr, blob.BLOB).to(tl.pointer_type(tl.uint32)) + tl.arange(
-        0, blob.HEADER_WORDS
+    words_ptr = blob.address(row_ptr, blob.BLOB).to(tl.pointer_type(tl.uint32))
+    tl.store(
+        words_ptr + tl.arange(0, blob.HEADER_WORDS), blob.complete_header(row_ptr, nibbles, size), mask=inside
     )
-    tl.store(words_ptr, blob.complete_header(row_ptr, nibbles, size), mask=inside)
 
 
 @triton.jit
@@ -119,10 +114,8 @@ def _pack_steps(table, data_ptr, tile_ptr, count, head_size, WIDTH: tl.constexpr
     while first < count:
         split = planes.split(words, WIDTH)
         for plane in tl.static_range(WIDTH - 1):
-            plane_start, raw = (
-                head_size + pad(count) * plane,
-                split[4 * RUNS * plane : 4 * RUNS * (plane + 1)],
-            )
+            plane_start = head_size + pad(count) * plane
+            raw = split[4 * RUNS * plane : 4 * RUNS * (plane + 1)]
             _store_runs(tile_ptr + plane_start, count, first + place, raw)
             for i in tl.static_range(RUNS):
                 checksum = blob.add_terms(
@@ -153,10 +146,8 @@ def pack_tiles(jobs_ptr, num_jobs, stride, book, starts_ptr, WIDTH: tl.constexpr
     tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # the last tiles counted are still cached
     job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
     value = tl.arange(0, BYTE_VALUES)
-    codeword, length = (
-        tl.load(book[0] + job * BYTE_VALUES + value),
-        tl.load(book[1] + job * BYTE_VALUES + value),
-    )
+    codeword = tl.load(book[0] + job * BYTE_VALUES + value)
+    length = tl.load(book[1] + job * BYTE_VALUES + value)
     ptx.store_shared(table + 4 * value, writer.make_entry(codeword, length.to(tl.int32)))
 
     origin = blob.tiles_offset(row_ptr) - tl.load(starts_ptr + tile - index)

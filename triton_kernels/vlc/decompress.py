@@ -29,10 +29,8 @@ def _header_is_sound(row_ptr, EXACT: tl.constexpr):
     words_ptr = blob.address(row_ptr, blob.BLOB).to(tl.pointer_type(tl.uint32))
     inside = blob.lengths_index(row_ptr) < blob.LENGTHS_SIZE // 4
     words = tl.load(words_ptr + tl.arange(0, blob.HEADER_WORDS), mask=inside, other=0)
-    size, room = (
-        tl.load((words_ptr + blob.SIZE_WORD).to(tl.pointer_type(tl.int64))),
-        tl.load(row_ptr + blob.ROOM),
-    )
+    size = tl.load((words_ptr + blob.SIZE_WORD).to(tl.pointer_type(tl.int64)))
+    room = tl.load(row_ptr + blob.ROOM)
     tiles = tl.cdiv(tl.load(row_ptr + blob.COUNT), TILE)
     last_end = tl.load(blob.record_ptr(row_ptr, tiles - 1), mask=tiles > 0, other=blob.tiles_offset(row_ptr))
     same = tl.min((words == blob.complete_header(row_ptr, words, size)).to(tl.int32)) > 0
@@ -70,17 +68,11 @@ def _find_tile(row_ptr, index, count, WIDTH: tl.constexpr):
     """Where the tile starts and ends, the size of its head, and whether the record can be right."""
     record_ptr, least = blob.record_ptr(row_ptr, index), blob.tiles_offset(row_ptr)
     start, end = tl.load(record_ptr - 2, mask=index > 0, other=least), tl.load(record_ptr)
-    inside = (
-        (least <= start) & (start < end) & (end <= tl.load(row_ptr + blob.ROOM)) & ((start | end) & 15 == 0)
-    )
+    inside = (least <= start) & (start < end) & (end <= tl.load(row_ptr + blob.ROOM))
     head_size = end - start - (WIDTH - 1) * pad(count)
     coded = (head_size > index_size(count)) & (head_size < pad(count))
-    return (
-        start,
-        end,
-        head_size.to(tl.int32),
-        inside & (coded | (head_size == 16) | (head_size == pad(count))),
-    )
+    has_form = ((start | end) & 15 == 0) & (coded | (head_size == 16) | (head_size == pad(count)))
+    return start, end, head_size.to(tl.int32), inside & has_form
 
 
 @triton.jit
@@ -112,14 +104,8 @@ def unpack_tiles(
             tl.pointer_type(tl.core.get_int_dtype(8 * WIDTH, False))
         )
         checksum = blob.add_head(tl.zeros([THREADS], tl.uint64), tile_ptr, head_size)
-        sink = (
-            out_ptr + index * TILE,
-            tile_ptr,
-            head_size,
-            count,
-            memory + unpack.shared_size(CAPACITY),
-            checksum,
-        )
+        sink_memory = memory + unpack.shared_size(CAPACITY)
+        sink = out_ptr + index * TILE, tile_ptr, head_size, count, sink_memory, checksum
         if coded:
             high = (count + GROUP - 1) & -GROUP
             lengths = _segment_lengths(count), count, high

@@ -51,10 +51,8 @@ def build_table_part(table_ptr, part, codeword, length):
 @triton.jit
 def start_at(stage, position):
     address = stage + (position >> 5) * 4 + 8
-    word, next_word = (
-        ptx.swap_bytes(ptx.load_shared(address - 8)),
-        ptx.swap_bytes(ptx.load_shared(address - 4)),
-    )
+    word = ptx.swap_bytes(ptx.load_shared(address - 8))
+    next_word = ptx.swap_bytes(ptx.load_shared(address - 4))
     return word, next_word, ptx.load_shared(address), address, position.to(tl.uint32), tl.zeros_like(word) + 1
 
 
