@@ -9,7 +9,7 @@ import pytest
 
 from bench import files, runner
 from bench.case import Options
-from support import ON_GPU, ROOT
+from support import ON_GPU, ROOT, data_file
 
 SINE = np.sin(2 * np.pi * 50 / 1000 * np.arange(1000)) / 2
 
@@ -91,6 +91,11 @@ SIGNALS = {
 def test_signals_as_people_save_them(tmp_path, name):
     (tmp_path / name).write_bytes(SIGNALS[name])
     assert files.read_signal(tmp_path / name)[0].numpy(force=True) == pytest.approx(SINE, abs=0.01)
+
+
+def test_a_recording_is_read_whole():
+    samples, name = files.read_signal(data_file("fft/sine.wav"))
+    assert (name, len(samples) % 48, len(samples) > files.INTERPRETER_LIMIT) == ("sine.wav", 0, True)
 
 
 BAD_SIGNALS = {

@@ -12,6 +12,8 @@ from bench.case import DEVICE, ON_GPU
 
 # The interpreter takes seconds for this much, and would take hours for a large file.
 INTERPRETER_LIMIT = 1 << 15
+# The sparse FFT reads only a sample of a signal, and cutting one short would smear its tones.
+_SIGNAL_LIMIT = 1 << 20
 # A recorder that writes to a pipe can't go back to fill in the size, and states about 2^31 or 2^32 bytes.
 _UNKNOWN_SIZE = 0x7FFF0000
 
@@ -19,7 +21,7 @@ _UNKNOWN_SIZE = 0x7FFF0000
 def read_bytes(path: Path) -> tuple[Tensor, str]:
     """The file's bytes, and a name for them."""
     data = _read(path, -1 if ON_GPU else INTERPRETER_LIMIT + 1)
-    return _fit(np.frombuffer(data, np.uint8), path)
+    return _fit(np.frombuffer(data, np.uint8), path, INTERPRETER_LIMIT)
 
 
 def read_signal(path: Path) -> tuple[Tensor, str]:
@@ -38,7 +40,7 @@ def read_signal(path: Path) -> tuple[Tensor, str]:
         raise ValueError(f"{path}: it holds no samples")
     if not np.isfinite(samples).all():
         raise ValueError(f"{path}: it holds NaN or infinite samples")
-    return _fit(samples, path)
+    return _fit(samples, path, _SIGNAL_LIMIT)
 
 
 def _read(path: Path, limit: int) -> bytes:
@@ -52,10 +54,10 @@ def _read(path: Path, limit: int) -> bytes:
     return data
 
 
-def _fit(array: np.ndarray, path: Path) -> tuple[Tensor, str]:
-    if ON_GPU or len(array) <= INTERPRETER_LIMIT:
+def _fit(array: np.ndarray, path: Path, limit: int) -> tuple[Tensor, str]:
+    if ON_GPU or len(array) <= limit:
         return torch.tensor(array, device=DEVICE), path.name
-    return torch.tensor(array[:INTERPRETER_LIMIT]), f"the start of {path.name}"
+    return torch.tensor(array[:limit]), f"the start of {path.name}"
 
 
 def _read_npy(content: io.BytesIO) -> np.ndarray:
