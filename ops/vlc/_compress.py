@@ -18,7 +18,7 @@ from bitwarp.reference.vlc.blob import MAX_CODE_LENGTH, Contents
 from bitwarp.triton_kernels.vlc import compress
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES
 
-# By width, the fewest registers with which the packing loop doesn't spill.
+# By width, the cap on registers that packs fastest on an H100: fewer spill, and more run fewer programs.
 _PACK_REGISTERS = {1: 80, 2: 96}
 
 

@@ -7,17 +7,10 @@ from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status, status_of
 from bitwarp.ops._tensors import aligned, to_bytes
+from bitwarp.ops.vlc._occupancy import budget_for
 from bitwarp.reference.vlc import stream as reference
 from bitwarp.reference.vlc.stream import TILE
-from bitwarp.triton_kernels.ptx import SHARED_LIMIT
-from bitwarp.triton_kernels.vlc import decode, reader, unpack
-from bitwarp.triton_kernels.vlc.tile import THREADS
-
-# What the programs on one of an H100's multiprocessors share: registers for each thread's place, and bytes.
-_REGISTERS, _SHARED_MEMORY = 65536 // THREADS.value, 228 * 1024
-_SHARED_OVERHEAD = 1024 + 256  # the driver's part of each program's shared memory, and Triton's
-_HEADROOM = 1.08  # tiles vary about their typical size
-_LEAST_MEMORY = unpack.shared_size(0)
+from bitwarp.triton_kernels.vlc import decode, reader
 
 _Encoded = tuple[Tensor, Tensor, Tensor]
 
@@ -52,16 +45,6 @@ def _decode(
     return _run_reference(parts, (book[0], book[1]), total, start, out)
 
 
-def budget_for(typical_size: float, other_memory: int, least_registers: int = 64) -> tuple[int, int]:
-    """Room for a tile's bits, and a cap on registers, that let as many programs as possible run at once."""
-    for programs in range(_REGISTERS // least_registers, 3, -1):
-        shared = min(_SHARED_MEMORY // programs - _SHARED_OVERHEAD, SHARED_LIMIT.value)
-        capacity = (shared - _LEAST_MEMORY - other_memory) // 128 * 128
-        if capacity >= _HEADROOM * typical_size:
-            break
-    return capacity, _REGISTERS // programs // 8 * 8
-
-
 def _within_dtype(book: tuple[Tensor, Tensor], out: Tensor) -> tuple[Tensor, Tensor]:
     alphabet = min(len(book[1]), torch.iinfo(out.dtype).max + 1)
     return book[0][:alphabet], book[1][:alphabet]
@@ -80,14 +63,14 @@ def _run_reference(
 
 
 def _run_kernels(
-    encoded: _Encoded, book: tuple[Tensor, Tensor], max_length: int, num_symbols: int, start: int, out: Tensor
+    encoded: _Encoded, book: tuple[Tensor, Tensor], max_length: int, total: int, start: int, out: Tensor
 ) -> Tensor:
     tiles, size = (start + out.numel() - 1) // TILE - start // TILE + 1, encoded[0].numel()
-    sizes = size, num_symbols, start, start + out.numel()
+    sizes = size, total, start, start + out.numel()
     if out.dtype == torch.uint8 and max_length <= reader.TABLE_BITS.value:
         table, status = encoded[2].new_empty(reader.TABLE_PITCH.value), out.new_empty((), dtype=torch.int32)
         launch(decode.build_table, reader.TABLE_PARTS.value, book, table, status, book[1].numel())
-        capacity, registers = budget_for(size * TILE / num_symbols, decode.ROWS_SIZE.value)
+        capacity, registers = budget_for(size * TILE / total, decode.ROWS_SIZE.value)
         launch(
             decode.decode_bytes,
             tiles,

@@ -11,16 +11,16 @@ from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status, status_of
 from bitwarp.ops._tensors import aligned, as_bytes, from_bytes, to_bytes
-from bitwarp.ops.vlc._decode import budget_for
 from bitwarp.ops.vlc._jobs import batches, contents_of, describe, width_of
+from bitwarp.ops.vlc._occupancy import budget_for
 from bitwarp.reference.vlc import blob as reference
 from bitwarp.reference.vlc.blob import MAX_HEADER_SIZE, BlobError, Contents
 from bitwarp.reference.vlc.stream import TILE
 from bitwarp.triton_kernels.vlc import decompress, elements, reader
 
-# By width, the fewest registers with which the unpacking loop doesn't spill.
+# By width, enough registers that the unpacking loop doesn't spill.
 _LEAST_REGISTERS = {1: 64, 2: 64, 4: 80, 8: 128}
-_shared_size = functools.cache(elements.shared_size)
+_shared_size = functools.cache(elements.shared_size)  # keeps Triton's wrapper off each call's path
 _QUANTIZED = (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4)
 _DTYPES = {
     str(dtype).removeprefix("torch."): dtype

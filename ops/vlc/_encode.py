@@ -108,17 +108,8 @@ def _fits_table(symbols: Tensor, max_length: int) -> bool:
 
 
 def _count(symbols: Tensor, book: _Book, max_length: int, starts: Tensor, status: Tensor) -> None:
-    launch(
-        encode.count_bits,
-        len(starts) - 1,
-        symbols,
-        book,
-        starts,
-        status,
-        len(symbols),
-        len(book[1]),
-        BYTES=_fits_table(symbols, max_length),
-    )
+    sizes, fits_table = (symbols.numel(), book[1].numel()), _fits_table(symbols, max_length)
+    launch(encode.count_bits, starts.numel() - 1, symbols, book, starts, status, *sizes, BYTES=fits_table)
     starts.cumsum_(0)
 
 
