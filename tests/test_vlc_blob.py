@@ -248,3 +248,10 @@ BLOB = torch.zeros(300, dtype=torch.uint8)
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_out_is_matched_by_name_in_any_order(cpu):
+    tensors = [torch.arange(3), torch.ones(2)]
+    out = {1: torch.empty(2), 0: torch.empty(3, dtype=torch.int64)}
+    vlc.decompress(vlc.compress(tensors), out=out)
+    assert all(torch.equal(out[i], tensor) for i, tensor in enumerate(tensors))

@@ -131,14 +131,13 @@ def _check_out(name: str, out: Tensor, blob: Tensor) -> None:
 
 
 def _match_outs(blob: Any, out: Any, blobs: list[Tensor]) -> list[Tensor]:
-    if isinstance(blob, Mapping) and isinstance(out, Mapping) and out.keys() == blob.keys():
-        out = {key: out[key] for key in blob}
-    names, outs = _flatten("out", out)
-    wanted = _flatten("out", blob)[0]
-    if names != wanted:
-        missing = [f"needs {name}" for name in wanted if name not in names]
-        extra = [f"has no use for {name}" for name in names if name not in wanted]
+    """The tensors of `out`, in the order of the blobs."""
+    given = dict(zip(*_flatten("out", out), strict=True))
+    wanted = dict(zip(_flatten("out", blob)[0], blobs, strict=True))
+    missing = [f"needs {name}" for name in wanted if name not in given]
+    extra = [f"has no use for {name}" for name in given if name not in wanted]
+    if missing or extra:
         raise ValueError(f"out must match blob, which {(missing + extra)[0]}")
-    for name, each, source in zip(names, outs, blobs, strict=True):
-        _check_out(name, each, source)
-    return outs
+    for name, source in wanted.items():
+        _check_out(name, given[name], source)
+    return [given[name] for name in wanted]

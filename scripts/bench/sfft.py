@@ -38,13 +38,15 @@ def _case(x: Tensor, k: int, name: str, exactly_sparse: bool) -> Case:
     def check(result: sfft.Spectrum) -> Verdict:
         """An exactly sparse signal must be found whole. For any other, the residual must be honest."""
         dense = torch.fft.fft(x)
-        missed = int((~torch.isin(dense.abs().topk(k).indices, result.indices)).sum())
+        sizes, bins = dense.abs().topk(k)
+        tones = bins[sizes > _EXACT * sizes[0]]  # the others are rounding noise
+        missed = int((~torch.isin(tones, result.indices)).sum())
         energy = float(torch.linalg.vector_norm(dense.abs(), dtype=torch.float64)) or 1
         dense[result.indices] -= result.values
         error = float(torch.linalg.vector_norm(dense.abs(), dtype=torch.float64)) / energy
         claimed = math.sqrt(result.residual)
         correct = missed == 0 and error <= _EXACT if exactly_sparse else error <= 2 * claimed + _EXACT
-        note = f"missed {missed} of {k}, error {error:.1e}, own estimate {claimed:.1e}"
+        note = f"missed {missed} of {len(tones)}, error {error:.1e}, own estimate {claimed:.1e}"
         return Verdict(
             correct, note if claimed < _NOT_SPARSE else f"it reports that this isn't sparse; {note}"
         )
