@@ -1,18 +1,27 @@
 """Launching kernels."""
 
+import threading
 from typing import Any
 
+import torch
 from torch import Tensor
+from triton import knobs
 from triton.runtime import driver
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
 _compiled: dict[tuple, Any] = {}
+_compiling = threading.Lock()  # Triton's choice of assembler holds for the whole process
 
 
 def runs_kernels(tensor: Tensor) -> bool:
     """Whether this input goes to the kernels. Otherwise it goes to the reference."""
     return tensor.is_cuda or INTERPRETED.value
+
+
+def multiprocessors(tensor: Tensor) -> int:
+    """How many the tensor's GPU has. The interpreter counts as one."""
+    return torch.cuda.get_device_properties(tensor.device).multi_processor_count if tensor.is_cuda else 1
 
 
 def launch(
@@ -21,25 +30,30 @@ def launch(
     *args: Any,
     num_warps: int = 4,
     maxnreg: int | None = None,
+    ptxas: str | None = None,
     **constants: Any,
 ) -> None:
     """`kernel[grid](*args, **constants)`, in a fraction of the host time once it has been compiled.
 
     Triton works out which compiled kernel to run on every call. This remembers its answer under a key
-    that is quicker to make. `constants` must come in the order of the kernel's parameters.
+    that is quicker to make. `constants` must come in the order of the kernel's parameters. `ptxas` is the
+    path of an assembler to use in place of Triton's.
     """
     x, y = (grid, 1) if isinstance(grid, int) else grid
     if INTERPRETED.value:
         kernel[x, y](*args, **constants)
         return
     device = driver.active.get_current_device()
-    traits = [kernel.fn, device, num_warps, maxnreg, *constants.values()]
+    traits = [kernel.fn, device, num_warps, maxnreg, ptxas, *constants.values()]
     addresses = _lower(args, traits)
     key = tuple(traits)
     compiled = _compiled.get(key)
     if compiled is None:
         assert list(constants) == kernel.arg_names[len(args) :]
-        _compiled[key] = kernel[x, y](*args, num_warps=num_warps, maxnreg=maxnreg, **constants)
+        with _compiling, knobs.nvidia.scope():
+            if ptxas:
+                knobs.nvidia.ptxas = knobs.nvidia.ptxas_blackwell = ptxas
+            _compiled[key] = kernel[x, y](*args, num_warps=num_warps, maxnreg=maxnreg, **constants)
     else:
         where = x, y, 1, driver.active.get_current_stream(device)
         no_hooks = None, None, None

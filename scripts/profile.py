@@ -63,7 +63,9 @@ def main() -> None:
     from bench import runner
     from bench.case import Options
 
-    options = Options(arguments.file, arguments.size, arguments.fields, arguments.tones)
+    options = Options(
+        arguments.file, arguments.size, arguments.fields, arguments.tones, bool(arguments.family)
+    )
     try:
         passed = runner.run([arguments.family] if arguments.family else FAMILIES, options, arguments.json)
     except (OSError, ValueError, torch.OutOfMemoryError) as error:

@@ -17,7 +17,11 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler.code_generator import CodeGenerator
 from triton.runtime import JITFunction
 
-from bitwarp import bucket, gf2, rabin, sfft, triton_kernels, vlc
+from bitwarp import bucket, clmad, gf2, rabin, sfft, triton_kernels, vlc
+from bitwarp.ops._launch import launch
+from bitwarp.ops.clmad import _choice, _probe
+from bitwarp.ops.clmad._choice import assembler
+from bitwarp.triton_kernels import carryless
 from support import use_kernels
 
 
@@ -31,8 +35,18 @@ def launch_everything():
     rabin.fingerprints_into(out, data, rows)
     rabin.fingerprints_into(out, data, rows, poly=0x11B, window=45, mask_bits=0)
 
-    for field in gf2.Field(32), gf2.Field(163):
-        field.mul(field.tensor([1]), field.tensor([1]))
+    launch(carryless.try_clmad, 1, rows, num_warps=1, ptxas=assembler(rows.device))
+    small, large = gf2.Field(18), gf2.Field(163)
+    for field in small, large:
+        sliced = field.bitslice(field.tensor([1]))
+        field.unbitslice(field.mul(sliced, sliced))
+    gf2.clmul(sliced, sliced)
+    gf2.clmul(rows, rows)
+    gf2.Field(8).matmul(data[:2], data.expand(2, -1))
+    gf2.Field(8).square(data)
+    gf2.ghash(data[:16], data[:32])
+    with clmad.disabled():
+        large.inv(large.tensor([1]))
 
     for symbols, book in (data, vlc.Codebook.from_data(data)), (rows, vlc.Codebook([0], [32])):
         encoded = vlc.Encoded.empty(1000, 1000, dtype=symbols.dtype)
@@ -82,6 +96,8 @@ def main(architecture):
 
     JITFunction.run, CodeGenerator.call_JitFunction = compile_only, note_helper
     use_kernels(lambda tensor: True)
+    found, verdict = _probe.Verdict(_probe.find_ptxas(), ""), _choice._verdict
+    _choice._verdict = lambda device: verdict(device) if _choice._disabled.get() else found
     launch_everything()
 
     modules = pkgutil.walk_packages(triton_kernels.__path__, f"{triton_kernels.__name__}.")

@@ -19,6 +19,7 @@ from triton.runtime import JITFunction
 from triton.runtime.interpreter import InterpretedFunction
 
 from bench import interpreter
+from bitwarp import clmad
 from support import ON_GPU, use_kernels
 
 interpreter.speed_up()
@@ -62,6 +63,18 @@ def device(monkeypatch):
     monkeypatch.setattr("bitwarp.ops._launch._compiled", {})  # so that first launches go through `run`
     yield torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
     assert any(module.startswith("bitwarp.") for module in launched), "no kernel was launched"
+
+
+@pytest.fixture(params=["clmad", pytest.param("portable", marks=pytest.mark.gpu)])
+def both_paths(request):
+    """Run a test with and without `clmad`. The interpreter multiplies alike in both, so it takes one."""
+    if request.param == "portable":
+        with clmad.disabled():
+            yield
+    elif clmad.is_used():
+        yield
+    else:
+        pytest.skip(clmad.explain())
 
 
 @pytest.fixture

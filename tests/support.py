@@ -1,13 +1,17 @@
 """Helpers that several test modules share."""
 
+import functools
 import heapq
 import os
+import random
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+
+from bitwarp.reference import polynomial
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("BITWARP_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -26,6 +30,31 @@ def use_kernels(predicate, set_attribute=setattr):
     for name, module in list(sys.modules.items()):
         if name.startswith("bitwarp.ops") and hasattr(module, "runs_kernels"):
             set_attribute(module, "runs_kernels", predicate)
+
+
+def on_gpu(*values):
+    """Parameters that would take the interpreter too long."""
+    return [pytest.param(*(v if isinstance(v, tuple) else [v]), marks=pytest.mark.gpu) for v in values]
+
+
+def random_elements(n, count, seed=0):
+    generator = random.Random(seed)
+    return [generator.getrandbits(n) for _ in range(count)]
+
+
+def extreme_pairs(n, count=40):
+    """Two lists of n-bit values: every pair of four extremes, and random ones."""
+    extremes = [0, 1, (1 << n) - 1, 1 << (n - 1)]
+    return [x for x in extremes for _ in extremes] + random_elements(
+        n, count, 1
+    ), extremes * 4 + random_elements(n, count, 2)
+
+
+@functools.cache
+def dense_modulus(n):
+    generator = random.Random(n)
+    candidates = iter(lambda: 3 << (n - 1) | generator.getrandbits(n) | 1, None)
+    return next(filter(polynomial.is_irreducible, candidates))
 
 
 def byte_tensor(data, device):

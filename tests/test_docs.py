@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import bitwarp
-from support import ROOT
+from support import ROOT, bits, random_bytes
 
 PAGES = [
     path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in path.read_text()
@@ -40,3 +40,13 @@ def test_compress_weights_example(fast_device, tmp_path, monkeypatch, capsys):
     assert re.fullmatch(
         r"2 tensors, 60,008 bytes, .* \(6\d\.\d%\)\.\nEvery bit came back\.\n", capsys.readouterr().out
     )
+
+
+@pytest.mark.parametrize("size", [0, 1000])
+def test_reed_solomon_example(cpu, tmp_path, monkeypatch, capsys, size):
+    (tmp_path / "file").write_bytes(bits(random_bytes(size, "cpu")))
+    monkeypatch.setattr(
+        "sys.argv", ["reed_solomon.py", str(tmp_path / "file"), "--lose", "9", "0", "1", "10"]
+    )
+    runpy.run_path(str(ROOT / "examples" / "reed_solomon.py"), run_name="__main__")
+    assert capsys.readouterr().out.endswith("Without shards [0, 1, 9, 10], every byte came back.\n")

@@ -1,5 +1,6 @@
+"""Elementwise arithmetic on packed tensors."""
+
 import json
-import random
 import re
 
 import pytest
@@ -7,66 +8,88 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bitwarp import gf2
-from bitwarp.reference import polynomial
-from bitwarp.reference.gf2 import bitslice as layout
+from bitwarp import clmad, gf2
 from bitwarp.reference.gf2 import field as reference
-from support import data_file
-
-LARGE = [pytest.param(n, marks=pytest.mark.gpu) for n in (256, 571, 1024, 2047, 2048)]
+from support import data_file, dense_modulus, extreme_pairs, misaligned, on_gpu, random_elements, strided
 
 
-def random_elements(n, count, seed=0):
-    generator = random.Random(seed)
-    return [0, 1, (1 << n) - 1, 1 << (n - 1), *(generator.getrandbits(n) for _ in range(count))][-count:]
+def check_products(field, device):
+    (a, b), modulus = extreme_pairs(field.n), field.modulus
+    x, y = field.tensor(a, device), field.tensor(b, device)
+    products = [reference.mul(*pair, modulus) for pair in zip(a, b, strict=True)]
+    assert torch.equal(field.mul(x, y), field.tensor(products, device))
+    assert torch.equal(field.square(x), field.tensor([reference.mul(v, v, modulus) for v in a], device))
 
 
-def dense_modulus(n):
-    generator = random.Random(n)
-    candidates = iter(lambda: 3 << (n - 1) | generator.getrandbits(n) | 1, None)
-    return next(filter(polynomial.is_irreducible, candidates))
+@pytest.mark.parametrize(
+    "n", [1, 2, 8, 13, 16, 17, 32, 33, 64, 65, 128, 233, *on_gpu(256, 571, 1024, 2047, 2048)]
+)
+def test_mul_and_square(device, both_paths, n):
+    check_products(gf2.Field(n), device)
 
 
-def check_mul(field, device, count=100):
-    extremes = [0, 1, (1 << field.n) - 1, 1 << (field.n - 1)]
-    a = [x for x in extremes for _ in extremes] + random_elements(field.n, count, 1)
-    b = extremes * 4 + random_elements(field.n, count, 2)
-    product = field.mul(field.tensor(a, device), field.tensor(b, device))
-    expected = [reference.mul(x, y, field.modulus) for x, y in zip(a, b, strict=True)]
-    assert torch.equal(product, field.tensor(expected, device))
+@pytest.mark.parametrize("n", [5, 15, 31, 64, 70, *on_gpu(256, 300)])
+def test_dense_modulus(device, both_paths, n):
+    check_products(gf2.Field(n, dense_modulus(n)), device)
 
 
-def test_irreducible_polynomials_are_as_many_as_gauss_counted():
-    counts = [sum(map(polynomial.is_irreducible, range(1 << n, 2 << n))) for n in range(13)]
-    assert counts == [0, 2, 1, 2, 3, 6, 9, 18, 30, 56, 99, 186, 335]
+def test_portable_products_in_a_loop(device):
+    with clmad.disabled():
+        check_products(gf2.Field(257, dense_modulus(257)), device)
 
 
-def test_default_moduli_match_galois():
-    galois = pytest.importorskip("galois")
-    for n in range(1, 2049):
-        assert gf2.Field(n).modulus == int(galois.irreducible_poly(2, n, terms="min"))
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [163, 2048])
+def test_a_modulus_whose_taps_are_at_the_top(device, both_paths, n):
+    check_products(gf2.Field(n, int(f"{gf2.Field(n).modulus:b}"[::-1], 2)), device)
 
 
-@pytest.mark.parametrize("n", [8, 64, 163])
-def test_reference_matches_galois(n):
-    galois = pytest.importorskip("galois")
-    modulus = dense_modulus(n)
-    for a, b in zip(random_elements(n, 10, 1), random_elements(n, 10, 2), strict=True):
-        expected = galois.Poly.Int(a) * galois.Poly.Int(b) % galois.Poly.Int(modulus)
-        assert reference.mul(a, b, modulus) == int(expected)
+def test_every_pair_in_the_aes_field(device):
+    field, elements = gf2.Field(8), torch.arange(256, device=device).byte()
+    table = [[reference.mul(x, y, 0x11B) for y in range(256)] for x in range(256)]
+    assert field.mul(elements[:, None], elements).tolist() == table
+    assert field.inv(elements).tolist() == [0] + [row.index(1) for row in table[1:]]
 
 
-def test_reference_layout_is_as_documented():
-    elements = [0] * 2048
-    elements[1024 + 32 * 5 + 7] = 0b100
-    words = layout.bitslice(elements, 3)
-    assert {i: word for i, word in enumerate(words) if word} == {(1 * 3 + 2) * 32 + 7: 1 << 5}
-    assert layout.unbitslice(words, 3) == elements
+@pytest.mark.parametrize("n", [1, 2, 12, 21, *on_gpu(64, 128, 163, 571, 2048)])
+def test_inv_and_div(device, both_paths, n):
+    field, (a, b) = gf2.Field(n), extreme_pairs(n, 8)
+    x, y = field.tensor(a, device), field.tensor(b, device)
+    assert field.tolist(field.inv(y)) == [reference.inverse(v, field.modulus) for v in b]
+    assert field.tolist(field.div(x, y)) == [
+        reference.div(*pair, field.modulus) for pair in zip(a, b, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("n", [1, 5, *on_gpu(32, 130)])
+def test_pow(anywhere, n):
+    field, order = gf2.Field(n), (1 << n) - 1
+    a = [0, 1, *random_elements(n, 9)]
+    for exponent in 0, 1, 2, 13, 24, -1, -6, order, -order, order + 1, 3**100:
+        expected = [reference.power(x, exponent, field.modulus) for x in a]
+        assert expected[0] == (exponent == 0)
+        assert field.tolist(field.pow(field.tensor(a, anywhere), exponent)) == expected
+
+
+@pytest.mark.parametrize("n", [3, 8, 16, 17, 64, 80, 129, *on_gpu(32, 33, 128, 571, 2048)])
+def test_clmul(device, both_paths, n):
+    (a, b), operands = extreme_pairs(n), gf2.Polynomials(n)
+    product = gf2.clmul(operands.tensor(a, device), operands.tensor(b, device), n)
+    expected = [reference.clmul(x, y, n) for x, y in zip(a, b, strict=True)]
+    assert torch.equal(product, gf2.Polynomials(2 * n).tensor(expected, device))
+
+
+@given(st.sampled_from([7, 40]), st.lists(st.tuples(*[st.integers(0, 2**40)] * 3), min_size=1, max_size=20))
+def test_field_laws(device, n, triples):
+    field = gf2.Field(n)
+    a, b, c = field.tensor([[x % (1 << n) for x in triple] for triple in triples], device).T
+    left = field.mul(field.mul(a, b), field.add(b, c))
+    assert torch.equal(left, field.mul(field.square(b), a) ^ field.mul(b, field.mul(c, a)))
 
 
 @pytest.mark.parametrize(
     "curve",
-    ["B-163", *(pytest.param(c, marks=pytest.mark.gpu) for c in ("K-233", "B-283", "K-409", "B-571"))],
+    ["B-163", *on_gpu("K-233", "B-283", "K-409", "B-571")],
 )
 def test_nist_public_keys_lie_on_their_curve(anywhere, curve):
     curves = json.loads(data_file("gf/nist_curves.json").read_text())["curves"]
@@ -81,67 +104,38 @@ def test_nist_public_keys_lie_on_their_curve(anywhere, curve):
     assert torch.equal(left, field.mul(squared, x ^ a) ^ b)  # y^2 + xy = x^3 + ax^2 + b
 
 
-@pytest.mark.parametrize("n", [1, 2, 8, 13, 17, 32, 33, 64, 65, 128, *LARGE])
-def test_mul(device, n):
-    check_mul(gf2.Field(n), device)
-
-
-@pytest.mark.parametrize("n", [5, 31, 70, pytest.param(300, marks=pytest.mark.gpu)])
-def test_dense_modulus(device, n):
-    check_mul(gf2.Field(n, dense_modulus(n)), device)
-
-
-@pytest.mark.parametrize("n", [3, 32, 64, 130, 321])
-def test_bitslice_layout_and_round_trip(anywhere, n):
-    field, elements = gf2.Field(n), random_elements(n, 1025)
-    packed = field.tensor(elements, anywhere).unflatten(0, (5, 205))
-    sliced = field.bitslice(packed)
-    assert (sliced.field, sliced.shape) == (field, (5, 205))
-    assert gf2.Field(32).tolist(sliced.planes.flatten()) == layout.bitslice(elements, n)
-    assert torch.equal(field.unbitslice(sliced), packed)
-
-
-@given(st.lists(st.tuples(*[st.integers(0, 2**13 - 1)] * 3), min_size=1, max_size=20))
-def test_bitsliced_products_obey_the_field_laws(device, triples):
-    field = gf2.Field(13)
-    a, b, c = field.tensor(triples, device).T
-    left = field.mul(field.mul(field.bitslice(a), field.bitslice(b)), field.bitslice(b ^ c))
-    assert field.tolist(left) == field.tolist(field.mul(b, field.mul(b, a) ^ field.mul(c, a)))
-
-
-@pytest.mark.parametrize("n", [8, 65])
-def test_broadcasting(anywhere, n):
+@pytest.mark.parametrize("n", [8, 65, *on_gpu(200)])
+def test_broadcasting_and_views(anywhere, n):
     field = gf2.Field(n)
     column, row = field.tensor([[2], [3]], anywhere), field.tensor([1, 5, 7], anywhere)
-    assert field.tolist(field.mul(column, row)) == [[2, 10, 14], [3, 15, 9]]
-    assert field.tolist(field.mul(field.bitslice(row), field.bitslice(row[1]))) == [5, 17, 27]
-    assert field.mul(row[:0], column).shape == field.tensor([[], []]).shape
+    for view in row, strided(row), misaligned(row), torch.stack([row, row], 1)[:, 0]:
+        assert field.tolist(field.mul(column, view)) == [[2, 10, 14], [3, 15, 9]]
+    assert field.tolist(field.mul(row[1], row[2])) == 27
+    assert field.mul(row[:0], column).shape == field.inv(field.tensor([[], []], anywhere)).shape
 
 
-def test_bitsliced_product_through_the_reference(cpu):
-    field = gf2.Field(8)
-    a, b = field.bitslice(field.tensor([0x80, 0x57])), field.bitslice(field.tensor([0x02, 0x83]))
-    assert field.tolist(field.mul(a, b)) == [0x1B, 0xC1]  # the second is the example in FIPS 197
-
-
-@pytest.mark.parametrize("n", [5, 12, 65])
+@pytest.mark.parametrize("n", [5, 12, 20, 65])
 def test_bits_above_n_are_ignored(anywhere, n):
     field = gf2.Field(n)
-    ones, clean = torch.full_like(field.tensor([0], anywhere), 255).char().to(field.dtype), (1 << n) - 1
-    assert field.tolist(ones) == [clean]
-    assert torch.equal(
-        field.mul(ones, ones), field.tensor([reference.mul(clean, clean, field.modulus)], anywhere)
-    )
+    clean = field.tensor([[(1 << n) - 1] * 2] * 2, anywhere)
+    dirty = torch.full_like(clean, 255).char().to(field.dtype)
+    assert field.tolist(dirty) == field.tolist(clean)
+    for op in field.mul, field.dot, field.matmul, field.evaluate, lambda a, b: gf2.clmul(a, b, n):
+        assert torch.equal(op(dirty, dirty), op(clean, clean))
+    assert torch.equal(field.add(dirty, clean * 0), clean)
+    assert torch.equal(field.pow(dirty, 1), clean)
+    assert torch.equal(field.sum(dirty[:1], 0), clean[0])
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [32, 128])
-def test_large_operands_are_multiplied_in_parts(device, n):
+@pytest.mark.parametrize("n", [8, 32, 1024])
+def test_a_product_needs_no_scratch(device, both_paths, n):
     field = gf2.Field(n)
-    a, b = (field.tensor(random_elements(n, 1001, seed), device) for seed in (1, 2))
-    assert torch.equal(
-        field.mul(torch.cat([a] * 5000), torch.cat([b] * 5000)), torch.cat([field.mul(a, b)] * 5000)
-    )
+    a = field.tensor(random_elements(n, 1024), device)
+    torch.cuda.reset_peak_memory_stats()
+    product = field.mul(a[:, None], a)
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < 4096
+    assert torch.equal(product, product.transpose(0, 1))
 
 
 AES, WIDE = gf2.Field(8), gf2.Field(128)
@@ -175,6 +169,25 @@ AES, WIDE = gf2.Field(8), gf2.Field(128)
             ValueError,
             "a.planes must have",
         ),
+        (lambda: AES.add(AES.tensor(1), AES.bitslice(AES.tensor(1))), TypeError, "b must be a torch.Tensor"),
+        (lambda: AES.pow(AES.tensor(1), 0.5), TypeError, "exponent must be an int, got float"),
+        (lambda: AES.sum(AES.tensor([1]), 1), ValueError, "dim must be from -1 to 0, got 1"),
+        (lambda: WIDE.dot(WIDE.tensor(1), WIDE.tensor(1)), ValueError, "dim must name a dimension"),
+        (
+            lambda: AES.matmul(AES.tensor([[1, 2]]), AES.tensor([[1]])),
+            ValueError,
+            "as many columns as b has rows",
+        ),
+        (
+            lambda: AES.evaluate(AES.tensor(1), AES.tensor(1)),
+            ValueError,
+            "coefficients must have at least one",
+        ),
+        (lambda: gf2.clmul(torch.ones(1), torch.ones(1)), TypeError, "a must have dtype torch.uint8 or"),
+        (lambda: gf2.clmul(AES.tensor(1), AES.tensor(1), 9), TypeError, "a must have dtype torch.int16"),
+        (lambda: gf2.clmul(WIDE.tensor(1), WIDE.tensor(1), 4096), ValueError, "n must be from 1 to 2048"),
+        (lambda: gf2.ghash(AES.tensor([1])), ValueError, "key must have 16 bytes, got 1"),
+        (lambda: gf2.polyval(AES.tensor([1] * 16), b"text"), TypeError, r"parts\[0\] must be a torch.Tensor"),
     ],
 )
 def test_bad_input(call, error, message):

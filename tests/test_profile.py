@@ -50,7 +50,7 @@ def test_main_job_checks_every_family():
 
 def test_one_family_on_a_file_is_broken_down(tmp_path, capsys, device):
     (tmp_path / "notes.txt").write_text("to be or not to be " * 20)
-    assert runner.run(["rabin"], Options(tmp_path / "notes.txt", None, None, None), as_json=False)
+    assert runner.run(["rabin"], Options(tmp_path / "notes.txt", None, None, None, True), as_json=False)
     text = capsys.readouterr().out
     assert "rabin.fingerprints on notes.txt, 380 B, by stage:" in text
     assert "mark_hits" in text
@@ -59,7 +59,7 @@ def test_one_family_on_a_file_is_broken_down(tmp_path, capsys, device):
 
 def test_a_wrong_result_fails_the_run(monkeypatch, capsys, device):
     monkeypatch.setattr("bitwarp.reference.gf2.field.mul", lambda a, b, modulus: 0)
-    assert not runner.run(["gf2"], Options(None, 64, [8], None), as_json=False)
+    assert not runner.run(["gf2"], Options(None, 64, [8], None, True), as_json=False)
     assert "WRONG" in capsys.readouterr().out
 
 

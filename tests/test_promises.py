@@ -28,11 +28,21 @@ def fingerprints_into(data, offsets):
 
 
 def mul(a, b):
-    return (FIELD.mul(a, b),)
+    return FIELD.mul(a, b), FIELD.add(FIELD.square(a), FIELD.pow(b, -5)), FIELD.div(a, b), gf2.clmul(a, b)
+
+
+def fold(a, b):
+    field = WIDE_FIELD
+    return field.sum(a), field.dot(a, b, 0), field.matmul(a, b.transpose(0, 1)), field.evaluate(a, b[:, 0])
+
+
+def hashes(key, message):
+    return gf2.ghash(key, message, message[:20]), gf2.polyval(key, message, state=key)
 
 
 def mul_bitsliced(a, b):
-    return (WIDE_FIELD.unbitslice(WIDE_FIELD.mul(WIDE_FIELD.bitslice(a), WIDE_FIELD.bitslice(b))),)
+    x, y = WIDE_FIELD.bitslice(a), WIDE_FIELD.bitslice(b)
+    return WIDE_FIELD.unbitslice(WIDE_FIELD.mul(x, y)), gf2.clmul(x, y).planes
 
 
 def code(symbols):
@@ -97,6 +107,8 @@ INPUTS = {
     fingerprints_into: packets,
     mul: lambda device: torch.randint(1 << 13, (2, 50), dtype=torch.int16, device=device).unbind(),
     mul_bitsliced: lambda device: torch.randint(1 << 62, (2, 50, 2), device=device).unbind(),
+    fold: lambda device: torch.randint(1 << 62, (2, 3, 70, 2), device=device).unbind(),
+    hashes: lambda device: (random_bytes(16, device), random_bytes(100, device)),
     code: lambda device: (random_bytes(300, device),),
     code_into: lambda device: (random_bytes(300, device), 1 + random_bytes(256, device).long()),
     compress: lambda device: (torch.randn(300, device=device),),

@@ -9,7 +9,7 @@ from torch import Tensor
 from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._tensors import ceil_div
-from bitwarp.ops.gf2._packed import batch_shape, dtype_of, from_ints, limb_shape, to_ints
+from bitwarp.ops.gf2._packed import batch_shape, from_ints, new_packed, to_ints
 from bitwarp.reference.gf2 import bitslice as reference
 from bitwarp.triton_kernels.gf2 import transpose
 
@@ -24,7 +24,12 @@ def planes_shape(count: int, n: int) -> tuple[int, int, int]:
 def bitslice_op(packed: Tensor, n: int) -> Tensor:
     if not runs_kernels(packed):
         return planes_of(to_ints(packed, n), n)
-    return slice_elements(packed, n)
+    planes, count = _new_planes(packed, n), batch_shape(packed, n).numel()
+    programs, group = _split_limbs(len(planes), n)
+    launch(
+        transpose.bitslice, programs, packed.contiguous(), planes, count, N=n, GROUP=group, num_warps=group
+    )
+    return planes
 
 
 @fake(bitslice_op)
@@ -36,14 +41,17 @@ def _new_planes(packed: Tensor, n: int) -> Tensor:
 def unbitslice_op(planes: Tensor, n: int, shape: Sequence[int]) -> Tensor:
     if not runs_kernels(planes):
         return from_ints(elements_of(planes, n)[: math.prod(shape)], n, shape, planes.device)
-    packed = _new_packed(planes, n, shape)
-    unslice_elements(planes.contiguous(), packed, n)
+    packed, count = _new_packed(planes, n, shape), math.prod(shape)
+    programs, group = _split_limbs(len(planes), n)
+    launch(
+        transpose.unbitslice, programs, planes.contiguous(), packed, count, N=n, GROUP=group, num_warps=group
+    )
     return packed
 
 
 @fake(unbitslice_op)
 def _new_packed(planes: Tensor, n: int, shape: Sequence[int]) -> Tensor:
-    return planes.new_empty((*shape, *limb_shape(n)), dtype=dtype_of(n))
+    return new_packed(planes, shape, n)
 
 
 def planes_of(elements: Sequence[int], n: int) -> Tensor:
@@ -52,22 +60,6 @@ def planes_of(elements: Sequence[int], n: int) -> Tensor:
 
 def elements_of(planes: Tensor, n: int) -> list[int]:
     return reference.unbitslice(to_ints(planes, 32), n)
-
-
-def slice_elements(packed: Tensor, n: int) -> Tensor:
-    planes = _new_planes(packed, n)
-    programs, group = _split_limbs(len(planes), n)
-    count = batch_shape(packed, n).numel()
-    launch(
-        transpose.bitslice, programs, packed.contiguous(), planes, count, N=n, GROUP=group, num_warps=group
-    )
-    return planes
-
-
-def unslice_elements(planes: Tensor, packed: Tensor, n: int) -> None:
-    programs, group = _split_limbs(len(planes), n)
-    count = batch_shape(packed, n).numel()
-    launch(transpose.unbitslice, programs, planes, packed, count, N=n, GROUP=group, num_warps=group)
 
 
 def _split_limbs(tiles: int, n: int) -> tuple[int, int]:

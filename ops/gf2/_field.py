@@ -1,39 +1,26 @@
-"""The public classes of `bitwarp.gf2`."""
+"""`Field`."""
 
-import math
-from dataclasses import dataclass
-from typing import Any, overload
+import operator
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import as_int, check_int, check_polynomial, check_tensor, check_type
-from bitwarp.ops._tensors import Device, as_device
-from bitwarp.ops.gf2._bitslice import bitslice_op, planes_shape, unbitslice_op
-from bitwarp.ops.gf2._mul import mul_bitsliced_op, mul_op
-from bitwarp.ops.gf2._packed import batch_shape, dtype_of, from_ints, limb_shape, to_ints
+from bitwarp.ops._checks import as_int, check_int, check_polynomial
+from bitwarp.ops.gf2._elementwise import mul_op, square_op
+from bitwarp.ops.gf2._fold import dot_op, evaluate_op
+from bitwarp.ops.gf2._matmul import matmul_op
+from bitwarp.ops.gf2._packed import limb_shape
+from bitwarp.ops.gf2._polynomials import MAX_DEGREE, Bitsliced, Polynomials, Values, common_shape
+from bitwarp.ops.gf2._power import div_op, pow_op
+from bitwarp.ops.gf2._sliced import mul_bitsliced_op
 from bitwarp.reference.gf2 import field as reference
 
-MAX_DEGREE = 2048
 
-
-@dataclass(frozen=True, eq=False)
-class Bitsliced:
-    """Field elements stored as bit planes. `Field.bitslice` makes one, and `Field.unbitslice` undoes it."""
-
-    planes: Tensor
-    """int32. Bit `j` of `planes[t, i, w]` is the coefficient of x^i in element `1024 * t + 32 * j + w`."""
-    field: "Field"
-    shape: tuple[int, ...]
-
-
-class Field:
+class Field(Polynomials):
     """GF(2^n): polynomials over GF(2), modulo an irreducible one of degree n.
 
-    An element is an int whose bit `i` is the coefficient of x^i. In a tensor it takes one uint8, int16,
-    int32 or int64, the smallest that holds n bits. Above 64 bits it takes a last dimension of int64 limbs,
-    least significant first. Bits from n up are ignored in operands and zero in results.
+    Elements are stored as `Polynomials` describes. Operands broadcast. Those of `add`, `mul`, `square`,
+    `pow`, `inv` and `div` may also be `Bitsliced`, all of them or none, and the result is then so too.
 
     Args:
         n: 1 to 2048.
@@ -46,95 +33,86 @@ class Field:
     """
 
     def __init__(self, n: int, modulus: int | None = None) -> None:
-        self._n = n = check_int("n", n, 1, MAX_DEGREE)
+        n = check_int("n", n, 1, MAX_DEGREE)
+        super().__init__(n)
         modulus = _default_modulus(n) if modulus is None else check_polynomial("modulus", modulus, n, n)
         self._modulus = f"{modulus:#x}"
-
-    @property
-    def n(self) -> int:
-        return self._n
+        self._name = f"Field({n}, modulus={self._modulus})"
 
     @property
     def modulus(self) -> int:
         return int(self._modulus, 16)
 
-    @property
-    def dtype(self) -> torch.dtype:
-        """The dtype of a tensor of elements."""
-        return dtype_of(self._n)
+    def mul(self, a: Values, b: Values) -> Values:
+        """The product."""
+        modulus = self._modulus
+        return self._pairwise(
+            a, b, lambda x, y: mul_op(x, y, modulus), lambda x, y: mul_bitsliced_op(x, y, modulus)
+        )
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Field) and self._modulus == other._modulus
-
-    def __hash__(self) -> int:
-        return hash(self._modulus)
-
-    def __repr__(self) -> str:
-        return f"Field({self._n}, modulus={self._modulus})"
-
-    def tensor(self, values: Any, device: Device = None) -> Tensor:
-        """Pack an int, or nested lists of ints, each from 0 to 2^n - 1."""
-        array = np.array(values, dtype=object)
-        numbers = [as_int("each of values", value) for value in array.flat]
-        for number in numbers:
-            if not 0 <= number < 1 << self._n:
-                raise ValueError(f"values must be from 0 to 2^{self._n} - 1, got {number:#x}")
-        return from_ints(numbers, self._n, array.shape, as_device(device))
-
-    def tolist(self, a: Tensor | Bitsliced) -> Any:
-        """The elements as nested lists of non-negative ints."""
-        packed = self.unbitslice(a) if isinstance(a, Bitsliced) else a
-        self._check_packed("a", packed)
-        modulus = self.modulus
-        elements = [reference.element(bits, modulus) for bits in to_ints(packed, self._n)]
-        return np.array(elements, dtype=object).reshape(batch_shape(packed, self._n)).tolist()
-
-    def bitslice(self, a: Tensor) -> Bitsliced:
-        """Transpose to bit planes, in which a 32-bit word holds one coefficient of 32 elements."""
-        self._check_packed("a", a)
-        return Bitsliced(bitslice_op(a, self._n), self, tuple(batch_shape(a, self._n)))
-
-    def unbitslice(self, a: Bitsliced) -> Tensor:
-        """Transpose back to an ordinary tensor."""
-        self._check_bitsliced("a", a)
-        return unbitslice_op(a.planes, self._n, a.shape)
-
-    @overload
-    def mul(self, a: Tensor, b: Tensor) -> Tensor: ...
-    @overload
-    def mul(self, a: Bitsliced, b: Bitsliced) -> Bitsliced: ...
-    def mul(self, a: Any, b: Any) -> Tensor | Bitsliced:
-        """The product, with broadcasting. The operands are both tensors or both `Bitsliced`."""
+    def square(self, a: Values) -> Values:
+        """a times a."""
         if isinstance(a, Bitsliced):
-            self._check_bitsliced("a", a)
-            self._check_bitsliced("b", b, a.planes.device)
-            if a.shape != b.shape:
-                return self.bitslice(self.mul(self.unbitslice(a), self.unbitslice(b)))
-            return Bitsliced(mul_bitsliced_op(a.planes, b.planes, self._modulus), self, a.shape)
-        self._check_packed("a", a)
-        self._check_packed("b", b, a.device)
-        if any(i != j and i != 1 and j != 1 for i, j in zip(a.shape[::-1], b.shape[::-1], strict=False)):
-            raise ValueError(
-                f"a and b must broadcast together, got shapes {tuple(a.shape)} and {tuple(b.shape)}"
-            )
-        return mul_op(*torch.broadcast_tensors(a, b), self._modulus)
+            return self.mul(a, a)
+        return self._each(a, lambda x: square_op(x, self._modulus))
 
-    def _check_packed(self, name: str, a: Tensor, device: torch.device | None = None) -> None:
-        check_tensor(name, a, [self.dtype], device=device)
-        limbs = limb_shape(self._n)
-        if limbs and a.shape[-1:] != limbs:
-            raise ValueError(
-                f"{name} must have a last dimension of {limbs[0]} limbs, got shape {tuple(a.shape)}"
-            )
+    def pow(self, a: Values, exponent: int) -> Values:
+        """a to the power of an int of any size and sign. 0^0 is 1, and every other power of 0 is 0."""
+        power = f"{operator.index(as_int('exponent', exponent)):#x}"
+        return self._each(a, lambda x: pow_op(x, power, self._modulus))
 
-    def _check_bitsliced(self, name: str, a: Bitsliced, device: torch.device | None = None) -> None:
-        check_type(name, a, Bitsliced)
-        if a.field._modulus != self._modulus:
-            raise ValueError(f"{name} must belong to {self}, got elements of {a.field}")
-        check_tensor(f"{name}.planes", a.planes, [torch.int32], device=device)
-        expected = planes_shape(math.prod(a.shape), self._n)
-        if a.planes.shape != expected:
-            raise ValueError(f"{name}.planes must have shape {expected}, got {tuple(a.planes.shape)}")
+    def inv(self, a: Values) -> Values:
+        """1 / a. The inverse of 0 is 0, as in AES."""
+        return self.pow(a, -1)
+
+    def div(self, a: Values, b: Values) -> Values:
+        """a times the inverse of b, so 0 where b is 0."""
+        return self._pairwise(a, b, lambda x, y: div_op(x, y, self._modulus))
+
+    def dot(self, a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
+        """The sum of a times b along one dimension, after broadcasting."""
+        a, b = self._broadcast(a, b)
+        return dot_op(self._move_last(a, dim), self._move_last(b, dim), self._modulus)
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        """The matrix product. As in `torch.matmul`, either may be a vector, and batches broadcast.
+
+        Example:
+            >>> field = Field(4)
+            >>> field.tolist(field.matmul(field.tensor([[1, 2], [0, 8]]), field.tensor([4, 2])))
+            [0, 3]
+        """
+        a_shape, b_shape = self._check_packed("a", a), self._check_packed("b", b, a.device)
+        if not a_shape or not b_shape or a_shape[-1] != b_shape[-2:][0]:
+            raise ValueError(f"a must have as many columns as b has rows, got shapes {a_shape} and {b_shape}")
+        batch = common_shape("the batches of a and b", a_shape[:-2], b_shape[:-2])
+        left = a.unsqueeze(0) if len(a_shape) == 1 else a
+        right = b.unsqueeze(1) if len(b_shape) == 1 else b
+        matrix = (-1, -1, *limb_shape(self._n))
+        product = matmul_op(left.expand(*batch, *matrix), right.expand(*batch, *matrix), self._modulus)
+        product = product.squeeze(len(batch) + 1) if len(b_shape) == 1 else product
+        return product.squeeze(len(batch)) if len(a_shape) == 1 else product
+
+    def evaluate(self, coefficients: Tensor, x: Tensor) -> Tensor:
+        """Polynomials over the field, at the points x.
+
+        The last dimension of `coefficients` runs from the highest power down, as in `numpy.polyval`. Its
+        other dimensions broadcast with x.
+
+        Example:
+            >>> field = Field(8)
+            >>> field.tolist(field.evaluate(field.tensor([1, 0, 3]), field.tensor([0, 2])))  # x^2 + 3
+            [3, 7]
+        """
+        rows = self._check_packed("coefficients", coefficients)
+        points = self._check_packed("x", x, coefficients.device)
+        if not rows:
+            raise ValueError("coefficients must have at least one dimension, got a single element")
+        shape, limbs = (
+            common_shape("the rows of coefficients, and x,", rows[:-1], points),
+            limb_shape(self._n),
+        )
+        return evaluate_op(coefficients.expand(*shape, -1, *limbs), x.expand((*shape, *limbs)), self._modulus)
 
 
 @torch.compiler.assume_constant_result

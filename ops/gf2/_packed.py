@@ -1,5 +1,6 @@
 """How elements are stored: one integer each up to 64 bits, and a last dimension of int64 limbs above."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -30,8 +31,24 @@ def to_ints(packed: Tensor, n: int) -> list[int]:
     return [int.from_bytes(data[i : i + size], "little") for i in range(0, len(data), size)]
 
 
+def to_rows(packed: Tensor, n: int) -> list[list[int]]:
+    """`to_ints`, with a list for each run along the last dimension."""
+    *shape, length = batch_shape(packed, n)
+    elements = to_ints(packed, n)
+    return [elements[i * length : (i + 1) * length] for i in range(math.prod(shape))]
+
+
 def from_ints(values: Sequence[int], n: int, shape: Sequence[int], device: torch.device) -> Tensor:
     packed = torch.empty((*shape, *limb_shape(n)), dtype=dtype_of(n), device=device)
     data = b"".join(value.to_bytes(element_size(n), "little") for value in values)
     as_bytes(packed).copy_(from_bytes(data, device))
     return packed
+
+
+def new_packed(like: Tensor, shape: Sequence[int], n: int) -> Tensor:
+    return like.new_empty((*shape, *limb_shape(n)), dtype=dtype_of(n))
+
+
+def degree_of(modulus: str) -> int:
+    """Ops take a modulus as a hex string, because their ints must fit in 63 bits."""
+    return int(modulus, 16).bit_length() - 1

@@ -117,7 +117,7 @@ def _unpack(
     )
     typical_size = head_bytes * TILE * width / max(1, sum(each.size for each in contents))
     capacity, registers = budget_for(typical_size, _shared_size(width), _LEAST_REGISTERS[width])
-    options = {"WIDTH": width, "CAPACITY": capacity, "maxnreg": registers}
+    options: dict = {"WIDTH": width, "CAPACITY": capacity, "maxnreg": registers}
     launch(decompress.unpack_tiles, sum(each.tiles for each in contents), *jobs, tables, status, **options)
 
 

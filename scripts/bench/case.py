@@ -1,13 +1,14 @@
 """What a family's benchmark is given, and what it hands back."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from bitwarp import clmad
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
 ON_GPU = not INTERPRETED.value
@@ -20,6 +21,8 @@ class Options:
     size: int | None
     fields: list[int] | None
     tones: int | None
+    thorough: bool
+    """Whether this family runs alone, and so has time for more cases."""
 
     def sizes(self, on_gpu: list[int], interpreted: int) -> list[int]:
         return [self.size] if self.size else on_gpu if ON_GPU else [interpreted]
@@ -47,6 +50,14 @@ class Case:
     no_sync: Callable[[], Any] | None = None
     """The same work in a form that a CUDA graph can replay."""
     peers: dict[str, Callable[[], Any]] = field(default_factory=dict)
+    portable: bool = False
+    """Whether to run it all under `clmad.disabled()`."""
+
+
+def on_each_path(case: Case) -> Iterator[Case]:
+    if ON_GPU and clmad.is_used():
+        yield replace(case, op=f"{case.op}, clmad")
+    yield replace(case, op=f"{case.op}, portable", portable=True)
 
 
 def describe_count(count: int) -> str:

@@ -1,46 +1,91 @@
-"""Multiplying random elements of the default fields, bitsliced and packed."""
+"""Arithmetic on random elements of the default fields, GHASH, and Reed-Solomon encoding."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes
+from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, on_each_path
 from bitwarp import gf2
 from bitwarp.reference.gf2 import field as reference
+from bitwarp.reference.gf2 import hashes
 
-_CHECKED = 512
+_CHECKED = 128
+_DATA_SHARDS, _PARITY_SHARDS = 10, 4
 
 
 def cases(options: Options) -> Iterator[Case]:
-    (size,) = options.sizes([1 << 28], 4096)
-    for field in [gf2.Field(n) for n in options.fields or ([32, 64, 128] if ON_GPU else [32])]:
-        yield from _field_cases(field, size)
+    (size,) = options.sizes([1 << 30], 4096)
+    fields = [8, 32, 64, 128, *([256, 512, 1024, 2048] if options.thorough else [])] if ON_GPU else [32]
+    for n in options.fields or fields:
+        yield from _field_cases(gf2.Field(n), size, options.thorough)
+    if not options.fields:
+        yield from on_each_path(_ghash_case(size if ON_GPU else size // 32 + 1))
+        yield _reed_solomon_case(size)
 
 
-def _field_cases(field: gf2.Field, size: int) -> Iterator[Case]:
+def _noise(*shape: int) -> Tensor:
+    return torch.randint(256, shape, dtype=torch.uint8, device=DEVICE)
+
+
+def _sample(count: int) -> Tensor:
+    return torch.cat([torch.randint(count, (_CHECKED,)), torch.tensor([0, count - 1])]).to(DEVICE)
+
+
+def _field_cases(field: gf2.Field, size: int, thorough: bool) -> Iterator[Case]:
     zero = field.tensor(0)
     count = max(1, size // zero.nbytes)
-    noise = torch.randint(256, (2, count * zero.nbytes), dtype=torch.uint8, device=DEVICE)
-    a, b = noise.view(field.dtype).view(2, count, *zero.shape)
-    sample = torch.cat([torch.randint(count, (_CHECKED,)), torch.tensor([0, count - 1])]).to(DEVICE)
-    pairs = zip(field.tolist(a[sample]), field.tolist(b[sample]), strict=True)
-    expected = [reference.mul(x, y, field.modulus) for x, y in pairs]
+    a, b = _noise(2, count * zero.nbytes).view(field.dtype).view(2, count, *zero.shape)
+    x, y, sample = field.bitslice(a), field.bitslice(b), _sample(count)
+    firsts, seconds = field.tolist(a[sample]), field.tolist(b[sample])
+    products = [reference.mul(*pair, field.modulus) for pair in zip(firsts, seconds, strict=True)]
 
-    def check(product: Tensor | gf2.Bitsliced) -> Verdict:
-        packed = field.unbitslice(product) if isinstance(product, gf2.Bitsliced) else product
-        return Verdict(field.tolist(packed[sample]) == expected)
+    def case(op: str, run: Callable[[], Any], expected: list[int], unit: str, inputs: list[Tensor]) -> Case:
+        def check(result: Tensor | gf2.Bitsliced) -> Verdict:
+            packed = field.unbitslice(result) if isinstance(result, gf2.Bitsliced) else result
+            return Verdict(field.tolist(packed[sample]) == expected)
 
-    name = f"GF(2^{field.n}), {describe_bytes(a.nbytes)}"
-    x, y = field.bitslice(a), field.bitslice(b)
-    yield Case(
-        "gf2 mul, bitsliced",
-        name,
-        lambda: field.mul(x, y),
-        check,
-        count,
-        "mul",
-        3 * x.planes.nbytes,
-        [x.planes, y.planes],
+        name, traffic = f"GF(2^{field.n}), {describe_bytes(a.nbytes)}", (len(inputs) + 1) * inputs[0].nbytes
+        return Case(f"gf2 {op}", name, run, check, count, unit, traffic, inputs)
+
+    yield case("mul, bitsliced", lambda: field.mul(x, y), products, "mul", [x.planes, y.planes])
+    packed = case("mul, packed", lambda: field.mul(a, b), products, "mul", [a, b])
+    yield from on_each_path(packed) if field.n > 16 else [packed]
+    if thorough:
+        yield case("bitslice", lambda: field.bitslice(a), firsts, "element", [a])
+        yield case("unbitslice", lambda: field.unbitslice(x), firsts, "element", [x.planes])
+
+
+def _ghash_case(size: int) -> Case:
+    key, message = _noise(16), _noise(size)
+
+    def check(result: Tensor) -> Verdict:
+        """The reference takes over for the last 4 KiB, from the state after three other pieces."""
+        cut = max(0, size - 4096) // 48 * 16
+        state = gf2.ghash(key, *message[: 3 * cut].chunk(3))
+        expected = hashes.ghash(*(bytes(each.tolist()) for each in (key, message[3 * cut :], state)))
+        return Verdict(bytes(result.tolist()) == expected)
+
+    def run() -> Tensor:
+        return gf2.ghash(key, message)
+
+    return Case("gf2.ghash", describe_bytes(size), run, check, size, "B", size, [message], no_sync=run)
+
+
+def _reed_solomon_case(size: int) -> Case:
+    field, length = gf2.Field(8, 0x11D), -(-size // (_DATA_SHARDS * 256)) * 256
+    matrix, shards, sample = (
+        _noise(_PARITY_SHARDS, _DATA_SHARDS),
+        _noise(_DATA_SHARDS, length),
+        _sample(length),
     )
-    yield Case("gf2 mul, packed", name, lambda: field.mul(a, b), check, count, "mul", 3 * a.nbytes, [a, b])
+    columns = shards[:, sample].T.tolist()
+    expected = [[reference.dot(row, column, field.modulus) for column in columns] for row in matrix.tolist()]
+    return Case(
+        "gf2 matmul",
+        f"Reed-Solomon {_DATA_SHARDS}+{_PARITY_SHARDS}, {describe_bytes(size)}",
+        lambda: field.matmul(matrix, shards),
+        lambda parity: Verdict(parity[:, sample].tolist() == expected),
+        *(shards.nbytes, "B", (_DATA_SHARDS + _PARITY_SHARDS) * length, [shards]),
+    )

@@ -1,5 +1,6 @@
 """Run the cases, and collect what they measure."""
 
+import contextlib
 import importlib
 import platform
 import sys
@@ -11,6 +12,7 @@ import triton
 from bench import files, interpreter, report, timing
 from bench.case import ON_GPU, Case, Options
 from bench.report import Machine, Row
+from bitwarp import clmad
 
 
 def run(families: Sequence[str], options: Options, as_json: bool) -> bool:
@@ -26,7 +28,8 @@ def run(families: Sequence[str], options: Options, as_json: bool) -> bool:
     for family in families:
         for case in importlib.import_module(f"bench.{family}").cases(options):
             print(f"running {case.op} on {case.input}", file=sys.stderr, flush=True)
-            rows.append(_measure(case, by_stage=len(families) == 1))
+            with clmad.disabled() if case.portable else contextlib.nullcontext():
+                rows.append(_measure(case, by_stage=options.thorough))
     machine = Machine(
         gpu=torch.cuda.get_device_name() if ON_GPU else None,
         copy_bytes_per_second=timing.copy_bandwidth() if ON_GPU else None,

@@ -1,8 +1,7 @@
-"""Multiplication in large fields, a block of 32 planes of the result at a time.
+"""Bitsliced multiplication in large fields, in blocks of 32 planes.
 
-Three launches follow Barrett's method. `high_half` writes the product's planes from N up, `to_quotient`
-turns them into the quotient by the modulus, and `low_half` adds the quotient times the modulus to the
-planes below N. Blocks don't depend on each other, so a tile's blocks run side by side and share the cache.
+One program owns one tile at a time. Its warps share out the blocks of the result, so they read the same
+operands through the L1 cache. The unreduced product passes through scratch that stays in the L2.
 """
 
 import triton
@@ -10,97 +9,186 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.gf2.transpose import WORDS
-from bitwarp.triton_kernels.gf2.unrolled import add
+from bitwarp.triton_kernels.gf2.unrolled import add, join_halves
 
 BLOCK = tl.constexpr(32)
-_HALF = tl.constexpr(BLOCK // 2)
+_PREFETCHED = tl.constexpr(256)
+# Two levels of Karatsuba's method make nine products of 8 x 8 planes. A third would overflow the registers.
+_LEAF = tl.constexpr(8)
+_SUMS = tl.constexpr(9 * (2 * _LEAF.value - 1))
 
 
 @triton.jit
-def _load(tile_ptr, first, COUNT: tl.constexpr, N: tl.constexpr):
-    """`COUNT` planes from `first`. Those outside 0 to `N` are zero."""
+def _load(tile_ptr, first, N: tl.constexpr, WHOLE: tl.constexpr = False):
+    """The block of planes from `first`. Those outside 0 to `N` are zero. `WHOLE` says none is."""
     tile_ptr += first * WORDS
     planes = ()
-    for i in tl.static_range(COUNT):
-        planes += (ptx.load_word_if((first + i).to(tl.uint32) < N, tile_ptr + i * WORDS),)
+    for i in tl.static_range(BLOCK):
+        if WHOLE:
+            planes += (ptx.load_word(tile_ptr + i * WORDS),)
+        else:
+            planes += (ptx.load_word_if((first + i).to(tl.uint32) < N, tile_ptr + i * WORDS),)
+    return planes
+
+
+@triton.jit
+def _load_anywhere(tile_ptr, first, N: tl.constexpr):
+    """`_load`, with masks only at the ends."""
+    if (first >= 0) & (first <= N - BLOCK):
+        planes = _load(tile_ptr, first, N, True)
+    else:
+        planes = _load(tile_ptr, first, N)
     return planes
 
 
 @triton.jit
 def _store(tile_ptr, first, planes, N: tl.constexpr):
+    tile_ptr += first * WORDS
     for i in tl.static_range(BLOCK):
-        tl.store(tile_ptr + first * WORDS + i * WORDS, planes[i], mask=first + i < N)
+        if N % BLOCK.value == 0:
+            ptx.store_word_if(first < N, tile_ptr + i * WORDS, planes[i])
+        else:
+            ptx.store_word_if(first < N - i, tile_ptr + i * WORDS, planes[i])
 
 
 @triton.jit
-def _accumulate(total, diagonals, vector):
-    """total + T * vector, for the 16 x 16 Toeplitz matrix with these 31 diagonals."""
-    result = ()
-    for row in tl.static_range(_HALF):
-        plane = total[row]
-        for column in tl.static_range(_HALF):
-            plane = ptx.xor_and(plane, diagonals[_HALF - 1 + row - column], vector[column])
-        result += (plane,)
-    return result
+def _accumulate(sums, a, b, SIZE: tl.constexpr):
+    """Add a * b to sums that are kept as Karatsuba's partial products: low, high and middle, end to end."""
+    if SIZE == _LEAF:
+        result = ()
+        for k in tl.static_range(2 * SIZE - 1):
+            plane = sums[k]
+            for i in tl.static_range(max(0, k - SIZE + 1), min(k + 1, SIZE)):
+                plane = ptx.xor_and(plane, a[i], b[k - i])
+            result += (plane,)
+        return result
+    else:
+        HALF: tl.constexpr = SIZE // 2
+        THIRD: tl.constexpr = len(sums) // 3
+        low = _accumulate(sums[:THIRD], a[:HALF], b[:HALF], HALF)
+        high = _accumulate(sums[THIRD : 2 * THIRD], a[HALF:], b[HALF:], HALF)
+        a_sum, b_sum = add(a[:HALF], a[HALF:], HALF), add(b[:HALF], b[HALF:], HALF)
+        return low + high + _accumulate(sums[2 * THIRD :], a_sum, b_sum, HALF)
 
 
 @triton.jit
-def _product_block(a_ptr, b_ptr, first, N: tl.constexpr):
-    """Planes `first` to `first + 32` of a * b.
+def _recombine(sums, SIZE: tl.constexpr):
+    """The 2 * `SIZE` - 1 planes that `_accumulate`'s sums stand for."""
+    if SIZE == _LEAF:
+        return sums
+    else:
+        THIRD: tl.constexpr = len(sums) // 3
+        low, high = _recombine(sums[:THIRD], SIZE // 2), _recombine(sums[THIRD : 2 * THIRD], SIZE // 2)
+        return join_halves(low, _recombine(sums[2 * THIRD :], SIZE // 2), high, SIZE // 2)
 
-    Each block of b meets a Toeplitz matrix of a's planes. In halves that is [[T1, T0], [T2, T1]] times
-    [b0, b1], which takes three products: T1 (b0 + b1) for both rows, (T0 + T1) b1 and (T2 + T1) b0.
+
+@triton.jit
+def _diagonal(a_ptr, b_ptr, d, N: tl.constexpr):
+    """The sum of block i of a times block d - i of b, as 64 planes."""
+    zero = tl.zeros([WORDS], tl.int32)
+    sums = ()
+    for _ in tl.static_range(_SUMS):
+        sums += (zero,)
+    i, last = tl.maximum(d - (N - 1) // BLOCK, 0), tl.minimum(d, (N - 1) // BLOCK)
+    while i <= last:
+        if N % BLOCK.value == 0:
+            a, b = _load(a_ptr, (d - i) * BLOCK, N, True), _load(b_ptr, i * BLOCK, N, True)
+        else:
+            a, b = _load_anywhere(a_ptr, (d - i) * BLOCK, N), _load_anywhere(b_ptr, i * BLOCK, N)
+        sums = _accumulate(sums, a, b, BLOCK)
+        i += 1
+    return _recombine(sums, BLOCK) + (zero,)
+
+
+@triton.jit
+def _multiply(a_ptr, b_ptr, product_ptr, warp, N: tl.constexpr, WARPS: tl.constexpr):
+    """Write the 2N planes of a * b.
+
+    Diagonal d covers blocks d and d + 1. So the even ones are stored first, and the odd ones are then added
+    in. A warp takes diagonals in pairs, a short one with a long one, so that all have equal work.
     """
-    both = (tl.zeros([WORDS], tl.int32),) * _HALF
-    upper, lower = both, both
-    j = tl.maximum(first - N + 1, 0) // BLOCK * BLOCK
-    while j < tl.minimum(first + BLOCK, N):
-        a = _load(a_ptr, first - j - (BLOCK - 1), 2 * BLOCK - 1, N)
-        b = _load(b_ptr, j, BLOCK, N)
-        t1 = a[_HALF : _HALF + BLOCK - 1]
-        both = _accumulate(both, t1, add(b[:_HALF], b[_HALF:], _HALF))
-        upper = _accumulate(upper, add(t1, a, BLOCK - 1), b[_HALF:])
-        lower = _accumulate(lower, add(t1, a[BLOCK:], BLOCK - 1), b[:_HALF])
-        j += BLOCK
-    return add(upper + lower, both + both, BLOCK)
+    PAIRS: tl.constexpr = (N + 2 * BLOCK - 1) // (2 * BLOCK)
+    for parity in range(2):
+        turn = 2 * warp
+        while turn < 2 * PAIRS:
+            d = turn // 2 * 2 + turn % 2 * 2 * PAIRS + parity
+            planes = _diagonal(a_ptr, b_ptr, d, N)
+            low, high = planes[:BLOCK], planes[BLOCK:]
+            if parity == 1:
+                low = add(low, _load_anywhere(product_ptr, d * BLOCK, 2 * N), BLOCK)
+                high = add(high, _load_anywhere(product_ptr, (d + 1) * BLOCK, 2 * N), BLOCK)
+            _store(product_ptr, d * BLOCK, low, 2 * N)
+            _store(product_ptr, (d + 1) * BLOCK, high, 2 * N)
+            turn += 1 + turn % 2 * 2 * (WARPS - 1)
+        tl.debug_barrier()
 
 
 @triton.jit
 def _add_shifted(total, tile_ptr, first, shifts_ptr, NUM_SHIFTS: tl.constexpr, N: tl.constexpr):
     """Add the block that starts at `first + shift`, for each shift."""
     for i in range(NUM_SHIFTS):
-        total = add(total, _load(tile_ptr, first + tl.load(shifts_ptr + i), BLOCK, N), BLOCK)
+        total = add(total, _load_anywhere(tile_ptr, first + tl.load(shifts_ptr + i), N), BLOCK)
     return total
 
 
 @triton.jit
-def _place(N: tl.constexpr):
-    """Each thread's offset in this program's tile, and the first plane of its block."""
-    BLOCKS: tl.constexpr = (N + BLOCK - 1) // BLOCK
-    tile = (tl.program_id(0) // BLOCKS).to(tl.int64)
-    return tile * (N * WORDS) + tl.arange(0, WORDS), tl.program_id(0) % BLOCKS * BLOCK
+def _prefetch(tile_ptr, warp, N: tl.constexpr, WARPS: tl.constexpr):
+    """Ask for a tile's first planes, one for each thread at a time."""
+    for turn in tl.static_range((min(N, _PREFETCHED) + WARPS * ptx.WARP - 1) // (WARPS * ptx.WARP)):
+        plane = (warp + turn * WARPS) * ptx.WARP + tl.arange(0, ptx.WARP)
+        ptx.prefetch(tile_ptr + tl.minimum(plane, N - 1) * WORDS)
 
 
 @triton.jit
-def high_half(a_ptr, b_ptr, high_ptr, N: tl.constexpr):
-    """One warp writes one block of one tile."""
-    at, first = _place(N)
-    _store(high_ptr + at, first, _product_block(a_ptr + at, b_ptr + at, N + first, N), N)
+def clmul(a_ptr, b_ptr, out_ptr, N: tl.constexpr, WARPS: tl.constexpr):
+    start, word = tl.program_id(0).to(tl.int64) * (N * WORDS), tl.arange(0, WORDS)
+    _multiply(
+        a_ptr + start + word, b_ptr + start + word, out_ptr + 2 * start + word, ptx.warp_index(), N, WARPS
+    )
 
 
-@triton.jit
-def to_quotient(high_ptr, shifts_ptr, NUM_SHIFTS: tl.constexpr, REACH: tl.constexpr, N: tl.constexpr):
-    """One warp updates the first `REACH` planes of one tile in place. Each needs only planes above it."""
-    high_ptr += tl.program_id(0).to(tl.int64) * (N * WORDS) + tl.arange(0, WORDS)
-    for block in range((REACH + BLOCK - 1) // BLOCK):
-        first = tl.cast(block * BLOCK, tl.int32)
-        planes = _add_shifted(_load(high_ptr, first, BLOCK, N), high_ptr, first, shifts_ptr, NUM_SHIFTS, N)
-        _store(high_ptr, first, planes, N)
+@triton.jit(do_not_specialize=["tiles"])
+def mul(
+    a_ptr,
+    b_ptr,
+    out_ptr,
+    scratch_ptr,
+    shifts_ptr,
+    tiles,
+    N: tl.constexpr,
+    TAPS: tl.constexpr,
+    INVERSE_TAPS: tl.constexpr,
+    REACH: tl.constexpr,
+    WARPS: tl.constexpr,
+):
+    """Multiply, then reduce by Barrett's method.
 
+    `shifts_ptr` has the `TAPS` shifts that multiply by the modulus, and then the `INVERSE_TAPS` that turn
+    the product's high half into the quotient. Those change only its first `REACH` planes.
+    """
+    tile, warp, word = tl.program_id(0).to(tl.int64), ptx.warp_index(), tl.arange(0, WORDS)
+    low_ptr = scratch_ptr + tile * (2 * N * WORDS) + word
+    high_ptr = low_ptr + N * WORDS
+    while tile < tiles:
+        at = tile * (N * WORDS) + word
+        _multiply(a_ptr + at, b_ptr + at, low_ptr, warp, N, WARPS)
+        tile += tl.num_programs(0)
+        if tile < tiles:
+            _prefetch(a_ptr + tile * (N * WORDS), warp, N, WARPS)
+            _prefetch(b_ptr + tile * (N * WORDS), warp, N, WARPS)
 
-@triton.jit
-def low_half(a_ptr, b_ptr, quotient_ptr, out_ptr, shifts_ptr, NUM_SHIFTS: tl.constexpr, N: tl.constexpr):
-    """One warp writes one block of one tile."""
-    at, first = _place(N)
-    planes = _product_block(a_ptr + at, b_ptr + at, first, N)
-    _store(out_ptr + at, first, _add_shifted(planes, quotient_ptr + at, first, shifts_ptr, NUM_SHIFTS, N), N)
+        for turn in range((REACH + WARPS * BLOCK - 1) // (WARPS * BLOCK)):
+            first = (warp + turn * WARPS) * BLOCK
+            planes = _load_anywhere(high_ptr, first, N)
+            if first < REACH:
+                planes = _add_shifted(planes, high_ptr, first, shifts_ptr + TAPS, INVERSE_TAPS, N)
+            tl.debug_barrier()  # it is safe in place, as a plane needs only those above it
+            _store(high_ptr, first, planes, N)
+        tl.debug_barrier()
+
+        start = warp * BLOCK
+        while start < N:
+            low = _load(low_ptr, start, N, True)
+            _store(out_ptr + at, start, _add_shifted(low, high_ptr, start, shifts_ptr, TAPS, N), N)
+            start += WARPS * BLOCK
+        tl.debug_barrier()

@@ -1,4 +1,4 @@
-"""Multiplication in fields small enough that both operands and their product fit in registers."""
+"""Bitsliced multiplication in fields small enough that both operands and their product fit in registers."""
 
 import triton
 import triton.language as tl
@@ -37,6 +37,13 @@ def _schoolbook(a, b):
 
 
 @triton.jit
+def join_halves(low, middle, high, HALF: tl.constexpr):
+    """A product from Karatsuba's three: of the low halves, of the halves' sums, and of the high halves."""
+    middle = add(add(middle, low, len(low)), high, len(low))
+    return add(low + (tl.zeros_like(low[0]),) + high, middle, 2 * HALF + len(high), HALF)
+
+
+@triton.jit
 def multiply(a, b):
     """The unreduced product of two polynomials of one length, by Karatsuba's three half-size products."""
     if len(a) <= _SCHOOLBOOK:
@@ -46,8 +53,7 @@ def multiply(a, b):
         low = multiply(a[:HALF], b[:HALF])
         high = multiply(a[HALF:], b[HALF:])
         middle = multiply(add(a[:HALF], a[HALF:], HALF), add(b[:HALF], b[HALF:], HALF))
-        middle = add(add(middle, low, len(low)), high, len(low))
-        return add(low + (tl.zeros_like(a[0]),) + high, middle, 2 * len(a) - 1, HALF)
+        return join_halves(low, middle, high, HALF)
 
 
 @triton.jit
@@ -67,13 +73,17 @@ def reduce(product, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.conste
 
 @triton.jit
 def mul(a_ptr, b_ptr, out_ptr, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.constexpr):
-    """One program, a single warp, multiplies one tile."""
-    at = tl.program_id(0).to(tl.int64) * (N * WORDS) + tl.arange(0, WORDS)
-    a_ptr, b_ptr, out_ptr = a_ptr + at, b_ptr + at, out_ptr + at
+    """One program, a single warp, multiplies one tile. If `TAPS` is None it leaves all 2N planes."""
+    start, word = tl.program_id(0).to(tl.int64) * (N * WORDS), tl.arange(0, WORDS)
+    a_ptr, b_ptr = a_ptr + start + word, b_ptr + start + word
     a, b = (), ()
     for i in tl.static_range(N):
         a += (ptx.load_word(a_ptr + WORDS * i),)
         b += (ptx.load_word(b_ptr + WORDS * i),)
-    result = reduce(multiply(a, b), N, TAPS, INVERSE_TAPS)
-    for i in tl.static_range(N):
+    if TAPS is None:
+        result = multiply(a, b) + (tl.zeros_like(a[0]),)
+    else:
+        result = reduce(multiply(a, b), N, TAPS, INVERSE_TAPS)
+    out_ptr += start * (len(result) // N) + word
+    for i in tl.static_range(len(result)):
         ptx.store_word(out_ptr + WORDS * i, result[i])

@@ -1,0 +1,58 @@
+import os
+import threading
+
+import pytest
+import torch
+from triton import knobs
+
+from bitwarp import clmad, gf2
+from bitwarp.ops.clmad import _choice, _probe
+
+
+def test_disabled_holds_for_one_block_and_one_thread():
+    before, elsewhere = clmad.is_used(), []
+    with clmad.disabled():
+        assert clmad.explain() == "portable: inside clmad.disabled()"
+        thread = threading.Thread(target=lambda: elsewhere.append(clmad.is_used()))
+        thread.start()
+        thread.join()
+    assert [clmad.is_used()] == elsewhere == [before]
+
+
+def test_a_missing_assembler_names_the_extra(monkeypatch):
+    monkeypatch.setattr(_probe, "_FIRST_CUDA", (99, 0))
+    ptxas, reason = _probe.probe(torch.device("cpu"))
+    assert ptxas is None
+    assert "pip install 'bitwarp[clmad]'" in reason
+
+
+def test_wrong_products_are_noticed(device, monkeypatch):
+    if not _probe.find_ptxas():
+        pytest.skip("needs the clmad extra")
+    assert _probe.probe(device).ptxas
+    monkeypatch.setattr(_probe.polynomial, "multiply", lambda a, b: a * b)
+    assert "wrong products" in _probe.probe(device).reason
+
+
+@pytest.mark.gpu
+def test_an_assembler_that_fails_leaves_the_portable_path(device, monkeypatch):
+    if tuple(map(int, knobs.nvidia.ptxas.version.split("."))) >= _probe._FIRST_CUDA:
+        pytest.skip("Triton's own ptxas knows clmad")
+    monkeypatch.setattr(_probe, "find_ptxas", lambda: knobs.nvidia.ptxas.path)
+    monkeypatch.setattr(_choice, "_verdicts", {})
+    monkeypatch.setattr(knobs.compilation, "always_compile", True)
+    monkeypatch.setattr(
+        _probe.carryless.try_clmad,
+        "device_caches",
+        type(caches := _probe.carryless.try_clmad.device_caches)(caches.default_factory),
+    )
+    field = gf2.Field(64)
+    assert field.tolist(field.mul(field.tensor(1 << 63, device), field.tensor(2, device))) == 0x1B
+    assert "doesn't run here" in clmad.explain()
+
+
+@pytest.mark.gpu
+def test_other_kernels_keep_their_assembler(device, both_paths):
+    before = knobs.nvidia.ptxas, dict(os.environ)
+    assert gf2.clmul(*torch.tensor([3, 3], dtype=torch.int32, device=device)).item() == 5
+    assert (knobs.nvidia.ptxas, dict(os.environ)) == before

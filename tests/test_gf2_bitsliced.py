@@ -1,0 +1,72 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bitwarp import gf2
+from bitwarp.reference.gf2 import bitslice as layout
+from bitwarp.reference.gf2 import field as reference
+from support import dense_modulus, extreme_pairs, on_gpu, random_elements
+
+
+def check_mul(field, device):
+    a, b = extreme_pairs(field.n)
+    product = field.mul(*(field.bitslice(field.tensor(values, device)) for values in (a, b)))
+    assert field.tolist(product) == [reference.mul(x, y, field.modulus) for x, y in zip(a, b, strict=True)]
+
+
+@pytest.mark.parametrize("n", [1, 2, 17, 33, 65, *on_gpu(8, 32, 64, 128, 233, 256, 571, 2047, 2048)])
+def test_mul(device, n):
+    check_mul(gf2.Field(n), device)
+
+
+@pytest.mark.parametrize("n", [5, 70, *on_gpu(31, 64, 300)])
+def test_dense_modulus(device, n):
+    check_mul(gf2.Field(n, dense_modulus(n)), device)
+
+
+@pytest.mark.parametrize("n", [7, *on_gpu(64, 80, 96, 1000)])
+def test_clmul(anywhere, n):
+    a, b = extreme_pairs(n)
+    operands = gf2.Polynomials(n)
+    product = gf2.clmul(*(operands.bitslice(operands.tensor(values, anywhere)) for values in (a, b)))
+    assert product.field == gf2.Polynomials(2 * n)
+    assert product.field.tolist(product) == [reference.clmul(x, y, n) for x, y in zip(a, b, strict=True)]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [128, 233, 571])
+def test_programs_that_take_many_tiles_agree_with_the_packed_product(device, n):
+    field = gf2.Field(n)
+    a, b = torch.randint(-(1 << 63), (1 << 63) - 1, (2, 3_000_001, -(-n // 64)), device=device)
+    assert torch.equal(field.unbitslice(field.mul(field.bitslice(a), field.bitslice(b))), field.mul(a, b))
+
+
+@pytest.mark.parametrize("n", [3, 32, 130, *on_gpu(64, 321)])
+def test_bitslice_layout_and_round_trip(anywhere, n):
+    field, elements = gf2.Field(n), random_elements(n, 1025)
+    packed = field.tensor(elements, anywhere).unflatten(0, (5, 205))
+    sliced = field.bitslice(packed)
+    assert (sliced.field, sliced.shape) == (field, (5, 205))
+    assert gf2.Field(32).tolist(sliced.planes.flatten()) == layout.bitslice(elements, n)
+    assert torch.equal(field.unbitslice(sliced), packed)
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 2**13 - 1)] * 3), min_size=1, max_size=20))
+def test_bitsliced_products_obey_the_field_laws(device, triples):
+    field = gf2.Field(13)
+    a, b, c = field.tensor(triples, device).T
+    left = field.mul(field.mul(field.bitslice(a), field.bitslice(b)), field.bitslice(b ^ c))
+    assert field.tolist(left) == field.tolist(field.mul(b, field.mul(b, a) ^ field.mul(c, a)))
+
+
+def test_every_elementwise_op_takes_bitsliced_operands(fast_device):
+    field = gf2.Field(8)
+    a, b = field.tensor([0x80, 0x57, 0], fast_device), field.tensor([0x02, 0x83, 9], fast_device)
+    assert field.tolist(field.mul(field.bitslice(a), field.bitslice(b))) == [0x1B, 0xC1, 0]  # as in FIPS 197
+    for op in field.add, field.mul, field.div, gf2.clmul:
+        for other in b, b[1]:
+            result = op(field.bitslice(a), field.bitslice(other))
+            assert torch.equal(result.field.unbitslice(result), op(a, other))
+    for op in field.square, field.inv, lambda x: field.pow(x, 7):
+        assert torch.equal(field.unbitslice(op(field.bitslice(a))), op(a))

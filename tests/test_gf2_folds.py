@@ -1,0 +1,101 @@
+"""`sum`, `dot`, `matmul` and `evaluate`."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bitwarp import gf2
+from bitwarp.reference.gf2 import field as reference
+from support import on_gpu, random_bytes, random_elements
+
+
+@pytest.fixture
+def short_steps(monkeypatch):
+    """Small inputs then take several passes, as large ones do."""
+    monkeypatch.setattr("bitwarp.ops.gf2._fold._LEAST_STEPS", 3)
+
+
+def random_tensor(field, shape, device, seed=0):
+    flat = field.tensor(random_elements(field.n, math.prod(shape), seed), device)
+    return flat.view((*shape, *flat.shape[1:]))
+
+
+def product(field, a, b):
+    return [[reference.dot(row, column, field.modulus) for column in zip(*b, strict=True)] for row in a]
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+@pytest.mark.parametrize("n", [8, 130, *on_gpu(13, 32, 64, 128, 1024)])
+def test_sum_dot_and_evaluate(device, both_paths, short_steps, n, dim):
+    field, length = gf2.Field(n), 1001 if device.type == "cuda" else 7
+    a, b, x = (
+        random_tensor(field, shape, device, i) for i, shape in enumerate([(3, length), (length,), (3,)])
+    )
+    rows, other, points = map(field.tolist, (a, b, x))
+    if dim == 0:
+        a, b = a.transpose(0, 1).contiguous(), b.unsqueeze(1)
+    assert field.tolist(field.sum(a, dim)) == [reference.total(row, n) for row in rows]
+    assert field.tolist(field.dot(a, b, dim)) == [reference.dot(row, other, field.modulus) for row in rows]
+    values = field.evaluate(a.transpose(0, 1) if dim == 0 else a, x)
+    assert field.tolist(values) == [
+        reference.evaluate(*pair, field.modulus) for pair in zip(rows, points, strict=True)
+    ]
+
+
+@given(st.lists(st.integers(0, 31), max_size=30), st.lists(st.integers(0, 31), min_size=1, max_size=5))
+def test_one_polynomial_at_many_points(device, short_steps, coefficients, points):
+    field = gf2.Field(5)
+    packed = field.tensor(coefficients, device)
+    expected = [reference.evaluate(coefficients, x, field.modulus) for x in points]
+    assert field.tolist(field.evaluate(packed, field.tensor(points, device))) == expected
+    assert field.tolist(field.sum(packed)) == reference.evaluate(coefficients, 1, field.modulus)
+
+
+@pytest.mark.parametrize(
+    ("n", "columns"), [(8, 3), (8, 530), (3, 512), (13, 515), (70, 2), *on_gpu((16, 4112), (300, 70))]
+)
+def test_matmul(device, n, columns):
+    field = gf2.Field(n)
+    a, b = random_tensor(field, (2, 5, 3), device), random_tensor(field, (3, columns), device, 1)
+    assert field.tolist(field.matmul(a, b)) == [
+        product(field, each, field.tolist(b)) for each in field.tolist(a)
+    ]
+
+
+@pytest.mark.parametrize("n", [1, 65])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(3,), (3,)],
+        [(2, 3), (3,)],
+        [(3,), (2, 3, 4)],
+        [(2, 1, 1, 3), (3, 3, 2)],
+        [(2, 0), (0, 3)],
+        [(0, 2), (2, 3)],
+    ],
+)
+def test_matmul_treats_shapes_as_torch_does(fast_device, n, shapes):
+    a, b = (torch.randint(2, shape) for shape in shapes)
+    field = gf2.Field(n)
+
+    def packed(bits):
+        return field.tensor([0, 1], fast_device)[bits.flatten()].view((*bits.shape, *field.tensor(0).shape))
+
+    assert torch.equal(field.matmul(packed(a), packed(b)), packed(a @ b % 2))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [8, 128])
+def test_long_folds_agree_with_their_halves_and_need_little_scratch(device, both_paths, n):
+    field, half = gf2.Field(n), 20_000_003
+    x = field.tensor(0x53, device)
+    a, b = random_bytes(4 * half * x.nbytes, device).view(field.dtype).view(2, -1, *x.shape)
+    torch.cuda.reset_peak_memory_stats()
+    dot, value = field.dot(a, b), field.evaluate(a, x)
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < a.nbytes / 20
+    assert torch.equal(dot, field.sum(field.mul(a, b).unflatten(0, (half, 2))))
+    first, second = field.evaluate(a.unflatten(0, (2, half)), x)
+    assert torch.equal(value, field.mul(first, field.pow(x, half)) ^ second)

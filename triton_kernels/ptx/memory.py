@@ -1,0 +1,101 @@
+"""Loads from and stores to global memory."""
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels.interpreter import INTERPRETED
+
+
+@triton.jit
+def load_word(ptr):
+    """Load an int32. Hundreds of these compile far faster than as many `tl.load`s."""
+    if INTERPRETED:
+        return tl.load(ptr)
+    else:
+        return tl.inline_asm_elementwise("ld.global.b32 $0, [$1];", "=r,l", [ptr], tl.int32, False, 1)
+
+
+@triton.jit
+def store_word(ptr, word):
+    if INTERPRETED:
+        tl.store(ptr, word)
+    else:
+        tl.inline_asm_elementwise("st.global.b32 [$1], $2;", "=r,l,r", [ptr, word], tl.int32, False, 1)
+
+
+@triton.jit
+def load_word_if(mask, ptr):
+    """`load_word`, or zero where `mask` is false."""
+    if INTERPRETED:
+        return tl.load(ptr, mask=mask, other=0)
+    else:
+        asm: tl.constexpr = "mov.b32 $0, 0; @$1 ld.global.b32 $0, [$2];"
+        return tl.inline_asm_elementwise(asm, "=&r,b,l", [mask, ptr], tl.int32, False, 1)
+
+
+@triton.jit
+def store_word_if(mask, ptr, word):
+    if INTERPRETED:
+        tl.store(ptr, word, mask=mask)
+    else:
+        asm: tl.constexpr = "@$1 st.global.b32 [$2], $3;"
+        tl.inline_asm_elementwise(asm, "=r,b,l,r", [mask, ptr, word], tl.int32, False, 1)
+
+
+@triton.jit
+def prefetch(ptr):
+    """Start to bring this address's 128 bytes into the L2 cache."""
+    if not INTERPRETED:
+        tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [ptr], tl.int32, False, 1)
+
+
+@triton.jit
+def load_vector(ptr):
+    """Load 16 aligned bytes of read-only global memory as a tuple of four words."""
+    if INTERPRETED:
+        word_ptr = ptr.to(tl.pointer_type(tl.uint32))
+        return tl.load(word_ptr), tl.load(word_ptr + 1), tl.load(word_ptr + 2), tl.load(word_ptr + 3)
+    else:
+        asm: tl.constexpr = "ld.global.nc.v4.u32 {$0, $1, $2, $3}, [$4];"
+        return tl.inline_asm_elementwise(asm, "=r,=r,=r,=r,l", [ptr], (tl.uint32,) * 4, False, 1)
+
+
+@triton.jit
+def load_vector_if(mask, ptr):
+    """Load 16 aligned bytes, or zeros. It goes past the L1 cache, so it may read what the program wrote."""
+    if INTERPRETED:
+        words = ()
+        for i in tl.static_range(4):
+            words += (tl.load(ptr.to(tl.pointer_type(tl.uint32)) + i, mask=mask, other=0),)
+        return words
+    else:
+        zero = tl.zeros(mask.shape, tl.uint32)
+        asm: tl.constexpr = "@$4 ld.global.cg.v4.u32 {$0, $1, $2, $3}, [$5];"
+        operands = [mask, ptr, zero, zero, zero, zero]
+        return tl.inline_asm_elementwise(asm, "=r,=r,=r,=r,b,l,0,1,2,3", operands, (tl.uint32,) * 4, False, 1)
+
+
+@triton.jit
+def load_pair_if(mask, ptr):
+    """Load 8 aligned, read-only bytes, or zeros. DRAM is asked for 256 at a time, which it serves faster."""
+    if INTERPRETED:
+        word_ptr = ptr.to(tl.pointer_type(tl.uint32))
+        return tl.load(word_ptr, mask=mask, other=0), tl.load(word_ptr + 1, mask=mask, other=0)
+    else:
+        zero = tl.zeros(mask.shape, tl.uint32)
+        asm: tl.constexpr = "@$2 ld.global.nc.L2::256B.v2.u32 {$0, $1}, [$3];"
+        return tl.inline_asm_elementwise(
+            asm, "=r,=r,b,l,0,1", [mask, ptr, zero, zero], (tl.uint32,) * 2, False, 1
+        )
+
+
+@triton.jit
+def store_vector(mask, ptr, words):
+    """Store four words to 16 aligned bytes of global memory."""
+    if INTERPRETED:
+        for i in tl.static_range(4):
+            tl.store(ptr.to(tl.pointer_type(tl.uint32)) + i, words[i], mask=mask)
+    else:
+        asm: tl.constexpr = "@$1 st.global.v4.u32 [$2], {$3, $4, $5, $6};"
+        operands = [mask, ptr, words[0], words[1], words[2], words[3]]
+        tl.inline_asm_elementwise(asm, "=r,b,l,r,r,r,r", operands, tl.int32, False, 1)
