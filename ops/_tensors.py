@@ -12,7 +12,15 @@ INT_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def as_device(device: Device) -> torch.device:
-    return torch.get_default_device() if device is None else torch.device(device)
+    try:
+        return torch.get_default_device() if device is None else torch.device(device)
+    except RuntimeError as error:
+        raise ValueError(f"device must name a device, such as 'cuda' or 'cpu', got {device!r}") from error
+
+
+def gpu_by_default(device: Device) -> torch.device:
+    """For functions that take their input from the host, and so have no tensor to follow."""
+    return as_device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
 
 
 def aligned(tensor: Tensor) -> Tensor:
@@ -45,7 +53,7 @@ def to_bytes(tensor: Tensor) -> bytes:
     return as_bytes(aligned(tensor.resolve_conj().resolve_neg())).numpy(force=True).tobytes()
 
 
-def from_bytes(data: bytes, device: torch.device) -> Tensor:
+def from_bytes(data: bytes | bytearray | memoryview, device: torch.device) -> Tensor:
     return torch.tensor(np.frombuffer(data, np.uint8), device=device)
 
 

@@ -18,7 +18,7 @@ def _multiples(power: int, poly: int) -> list[int]:
     return [polynomial.remainder(polynomial.multiply(unit, byte), poly) for byte in range(256)]
 
 
-def slide(data: bytes, poly: int, window: int) -> Iterator[tuple[int, int]]:
+def slide(data: bytes | memoryview, poly: int, window: int) -> Iterator[tuple[int, int]]:
     """The last position and the fingerprint of every window, each found from the one before.
 
     Moving on a byte multiplies by x^8, which pushes a byte past x^degree, and takes away the byte that
@@ -27,7 +27,7 @@ def slide(data: bytes, poly: int, window: int) -> Iterator[tuple[int, int]]:
     degree = polynomial.degree(poly)
     overflowing, leaving = _multiples(degree, poly), _multiples(8 * window, poly)
     value = 0
-    for position, (new, old) in enumerate(zip(data, bytes(window) + data, strict=False)):
+    for position, (new, old) in enumerate(zip(data, itertools.chain(bytes(window), data), strict=False)):
         overflow, value = divmod(value << 8 | new, 1 << degree)
         value ^= overflowing[overflow] ^ leaving[old]
         if position >= window - 1:
@@ -48,3 +48,23 @@ def fingerprints(
             values.append(value)
         shares.append(len(values))
     return values, positions, shares
+
+
+def chunk(data: bytes, poly: int, window: int, mask_bits: int, min_size: int, max_size: int) -> list[int]:
+    """A chunk ends with the first hit from `min_size` bytes on, at `max_size`, or with the data."""
+    ends: list[int] = []
+    view, start = memoryview(data), 0
+    while start < len(data):
+        first, limit = start + min_size - window, min(start + max_size, len(data))
+        hits = (at for at, value in slide(view[first:limit], poly, window) if value % (1 << mask_bits) == 0)
+        start = next((first + at + 1 for at in hits), limit)
+        ends.append(start)
+    return ends
+
+
+def duplicates(data: bytes, offsets: Sequence[int]) -> list[int]:
+    """For each packet, the index of the first one with the same bytes."""
+    firsts: dict[bytes, int] = {}
+    return [
+        firsts.setdefault(data[start:end], i) for i, (start, end) in enumerate(itertools.pairwise(offsets))
+    ]

@@ -26,7 +26,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("family", nargs="?", choices=FAMILIES)
     parser.add_argument(
-        "file", nargs="?", type=Path, help="any file for rabin and vlc; .npy or .wav for sfft"
+        "file",
+        nargs="?",
+        type=Path,
+        help="any file for rabin and vlc, or a capture for rabin; .npy or .wav for sfft",
     )
     parser.add_argument(
         "--size",
@@ -68,7 +71,7 @@ def main() -> None:
     )
     try:
         passed = runner.run([arguments.family] if arguments.family else FAMILIES, options, arguments.json)
-    except (OSError, ValueError, torch.OutOfMemoryError) as error:
+    except (OSError, ValueError, ModuleNotFoundError, torch.OutOfMemoryError) as error:
         sys.exit(f"profile.py: {str(error).splitlines()[0]}")
     sys.exit(0 if passed else "profile.py: a result was wrong")
 

@@ -28,12 +28,15 @@ from support import use_kernels
 def launch_everything():
     data, rows = torch.zeros(1000, dtype=torch.uint8), torch.arange(1000)
     bucket.sort(rows.int(), rows.int(), data)
-    bucket.sort(rows, num_buckets=1000)
-    bucket.sort(rows.double())
+    bucket.partition_into(bucket.Partitioned(rows.clone(), (), rows.clone()), rows)
+    bucket.assign(rows)
+    bucket.assign(rows.double())
 
     out = rabin.Fingerprints(*torch.empty((3, 1000), dtype=torch.int64))
     rabin.fingerprints_into(out, data, rows)
-    rabin.fingerprints_into(out, data, rows, poly=0x11B, window=45, mask_bits=0)
+    rabin.duplicates_into(rows[1:].clone(), data, rows)
+    with clmad.disabled():
+        rabin.chunk_into(rows, torch.tensor(0), data, poly=0x11B, window=45, mask_bits=0)
 
     launch(carryless.try_clmad, 1, rows, num_warps=1, ptxas=assembler(rows.device))
     small, large = gf2.Field(18), gf2.Field(163)

@@ -67,7 +67,7 @@ def device(monkeypatch):
 
 @pytest.fixture(params=["clmad", pytest.param("portable", marks=pytest.mark.gpu)])
 def both_paths(request):
-    """Run a test with and without `clmad`. The interpreter multiplies alike in both, so it takes one."""
+    """Run a test with and without `clmad`. The interpreter has time for a few portable tests of its own."""
     if request.param == "portable":
         with clmad.disabled():
             yield

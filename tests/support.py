@@ -16,6 +16,7 @@ from bitwarp.reference import polynomial
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("BITWARP_TEST_DATA", ROOT.parent / "shared" / "data"))
 ON_GPU = torch.cuda.is_available() and os.environ.get("TRITON_INTERPRET") != "1"
+RESTIC_POLY = 0x3DA3358B4DC173
 FIBONACCI = [round(((1 + 5**0.5) / 2) ** i / 5**0.5) for i in range(1, 51)]
 
 
@@ -55,6 +56,16 @@ def dense_modulus(n):
     generator = random.Random(n)
     candidates = iter(lambda: 3 << (n - 1) | generator.getrandbits(n) | 1, None)
     return next(filter(polynomial.is_irreducible, candidates))
+
+
+@functools.cache
+def restic_input():
+    """The 32 MiB that restic's tests draw from Go's lagged Fibonacci generator."""
+    state = np.zeros((8 << 20) + 273, np.uint64)
+    state[:607] = np.fromfile(data_file("rabin/go_rand_seed23_first607.u64le"), "<u8")
+    for i in range(607, 8 << 20, 273):
+        state[i : i + 273] = state[i - 607 : i - 334] + state[i - 273 : i]
+    return (state[: 8 << 20] >> np.uint64(31)).astype("<u4").tobytes()
 
 
 def byte_tensor(data, device):

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bitwarp import bucket
+from bitwarp import Status, bucket
 from bitwarp.reference import bucket as reference
 from support import bits, random_bytes
 
@@ -38,7 +38,7 @@ def test_reference_places_outliers():
     assert reference.assign(keys, 5, 0.0, 1.0) == [0, 0, 0, 2, 4, 4, 4, 4]
 
 
-@pytest.mark.parametrize("rows", [1, 33, 4096, 4097, 9000])
+@pytest.mark.parametrize("rows", [1, 33, 1024, 2049])
 def test_packet_sizes_with_two_payloads(anywhere, rows):
     keys = torch.randint(32, 1460, (rows,), dtype=torch.int32, device=anywhere)
     check(keys, torch.arange(rows, dtype=torch.int32, device=anywhere), -keys)
@@ -46,8 +46,8 @@ def test_packet_sizes_with_two_payloads(anywhere, rows):
 
 @pytest.mark.parametrize("num_buckets", [1, 2, 511, 513, 65536])
 def test_bucket_counts(device, num_buckets):
-    keys = torch.randint(-(10**6), 10**6, (5000,), device=device)
-    check(keys, torch.arange(5000, device=device), num_buckets=num_buckets)
+    keys = torch.randint(-(10**6), 10**6, (1500,), device=device)
+    check(keys, torch.arange(1500, device=device), num_buckets=num_buckets)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,41 @@ def test_payloads_of_any_dtype_and_shape(anywhere):
     check(keys, *payloads, keys > 50, torch.randn(3, 300, device=anywhere).T, conjugated)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "num_buckets"), [(torch.int16, 7), (torch.float32, 9000), (torch.int64, 65536)]
+)
+def test_assign(anywhere, dtype, num_buckets):
+    keys = (torch.randn(5000, device=anywhere) ** 3 * 300).to(dtype)
+    ids, counts = bucket.assign(keys, num_buckets, lo=-900)
+    assert ids.tolist() == reference.assign(keys.tolist(), num_buckets, -900, None)
+    assert torch.equal(counts, ids.bincount(minlength=num_buckets))
+
+
+@pytest.mark.parametrize(("dtype", "num_buckets"), [(torch.uint8, 1), (torch.int64, 8), (torch.int32, 600)])
+def test_partition(anywhere, dtype, num_buckets):
+    ids, tokens = (
+        torch.randint(num_buckets, (700,), device=anywhere).to(dtype),
+        torch.randn(700, 3, device=anywhere),
+    )
+    order, (routed, column), offsets = bucket.partition(ids, tokens, tokens[:, 1], num_buckets=num_buckets)
+    assert torch.equal(order, ids.argsort(stable=True))
+    assert torch.equal(routed, tokens[order])
+    assert torch.equal(column, tokens[order, 1])
+    assert torch.equal(offsets.diff(), ids.bincount(minlength=num_buckets))
+
+
+@pytest.mark.parametrize("bad", [-1, 4, 1 << 32])
+def test_an_id_that_names_no_bucket(anywhere, bad):
+    ids = torch.tensor([3, bad, 0], device=anywhere)
+    with pytest.raises(ValueError, match=rf"ids must be from 0 to num_buckets - 1 = 3, got ids\[1\] = {bad}"):
+        bucket.partition(ids, num_buckets=4)
+    out = bucket.Partitioned(torch.empty_like(ids), (), ids.new_empty(5))
+    assert bucket.partition_into(out, ids) == Status.BAD_DATA
+
+
 def test_no_rows():
+    assert bucket.assign(torch.zeros(0), 2).counts.tolist() == [0, 0]
+    assert bucket.partition(torch.arange(0), num_buckets=1).offsets.tolist() == [0, 0]
     result = bucket.sort(torch.zeros(0), torch.zeros(0, 3), num_buckets=2)
     assert (result.keys.shape, result.payloads[0].shape, result.offsets.tolist()) == ((0,), (0, 3), [0, 0, 0])
 
@@ -108,11 +142,14 @@ def test_no_rows():
 @pytest.mark.parametrize("skew", [1, 20])
 def test_many_tiles(device, num_buckets, skew):
     keys = (torch.rand(5_000_001, device=device) ** skew * 10**6).int()
-    result = bucket.sort(
-        keys, torch.arange(len(keys), device=device), num_buckets=num_buckets, lo=0, hi=10**6
-    )
+    index = torch.arange(len(keys), dtype=torch.int32, device=device)
+    result = bucket.sort(keys, index, num_buckets=num_buckets, lo=0, hi=10**6)
     ids = keys.long() * (num_buckets - 1) // 10**6
-    assert torch.equal(result.payloads[0], ids.argsort(stable=True))
+    assert torch.equal(result.payloads[0].long(), ids.argsort(stable=True))
+    assert torch.equal(bucket.partition(ids, num_buckets=num_buckets).order, ids.argsort(stable=True))
+    assigned = bucket.assign(keys, num_buckets, lo=0, hi=10**6)
+    assert torch.equal(assigned.ids.long(), ids)
+    assert torch.equal(assigned.counts, result.offsets.diff())
     assert torch.equal(result.offsets.diff(), ids.bincount(minlength=num_buckets))
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import bitwarp
-from support import ROOT, bits, random_bytes
+from support import ROOT, bits, data_file, random_bytes
 
 PAGES = [
     path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in path.read_text()
@@ -50,3 +50,17 @@ def test_reed_solomon_example(cpu, tmp_path, monkeypatch, capsys, size):
     )
     runpy.run_path(str(ROOT / "examples" / "reed_solomon.py"), run_name="__main__")
     assert capsys.readouterr().out.endswith("Without shards [0, 1, 9, 10], every byte came back.\n")
+
+
+def test_redundancy_example(cpu, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("dpkt")
+    content = bits(random_bytes(30_000, "cpu"))
+    for name, each in ("first", content), ("copy", content), ("empty", b""):
+        (tmp_path / name).write_bytes(each)
+    for path, expected in (
+        (tmp_path, "30,000 of 60,000 (50.0%)"),
+        (data_file("pcap/dpkt/http.pcap"), "1,430 of 22,777"),
+    ):
+        monkeypatch.setattr("sys.argv", ["redundancy.py", str(path)])
+        runpy.run_path(str(ROOT / "examples" / "redundancy.py"), run_name="__main__")
+        assert expected in capsys.readouterr().out

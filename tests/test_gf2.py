@@ -33,9 +33,10 @@ def test_dense_modulus(device, both_paths, n):
     check_products(gf2.Field(n, dense_modulus(n)), device)
 
 
-def test_portable_products_in_a_loop(device):
+@pytest.mark.parametrize(("n", "dense"), [(32, False), (130, False), (257, True)])
+def test_portable_products(device, n, dense):
     with clmad.disabled():
-        check_products(gf2.Field(257, dense_modulus(257)), device)
+        check_products(gf2.Field(n, dense_modulus(n) if dense else None), device)
 
 
 @pytest.mark.gpu
@@ -136,6 +137,11 @@ def test_a_product_needs_no_scratch(device, both_paths, n):
     product = field.mul(a[:, None], a)
     assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < 4096
     assert torch.equal(product, product.transpose(0, 1))
+
+
+def test_a_field_made_in_compiled_code(cpu):
+    square = torch.compile(lambda x, n: gf2.Field(n).square(x), fullgraph=True, backend="eager")
+    assert [int(square(torch.tensor(4, dtype=torch.uint8), n)) for n in (8, 4)] == [16, 3]
 
 
 AES, WIDE = gf2.Field(8), gf2.Field(128)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitwarp import gf2
+from bitwarp.ops.gf2 import _fold
 from bitwarp.reference.gf2 import field as reference
 from support import on_gpu, random_bytes, random_elements
 
@@ -15,7 +16,8 @@ from support import on_gpu, random_bytes, random_elements
 @pytest.fixture
 def short_steps(monkeypatch):
     """Small inputs then take several passes, as large ones do."""
-    monkeypatch.setattr("bitwarp.ops.gf2._fold._LEAST_STEPS", 3)
+    monkeypatch.setattr(_fold, "_LEAST_STEPS", 3)
+    monkeypatch.setattr(_fold, "_plan_pass", _fold._plan_pass.__wrapped__)
 
 
 def random_tensor(field, shape, device, seed=0):
@@ -99,3 +101,12 @@ def test_long_folds_agree_with_their_halves_and_need_little_scratch(device, both
     assert torch.equal(dot, field.sum(field.mul(a, b).unflatten(0, (half, 2))))
     first, second = field.evaluate(a.unflatten(0, (2, half)), x)
     assert torch.equal(value, field.mul(first, field.pow(x, half)) ^ second)
+
+
+@pytest.mark.gpu
+def test_matmul_by_a_transpose_needs_no_scratch(device):
+    field, a = gf2.Field(8), random_bytes(2048 * 4096, device).view(2048, 4096)
+    torch.cuda.reset_peak_memory_stats()
+    result = field.matmul(a, a.T)
+    assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
+    assert torch.equal(result, field.matmul(a, a.T.contiguous()))

@@ -53,6 +53,26 @@ def test_gf2(device, n):
     assert repeats(field.unbitslice(field.mul(sliced, sliced)), field.mul(unit, unit))
 
 
+def test_gf2_packed(device):
+    field, unit = gf2.Field(8), random_bytes(PERIOD, device)
+    a, one = unit.repeat(REPEATS - 1), field.tensor(1, device)
+    assert repeats(field.square(a), field.square(unit))
+    assert torch.equal(field.dot(a, a), field.dot(unit, unit))  # an odd number of repeats
+    assert torch.equal(field.evaluate(a, one), field.sum(unit))
+    assert torch.equal(gf2.ghash(unit[:16], a), gf2.ghash(unit[:16], *a.split(1 << 30)))
+    shards = a[: 2 * (2**31 - 16)].view(2, -1)
+    assert torch.equal(field.matmul(one.expand(2), shards), shards[0] ^ shards[1])
+
+
+def test_chunks_and_duplicates(device):
+    data = random_bytes(PERIOD, device).repeat(REPEATS)
+    ends = rabin.chunk(data, mask_bits=13, min_size=2048)
+    stream = rabin.chunk_stream(data.split(1 << 30), mask_bits=13, min_size=2048)
+    assert torch.equal(ends, torch.cat([each.start + each.ends for each in stream]))
+    firsts = rabin.duplicates(data, torch.arange(REPEATS + 1, device=device) * PERIOD)
+    assert firsts.tolist() == [0] * REPEATS
+
+
 def test_vlc(device):
     unit = random_bytes(PERIOD, device)
     symbols = unit.repeat(REPEATS)

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 import wave
@@ -48,11 +49,19 @@ def test_main_job_checks_every_family():
     assert all(row["correct"] and row["seconds"] > 0 for row in report["results"])
 
 
+def test_a_capture_gives_its_payloads(capsys, device):
+    pytest.importorskip("dpkt")
+    assert runner.run(
+        ["rabin"], Options(data_file("pcap/zeek/q-in-q.pcap"), None, None, None, True), as_json=False
+    )
+    assert "rabin.duplicates on q-in-q.pcap, 4 payloads" in capsys.readouterr().out
+
+
 def test_one_family_on_a_file_is_broken_down(tmp_path, capsys, device):
     (tmp_path / "notes.txt").write_text("to be or not to be " * 20)
     assert runner.run(["rabin"], Options(tmp_path / "notes.txt", None, None, None, True), as_json=False)
     text = capsys.readouterr().out
-    assert "rabin.fingerprints on notes.txt, 380 B, by stage:" in text
+    assert re.search(r"rabin.fingerprints, \w+ on notes.txt, 380 B, by stage:", text)
     assert "mark_hits" in text
     assert ("host-to-device copy" if ON_GPU else "These are not GPU timings") in text
 

@@ -18,6 +18,20 @@ def sort(keys, payload):
     return result.keys, *result.payloads, result.offsets
 
 
+def partition(keys, payload):
+    ids, counts = bucket.assign(keys, 9)
+    result = bucket.partition(ids, payload, num_buckets=9)
+    return counts, result.order, *result.payloads, result.offsets
+
+
+def partition_into(keys, payload):
+    ids, counts = bucket.assign(keys, 9)
+    out = bucket.Partitioned(
+        counts.new_zeros(ids.shape), (payload.new_zeros(payload.shape),), counts.new_zeros(10)
+    )
+    return bucket.partition_into(out, ids, payload), out.order, *out.payloads, out.offsets
+
+
 def fingerprints(data, offsets):
     return tuple(rabin.fingerprints(data, offsets, mask_bits=2))
 
@@ -25,6 +39,16 @@ def fingerprints(data, offsets):
 def fingerprints_into(data, offsets):
     out = rabin.Fingerprints(offsets.new_zeros(99), offsets.new_zeros(99), torch.zeros_like(offsets))
     return rabin.fingerprints_into(out, data, offsets, mask_bits=2), *out
+
+
+def chunk(data, offsets):
+    return rabin.chunk(data, window=4, mask_bits=3, min_size=9), rabin.duplicates(data, offsets)
+
+
+def chunk_into(data, offsets):
+    ends, count, firsts = offsets.new_zeros(30), offsets.new_zeros(()), offsets.new_zeros(2)
+    status = rabin.chunk_into(ends, count, data, window=4, mask_bits=3, min_size=9)
+    return status | rabin.duplicates_into(firsts, data, offsets), ends, count, firsts
 
 
 def mul(a, b):
@@ -91,6 +115,10 @@ def wide_codebook(symbols):
     return counted.codewords, vlc.Codebook.from_data(symbols, alphabet=256).lengths
 
 
+def rows(device):
+    return random_bytes(100, device).int(), torch.randn(100, device=device)
+
+
 def packets(device):
     return random_bytes(200, device), torch.tensor([0, 90, 200], device=device)
 
@@ -102,9 +130,13 @@ def tones(device):
 
 
 INPUTS = {
-    sort: lambda device: (random_bytes(100, device).int(), torch.randn(100, device=device)),
+    sort: rows,
+    partition: rows,
+    partition_into: rows,
     fingerprints: packets,
     fingerprints_into: packets,
+    chunk: packets,
+    chunk_into: packets,
     mul: lambda device: torch.randint(1 << 13, (2, 50), dtype=torch.int16, device=device).unbind(),
     mul_bitsliced: lambda device: torch.randint(1 << 62, (2, 50, 2), device=device).unbind(),
     fold: lambda device: torch.randint(1 << 62, (2, 3, 70, 2), device=device).unbind(),
@@ -117,7 +149,7 @@ INPUTS = {
     fft_auto: tones,
     wide_codebook: lambda device: (random_bytes(300, device).int(),),
 }
-SYNCING = {fingerprints, code, compress, fft_auto, wide_codebook}
+SYNCING = {chunk, partition, fingerprints, code, compress, fft_auto, wide_codebook}
 
 every_job = pytest.mark.parametrize("job", INPUTS, ids=lambda job: job.__name__)
 jobs_with_no_sync = pytest.mark.parametrize(

@@ -1,19 +1,17 @@
 import hashlib
 import json
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bitwarp import Status, rabin
+from bitwarp import Status, clmad, rabin
 from bitwarp.reference import polynomial
 from bitwarp.reference import rabin as reference
-from support import bits, byte_tensor, data_file, random_bytes
+from support import RESTIC_POLY, bits, byte_tensor, data_file, random_bytes, restic_input
 
 PACKET_POLY = 0xBFE6B8A5BF378D83
-RESTIC_POLY = 0x3DA3358B4DC173
 
 
 def check(data, offsets, poly=PACKET_POLY, window=32, mask_bits=8, max_per_packet=None):
@@ -25,15 +23,6 @@ def check(data, offsets, poly=PACKET_POLY, window=32, mask_bits=8, max_per_packe
 
 def next_irreducible(poly):
     return next(p for p in range(poly, 2 * poly) if polynomial.is_irreducible(p))
-
-
-def restic_input():
-    """The 32 MiB that restic's tests draw from Go's lagged Fibonacci generator."""
-    state = np.zeros((8 << 20) + 273, np.uint64)
-    state[:607] = np.fromfile(data_file("rabin/go_rand_seed23_first607.u64le"), "<u8")
-    for i in range(607, 8 << 20, 273):
-        state[i : i + 273] = state[i - 607 : i - 334] + state[i - 273 : i]
-    return (state[: 8 << 20] >> np.uint64(31)).astype("<u4").tobytes()
 
 
 def test_reference_gives_restics_fingerprints_at_its_cuts():
@@ -59,24 +48,44 @@ def test_ragged_packets_across_tiles(anywhere):
     assert len(check(random_bytes(offsets[-1] + 5, anywhere), offsets).values) > 100
 
 
+@pytest.mark.parametrize(("poly", "window"), [(0x11B, 3), (PACKET_POLY, 45)])
+def test_table_path(device, poly, window):
+    with clmad.disabled():
+        check(random_bytes(600, device), [0, 600], poly, window, 2)
+
+
+@pytest.mark.gpu
+def test_scratch_memory_is_small(device):
+    data, offsets = random_bytes(1 << 26, device), torch.arange(0, 1 << 26, 745, device=device)
+    for op in (
+        lambda: rabin.fingerprints(data, offsets),
+        lambda: rabin.chunk(data),
+        lambda: rabin.duplicates(data, offsets),
+    ):
+        torch.cuda.reset_peak_memory_stats()
+        result = op()
+        assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < len(data) / 4
+        del result
+
+
 def test_real_text(device):
     data = byte_tensor(data_file("huffman/calgary/book1").read_bytes()[:30000], device)
     check(data, list(range(0, 30001, 1500)), RESTIC_POLY, 64, 6)
 
 
 @pytest.mark.parametrize("window", [1, 7, 16, 45, 256])
-def test_every_window(device, window):
-    check(random_bytes(523, device), [0, 0, 1, 257, 257, 523], window=window, mask_bits=0)
+def test_every_window(device, both_paths, window):
+    check(random_bytes(523, device), [0, 0, 1, 257, 257, 523], window=window, mask_bits=window % 2)
 
 
 @given(st.integers(8, 63), st.integers(1, 256), st.integers(2, 5), st.lists(st.integers(0, 999), min_size=1))
-def test_any_polynomial_and_packets(device, degree, window, mask_bits, offsets):
+def test_any_polynomial_and_packets(device, both_paths, degree, window, mask_bits, offsets):
     poly = next_irreducible(1 << degree | PACKET_POLY % (1 << (degree - 1)))
     check(random_bytes(999, device), sorted(offsets), poly, window, mask_bits)
 
 
-@pytest.mark.parametrize("mask_bits", [31, 32, 40, 63])
-def test_wide_masks_keep_only_their_zeros(device, mask_bits):
+@pytest.mark.parametrize("mask_bits", [24, 25, 32, 63])
+def test_wide_masks_keep_only_their_zeros(device, both_paths, mask_bits):
     data = byte_tensor(b"".join((1 << bit).to_bytes(8, "big") for bit in range(63)) + bytes(8), device)
     result = check(data, list(range(0, 513, 8)), window=8, mask_bits=mask_bits)
     assert len(result.values) == 64 - mask_bits
@@ -98,7 +107,7 @@ def test_edges(anywhere, size, offsets):
 
 
 @pytest.mark.gpu
-def test_many_packets(device):
+def test_many_packets(device, both_paths):
     offsets = [0, *torch.randint(32, 1460, (2000,)).cumsum(0).tolist(), 2_000_000]
     check(random_bytes(offsets[-1], device), offsets)
 

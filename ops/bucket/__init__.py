@@ -1,5 +1,5 @@
-"""Stable bucket sort."""
+"""Stable bucket sort, and its stages."""
 
-from bitwarp.ops.bucket._api import Sorted, sort
+from bitwarp.ops.bucket._api import Assigned, Partitioned, Sorted, assign, partition, partition_into, sort
 
-__all__ = ["Sorted", "sort"]
+__all__ = ["Assigned", "Partitioned", "Sorted", "assign", "partition", "partition_into", "sort"]

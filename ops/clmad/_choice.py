@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 import torch
 
-from bitwarp.ops._tensors import Device
+from bitwarp.ops._tensors import Device, gpu_by_default
 from bitwarp.ops.clmad._probe import Verdict, probe
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
@@ -14,14 +14,14 @@ _disabled = ContextVar("clmad_disabled", default=False)
 _verdicts: dict[int, Verdict] = {}
 
 
-def is_used(device: Device = "cuda") -> bool:
-    """Whether ops on this device use `clmad` now. The first question about a GPU tests it, and syncs."""
-    return _verdict(torch.device("cuda" if device is None else device)).ptxas is not None
+def is_used(device: Device = None) -> bool:
+    """Whether ops on this device, by default the GPU, use `clmad` now. The first question tests it."""
+    return _verdict(gpu_by_default(device)).ptxas is not None
 
 
-def explain(device: Device = "cuda") -> str:
+def explain(device: Device = None) -> str:
     """One line that says which path runs on this device, and why."""
-    ptxas, reason = _verdict(torch.device("cuda" if device is None else device))
+    ptxas, reason = _verdict(gpu_by_default(device))
     return f"{'portable' if ptxas is None else 'clmad'}: {reason}"
 
 

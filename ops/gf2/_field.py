@@ -33,7 +33,7 @@ class Field(Polynomials):
     """
 
     def __init__(self, n: int, modulus: int | None = None) -> None:
-        n = check_int("n", n, 1, MAX_DEGREE)
+        n = operator.index(check_int("n", n, 1, MAX_DEGREE))  # a constant, under torch.compile too
         super().__init__(n)
         modulus = _default_modulus(n) if modulus is None else check_polynomial("modulus", modulus, n, n)
         self._modulus = f"{modulus:#x}"

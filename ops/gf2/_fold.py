@@ -74,7 +74,7 @@ def fold(operation: str, a: Tensor, b: Tensor, arithmetic: Arithmetic) -> Tensor
     (a, a_strides), (b, b_strides) = in_elements(a, n), in_elements(b, n)
     b_strides += (0,) if operation == "horner" else ()
     while True:
-        step = _plan_pass(shape, a_strides, b_strides, element_size(n), _LEAST_STEPS)
+        step = _plan_pass(shape, a_strides, b_strides, element_size(n))
         out = new_packed(a, (step.results,) if step.ways > 1 else shape[:-1], n)
         programs = ceil_div(step.results, arithmetic.block)
         arithmetic.launch(kernels.fold, programs, a, b, out, *step.arguments, OP=operation)
@@ -91,17 +91,19 @@ class _Pass(NamedTuple):
     out_strides: tuple[int, ...]
     """Of the partial results, with the ways last."""
     arguments: tuple
+    """The kernel's, from `count` to `doublings`."""
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan_pass(
-    shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], size: int, least_steps: int
-) -> _Pass:
+def _plan_pass(shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], size: int) -> _Pass:
     """For operands with strides a and b, and elements of `size` bytes."""
     rows, length = math.prod(shape[:-1]), shape[-1]
     along_rows = a[-1] == 1 and b[-1] <= 1
-    wanted = max(_IN_FLIGHT // max(1, rows * size), _IN_A_ROW // size if along_rows else 1)
-    doublings = max(1, min(wanted, length // least_steps)).bit_length() - 1
+    stored = max(math.prod(n for n, stride in zip(shape, each, strict=True) if stride) for each in (a, b))
+    wanted = _IN_FLIGHT // max(1, rows * size)
+    if along_rows:  # unless broadcasting has made the rows many beside the operands
+        wanted = max(wanted, min(_IN_A_ROW // size, stored // max(1, rows * _LEAST_STEPS)))
+    doublings = max(1, min(wanted, length // _LEAST_STEPS)).bit_length() - 1
     ways = 1 << doublings
 
     # Neighbouring threads should read neighbouring elements, so the ways go innermost or outermost.

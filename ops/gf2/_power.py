@@ -71,7 +71,7 @@ def _inverse_chain(n: int, last: int) -> list[int]:
 
 
 def _step(squarings: int, by: int) -> int:
-    return 4 * squarings + by
+    return squarings * elementwise.CHOICES.value + by
 
 
 def _follow(steps: list[int], base: Tensor, factor: Tensor, arithmetic: Arithmetic) -> Tensor:

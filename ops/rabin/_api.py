@@ -1,23 +1,17 @@
-"""The public functions of `bitwarp.rabin`."""
+"""The public functions on a ragged batch of packets."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import (
-    INT64_MAX,
-    INTEGERS,
-    check_buffer,
-    check_int,
-    check_polynomial,
-    check_tensor,
-    check_type,
-)
+from bitwarp.ops._checks import INT64_MAX, check_buffer, check_int, check_type
+from bitwarp.ops.rabin._duplicates import duplicates_into_op, duplicates_op
 from bitwarp.ops.rabin._fingerprints import fingerprints_into_op, fingerprints_op
+from bitwarp.ops.rabin._hits import check_rolling
+from bitwarp.ops.rabin._packets import check_packets
 
-MAX_WINDOW = 256
-_PACKET_POLY = 0xBFE6B8A5BF378D83
+PACKET_POLY = 0xBFE6B8A5BF378D83
 
 
 class Fingerprints(NamedTuple):
@@ -32,7 +26,7 @@ class Fingerprints(NamedTuple):
 def fingerprints(
     data: Tensor,
     offsets: Tensor,
-    poly: int = _PACKET_POLY,
+    poly: int = PACKET_POLY,
     window: int = 32,
     mask_bits: int = 8,
     max_per_packet: int | None = None,
@@ -56,7 +50,8 @@ def fingerprints(
         >>> [hex(value) for value in r.values], r.positions.tolist(), r.offsets.tolist()
         (['0x6162', '0x6361', '0x6162', '0x6263'], [1, 1, 2, 3], [0, 1, 4])
     """
-    options = _check(data, offsets, poly, window, mask_bits, max_per_packet)
+    check_packets(data, offsets)
+    options = check_options(poly, window, mask_bits, max_per_packet)
     return Fingerprints(*fingerprints_op(data, offsets, *options))
 
 
@@ -64,7 +59,7 @@ def fingerprints_into(
     out: Fingerprints,
     data: Tensor,
     offsets: Tensor,
-    poly: int = _PACKET_POLY,
+    poly: int = PACKET_POLY,
     window: int = 32,
     mask_bits: int = 8,
     max_per_packet: int | None = None,
@@ -74,7 +69,8 @@ def fingerprints_into(
     Returns a `Status` tensor: `BAD_DATA` for invalid offsets, and `OVERFLOW` if there are more fingerprints
     than `out.values` holds. `out.offsets[-1]` is their number even then.
     """
-    options = _check(data, offsets, poly, window, mask_bits, max_per_packet)
+    check_packets(data, offsets)
+    options = check_options(poly, window, mask_bits, max_per_packet)
     check_type("out", out, Fingerprints)
     check_buffer("out.values", out.values, torch.int64, data.device)
     check_buffer("out.positions", out.positions, torch.int64, data.device, out.values.shape)
@@ -82,17 +78,29 @@ def fingerprints_into(
     return fingerprints_into_op(data, offsets, *out, *options)
 
 
-def _check(
-    data: Tensor, offsets: Tensor, poly: int, window: int, mask_bits: int, max_per_packet: int | None
+def duplicates(data: Tensor, offsets: Tensor) -> Tensor:
+    """For each packet, the index of the first with the same bytes, in int64. It syncs to check `offsets`.
+
+    Matches are confirmed by comparing the bytes. For chunks, `offsets` is a zero followed by their ends.
+
+    Example:
+        >>> data = torch.tensor(list(b"abXabX"), dtype=torch.uint8)
+        >>> duplicates(data, torch.tensor([0, 2, 3, 5, 6])).tolist()
+        [0, 1, 0, 1]
+    """
+    check_packets(data, offsets)
+    return duplicates_op(data, offsets)
+
+
+def duplicates_into(out: Tensor, data: Tensor, offsets: Tensor) -> Tensor:
+    """`duplicates` with no sync. Returns a `Status` tensor: `BAD_DATA` for invalid offsets."""
+    check_packets(data, offsets)
+    check_buffer("out", out, torch.int64, data.device, (offsets.shape[0] - 1,))
+    return duplicates_into_op(data, offsets, out)
+
+
+def check_options(
+    poly: int, window: int, mask_bits: int, max_per_packet: int | None
 ) -> tuple[str, int, int, int]:
-    check_tensor("data", data, [torch.uint8], ndim=1)
-    check_tensor("offsets", offsets, INTEGERS, ndim=1, device=data.device)
-    if len(offsets) == 0:
-        raise ValueError("offsets must have one entry more than there are packets, got none")
-    poly = check_polynomial("poly", poly, 8, 63)
-    return (
-        f"{poly:#x}",
-        check_int("window", window, 1, MAX_WINDOW),
-        check_int("mask_bits", mask_bits, 0, poly.bit_length() - 1),
-        INT64_MAX if max_per_packet is None else check_int("max_per_packet", max_per_packet, 0),
-    )
+    cap = INT64_MAX if max_per_packet is None else check_int("max_per_packet", max_per_packet, 0)
+    return *check_rolling(poly, window, mask_bits), cap

@@ -1,9 +1,5 @@
-"""`torch.ops.bitwarp.rabin_fingerprints` and its form with no sync.
+"""`torch.ops.bitwarp.rabin_fingerprints` and its form with no sync."""
 
-`poly` travels as a hex string, because an op's ints must fit in 63 bits.
-"""
-
-import functools
 from typing import Any
 
 import torch
@@ -13,23 +9,13 @@ from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_status, new_status, read_if_ok, status_of
 from bitwarp.ops._tensors import aligned, to_bytes
-from bitwarp.reference import polynomial
+from bitwarp.ops.rabin._hits import find_hits, rolling
+from bitwarp.ops.rabin._packets import find_bad_offset
 from bitwarp.reference import rabin as reference
-from bitwarp.triton_kernels.rabin import collect, scan
+from bitwarp.triton_kernels.rabin import collect
+from bitwarp.triton_kernels.rabin.spec import Rolling
 
 _Triple = tuple[Tensor, Tensor, Tensor]
-
-
-@functools.lru_cache(maxsize=64)
-def _rolling(poly: str, window: int) -> dict[str, Any]:
-    """What the kernels are compiled for."""
-    modulus = int(poly, 16)
-    degree = polynomial.degree(modulus)
-    # An overflowing bit is both cleared and replaced by its remainder. Past bit 63 it clears itself.
-    overflowing = [1 << (degree + bit) for bit in range(8)]
-    images = [(term ^ polynomial.remainder(term, modulus)) % (1 << 64) for term in overflowing]
-    images += [polynomial.remainder(1 << (8 * window + bit), modulus) for bit in range(8)]
-    return {"IMAGES": tuple(images), "DEGREE": degree, "WINDOW": window}
 
 
 @op("rabin_fingerprints", syncs=True)
@@ -38,18 +24,17 @@ def fingerprints_op(
 ) -> _Triple:
     offsets = offsets.long().contiguous()
     if not runs_kernels(data):
-        if problem := _find_bad_offset(offsets, len(data)):
+        if problem := find_bad_offset(offsets, len(data)):
             raise ValueError(problem)
         return _run_reference(data, offsets, poly, window, mask_bits, cap)
 
-    data, rolling = aligned(data), _rolling(poly, window)
-    shares, status = torch.empty_like(offsets), new_status(data)
-    hits = _find_hits(data, offsets, shares, status, rolling, mask_bits, cap)
+    data, shares, status = aligned(data), torch.empty_like(offsets), new_status(data)
+    hits = _count(data, offsets, shares, status, poly, window, mask_bits, cap)
     total = read_if_ok(shares[-1], status)
     if total is None:
-        raise ValueError(_find_bad_offset(offsets, len(data)))
+        raise ValueError(find_bad_offset(offsets, len(data)))
     out = shares.new_empty(total), shares.new_empty(total), shares
-    _emit(data, offsets, hits, out, status, rolling)
+    _emit(data, offsets, hits, out, status, rolling(poly, window))
     return out
 
 
@@ -74,16 +59,16 @@ def fingerprints_into_op(
 ) -> Tensor:
     offsets, out = offsets.long().contiguous(), (values, positions, shares)
     if not runs_kernels(data):
-        if _find_bad_offset(offsets, len(data)):
+        if find_bad_offset(offsets, len(data)):
             return status_of(Status.BAD_DATA, data)
         results = _run_reference(data, offsets, poly, window, mask_bits, cap)
         for target, result in zip(out, results, strict=True):
             target[: len(result)] = result[: len(target)]
         return status_of(Status.OVERFLOW if len(results[0]) > len(values) else Status.OK, data)
 
-    data, rolling, status = aligned(data), _rolling(poly, window), new_status(data)
-    hits = _find_hits(data, offsets, shares, status, rolling, mask_bits, cap)
-    _emit(data, offsets, hits, out, status, rolling)
+    data, status = aligned(data), new_status(data)
+    hits = _count(data, offsets, shares, status, poly, window, mask_bits, cap)
+    _emit(data, offsets, hits, out, status, rolling(poly, window))
     return status
 
 
@@ -98,41 +83,26 @@ def _run_reference(
     return values, positions, shares
 
 
-def _find_bad_offset(offsets: Tensor, size: int) -> str | None:
-    """A message about the first invalid offset, if there is one."""
-    outside = ((offsets < 0) | (offsets > size)).nonzero()
-    if len(outside):
-        i = int(outside[0])
-        return f"offsets must be from 0 to len(data) = {size}, got offsets[{i}] = {int(offsets[i])}"
-    falling = (offsets.diff() < 0).nonzero()
-    if len(falling):
-        i = int(falling[0]) + 1
-        return (
-            f"offsets must never decrease, got offsets[{i}] = {int(offsets[i])} after {int(offsets[i - 1])}"
-        )
-    return None
-
-
-def _find_hits(
-    data: Tensor, offsets: Tensor, shares: Tensor, status: Tensor, rolling: dict, mask_bits: int, cap: int
+def _count(
+    data: Tensor,
+    offsets: Tensor,
+    shares: Tensor,
+    status: Tensor,
+    poly: str,
+    window: int,
+    mask_bits: int,
+    cap: int,
 ) -> _Triple:
     """Fill `shares`. Return the bitmap, each segment's first rank and each packet's."""
     size, packets = data.numel(), offsets.numel() - 1
-    tiles = size // scan.TILE.value + 1  # the position just past the end has a rank too
-    segments = tiles * scan.THREADS.value
-    bitmap = data.new_empty(segments * scan.WORDS_PER_SEGMENT.value, dtype=torch.int32)
-    ranks = offsets.new_empty(segments + 1)
-    launch(scan.mark_hits, tiles, data, bitmap, ranks, size, **rolling, MASK=(1 << mask_bits) - 1)
-    hits = bitmap, ranks.cumsum_(0), offsets.new_empty(packets)
+    hits = *find_hits(data, poly, window, mask_bits), offsets.new_empty(packets)
     blocks = packets // collect.BLOCK.value + 1
-    launch(
-        collect.count_packets, blocks, offsets, hits, shares, status, size, packets, cap, rolling["WINDOW"]
-    )
+    launch(collect.count_packets, blocks, offsets, hits, shares, status, size, packets, cap, window)
     shares.cumsum_(0)
     return hits
 
 
-def _emit(data: Tensor, offsets: Tensor, hits: _Triple, out: _Triple, status: Tensor, rolling: dict) -> None:
+def _emit(data: Tensor, offsets: Tensor, hits: _Triple, out: _Triple, status: Tensor, spec: Rolling) -> None:
     size, packets, capacity = data.numel(), offsets.numel() - 1, out[0].numel()
     blocks = capacity // collect.BLOCK.value + 1
-    launch(collect.emit, blocks, data, offsets, hits, out, status, size, packets, capacity, **rolling)
+    launch(collect.emit, blocks, data, offsets, hits, out, status, size, packets, capacity, R=spec)

@@ -10,11 +10,44 @@ from bitwarp import bucket
 
 
 def cases(options: Options) -> Iterator[Case]:
-    return map(_case, options.sizes([1 << 14, 1 << 20, 1 << 26], 4096))
+    for rows in options.sizes([1 << 14, 1 << 20, 1 << 26], 2048):
+        keys = torch.randint(32, 1460, (rows,), dtype=torch.int32, device=DEVICE)
+        yield _sort_case(keys, f"{describe_count(rows)} rows")
+    if options.thorough:
+        yield _sort_case(
+            (torch.rand(rows, device=DEVICE) ** 20 * 1460).int(), f"{describe_count(rows)} skewed rows"
+        )
+        yield from _stage_cases(keys, f"{describe_count(rows)} rows")
 
 
-def _case(rows: int) -> Case:
-    keys = torch.randint(32, 1460, (rows,), dtype=torch.int32, device=DEVICE)
+def _ids(keys: Tensor) -> Tensor:
+    return (keys - keys.min()) * 511 // (keys.max() - keys.min()).clamp(min=1)
+
+
+def _stage_cases(keys: Tensor, name: str) -> Iterator[Case]:
+    ids, rows = _ids(keys), len(keys)
+    yield Case(
+        "bucket.assign",
+        name,
+        lambda: bucket.assign(keys),
+        lambda result: Verdict(
+            torch.equal(result.ids, ids) and torch.equal(result.counts, ids.bincount(minlength=512))
+        ),
+        *(rows, "row", 2 * keys.nbytes, [keys]),
+    )
+    experts = keys % 64
+    yield Case(
+        "bucket.partition",
+        f"{name}, 64 buckets",
+        lambda: bucket.partition(experts, num_buckets=64),
+        lambda result: Verdict(torch.equal(result.order, experts.argsort(stable=True))),
+        *(rows, "row", 3 * keys.nbytes, [experts]),
+        peers={"torch.argsort": lambda: experts.argsort(stable=True)},
+    )
+
+
+def _sort_case(keys: Tensor, name: str) -> Case:
+    rows = len(keys)
     payloads = [torch.arange(rows, dtype=torch.int32, device=DEVICE), torch.randint_like(keys, 1 << 30)]
 
     def run() -> bucket.Sorted:
@@ -25,7 +58,7 @@ def _case(rows: int) -> Case:
         return [sorted_keys, *(payload[order] for payload in payloads)]
 
     def check(result: bucket.Sorted) -> Verdict:
-        ids = (keys - keys.min()) * 511 // (keys.max() - keys.min()).clamp(min=1)
+        ids = _ids(keys)
         order = ids.argsort(stable=True)
         expected = [keys[order], *(payload[order] for payload in payloads), ids.bincount(minlength=512)]
         return Verdict(
@@ -34,7 +67,7 @@ def _case(rows: int) -> Case:
 
     return Case(
         "bucket.sort",
-        f"{describe_count(rows)} rows",
+        name,
         run,
         check,
         work=rows,

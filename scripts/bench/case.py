@@ -55,9 +55,11 @@ class Case:
 
 
 def on_each_path(case: Case) -> Iterator[Case]:
-    if ON_GPU and clmad.is_used():
+    """The interpreter has time for one path."""
+    if clmad.is_used():
         yield replace(case, op=f"{case.op}, clmad")
-    yield replace(case, op=f"{case.op}, portable", portable=True)
+    if ON_GPU or not clmad.is_used():
+        yield replace(case, op=f"{case.op}, portable", portable=True)
 
 
 def describe_count(count: int) -> str:

@@ -1,6 +1,8 @@
 """Users' own files, as tensors."""
 
 import io
+import re
+import sys
 import wave
 from pathlib import Path
 
@@ -9,9 +11,11 @@ import torch
 from torch import Tensor
 
 from bench.case import DEVICE, ON_GPU
+from bitwarp import rabin
 
 # The interpreter takes seconds for this much, and would take hours for a large file.
 INTERPRETER_LIMIT = 1 << 15
+_PACKET_LIMIT = 256
 # The sparse FFT reads only a sample of a signal, and cutting one short would smear its tones.
 _SIGNAL_LIMIT = 1 << 20
 # A recorder that writes to a pipe can't go back to fill in the size, and states about 2^31 or 2^32 bytes.
@@ -22,6 +26,22 @@ def read_bytes(path: Path) -> tuple[Tensor, str]:
     """The file's bytes, and a name for them."""
     data = _read(path, -1 if ON_GPU else INTERPRETER_LIMIT + 1)
     return _fit(np.frombuffer(data, np.uint8), path, INTERPRETER_LIMIT)
+
+
+def read_capture(path: Path) -> tuple[Tensor, Tensor, str] | None:
+    """A capture's TCP and UDP payloads, and a name for them. None for a file that isn't named as one."""
+    if not re.search(r"\.(pcapng|pcap|cap)\d*(\.gz)?$", path.name.lower()):
+        return None
+    _read(path, 1)
+    data, offsets, _, skipped = rabin.read_capture(path, "payloads", DEVICE)
+    for reason, count in skipped.items():
+        print(f"{path.name}: skipped {count:,} ({reason})", file=sys.stderr)
+    if len(data) == 0:
+        raise ValueError(f"{path}: it holds no TCP or UDP payload")
+    name = path.name
+    if not ON_GPU and (len(data) > INTERPRETER_LIMIT or len(offsets) > _PACKET_LIMIT):
+        offsets, name = offsets[:_PACKET_LIMIT].clamp(max=INTERPRETER_LIMIT), f"the start of {name}"
+    return data[: max(1, int(offsets[-1]))], offsets, f"{name}, {len(offsets) - 1:,} payloads"
 
 
 def read_signal(path: Path) -> tuple[Tensor, str]:

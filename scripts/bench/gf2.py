@@ -21,7 +21,7 @@ def cases(options: Options) -> Iterator[Case]:
     for n in options.fields or fields:
         yield from _field_cases(gf2.Field(n), size, options.thorough)
     if not options.fields:
-        yield from on_each_path(_ghash_case(size if ON_GPU else size // 32 + 1))
+        yield from on_each_path(_ghash_case(size))
         yield _reed_solomon_case(size)
 
 

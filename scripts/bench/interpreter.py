@@ -1,9 +1,13 @@
-"""Spare Triton's interpreter two costs that change no result. The tests use this too."""
+"""Spare Triton's interpreter three costs that change no result. The tests use this too."""
 
 import dataclasses
 from typing import Any
 
-from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interpreter_builder
+
+from bitwarp.triton_kernels import carryless
 
 
 def speed_up() -> None:
@@ -19,3 +23,16 @@ def speed_up() -> None:
         return call(helper, *args, **kwargs)
 
     InterpretedFunction.__call__ = call_helper
+
+    # It has no `clmad`, and would take the portable product's hundreds of steps for each. NumPy stands in.
+    portable = carryless.multiply_add
+    if isinstance(portable, InterpretedFunction):
+        carryless.multiply_add = lambda *args: _clmad(*args[:4]) if args[4] else portable(*args)
+
+
+def _clmad(a: tl.tensor, b: tl.tensor, low: tl.tensor, high: tl.tensor) -> tuple[tl.tensor, ...]:
+    shift = np.arange(64, dtype=np.uint64)[:, None]
+    terms = a.handle.data * (b.handle.data >> shift & 1)
+    halves = (terms << shift, low), (terms >> 1 >> (63 - shift), high)
+    sums = [np.bitwise_xor.reduce(half) ^ addend.handle.data for half, addend in halves]
+    return tuple(tl.tensor(TensorHandle(each, tl.uint64), a.type) for each in sums)

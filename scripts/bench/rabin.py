@@ -1,38 +1,64 @@
-"""Fingerprinting packets of 32 to 1,459 bytes, with the default polynomial, window and mask."""
+"""Fingerprinting packets of 32 to 1,459 bytes, chunking, and finding duplicates."""
 
+import bisect
+import importlib.util
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from bench import files
-from bench.case import DEVICE, Case, Options, Verdict, describe_bytes, describe_count
+from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, describe_count, on_each_path
 from bitwarp import rabin
 from bitwarp.reference import rabin as reference
 
-_POLY, _WINDOW, _MASK = 0xBFE6B8A5BF378D83, 32, 0xFF
+_POLY, _WINDOW, _MASK_BITS = 0xBFE6B8A5BF378D83, 32, 8
+_CHUNK_POLY, _CHUNK_WINDOW = 0x3DA3358B4DC173, 64
+_CHUNK_SIZES = {"restic's sizes": (20, 512 << 10, 8 << 20), "8 KiB average": (12, 4 << 10, 64 << 10)}
+_PACKETS_PER_BATCH = 1 << 16
 _CHECK_BYTES = 1 << 26
 
 
 def cases(options: Options) -> Iterator[Case]:
     if options.file:
-        data, name = files.read_bytes(options.file)
-        offsets = _offsets(len(data) // 32 + 1)
-        offsets = offsets[: int((offsets < len(data)).sum()) + 1].clamp(max=len(data))
-        yield _case(data, offsets, f"{name}, {describe_bytes(len(data))}")
+        yield from _file_cases(options.file)
         return
     for packets in options.sizes([1 << 14, 1 << 20], 32):
         offsets = _offsets(packets)
-        data = torch.randint(256, (int(offsets[-1]),), dtype=torch.uint8, device=DEVICE)
-        yield _case(data, offsets, f"{describe_count(packets)} packets")
+        data, name = _noise(int(offsets[-1])), f"{describe_count(packets)} packets"
+        yield from on_each_path(_fingerprints_case(data, offsets, name))
+    if ON_GPU:
+        yield _pipeline_case(data, offsets, name)
+    if ON_GPU or options.thorough:
+        twice = torch.cat([offsets, len(data) + offsets[1:]])
+        yield _duplicates_case(data.repeat(2), twice, f"{name}, twice")
+        data = _noise(1 << 30) if ON_GPU and not options.size else data
+        yield from _chunk_cases(data, describe_bytes(len(data)))
+
+
+def _file_cases(path: Path) -> Iterator[Case]:
+    """A capture gives its payloads. Any other file is cut into packets, and into chunks."""
+    if capture := files.read_capture(path):
+        data, offsets, name = capture
+    else:
+        data, name = files.read_bytes(path)
+        offsets, name = _offsets(len(data) // 32 + 1), f"{name}, {describe_bytes(len(data))}"
+        offsets = offsets[: int((offsets < len(data)).sum()) + 1].clamp(max=len(data))
+    yield from on_each_path(_fingerprints_case(data, offsets, name))
+    yield from [_duplicates_case(data, offsets, name)] if capture else _chunk_cases(data, name)
+
+
+def _noise(size: int) -> Tensor:
+    return torch.randint(256, (size,), dtype=torch.uint8, device=DEVICE)
 
 
 def _offsets(packets: int) -> Tensor:
     return torch.nn.functional.pad(torch.randint(32, 1460, (packets,), device=DEVICE).cumsum(0), (1, 0))
 
 
-def _case(data: Tensor, offsets: Tensor, name: str) -> Case:
-    values, ends = _every_hit(data)
+def _fingerprints_case(data: Tensor, offsets: Tensor, name: str) -> Case:
+    values, ends = _every_hit(data, _POLY, _WINDOW, _MASK_BITS)
     packet = torch.searchsorted(offsets, ends, right=True) - 1
     positions = ends - offsets[packet]
     inside = positions >= _WINDOW - 1
@@ -52,19 +78,89 @@ def _case(data: Tensor, offsets: Tensor, name: str) -> Case:
     )
 
 
-def _every_hit(data: Tensor) -> tuple[Tensor, Tensor]:
+def _pipeline_case(data: Tensor, offsets: Tensor, name: str) -> Case:
+    bounds = [
+        offsets[i : i + _PACKETS_PER_BATCH + 1].cpu() for i in range(0, len(offsets) - 1, _PACKETS_PER_BATCH)
+    ]
+    batches = [
+        (data[each[0] : each[-1]].cpu().pin_memory(), (each - each[0]).pin_memory()) for each in bounds
+    ]
+    expected = rabin.fingerprints(data, offsets)
+
+    def check(results: list[rabin.Fingerprints]) -> Verdict:
+        values, positions = (torch.cat([result[i] for result in results]).to(DEVICE) for i in range(2))
+        return Verdict(torch.equal(values, expected.values) and torch.equal(positions, expected.positions))
+
+    return Case(
+        "rabin.pipeline",
+        f"{name} in {len(batches)} pinned batches",
+        lambda: list(rabin.pipeline(batches)),
+        check,
+        *(len(data), "B", None, []),
+        peers={"host-to-device copy": lambda: [each.to(DEVICE, non_blocking=True) for each, _ in batches]},
+    )
+
+
+def _duplicates_case(data: Tensor, offsets: Tensor, name: str) -> Case:
+    expected = reference.duplicates(data.cpu().numpy().tobytes(), offsets.tolist())
+    note, out = f"{len(set(expected)):,} distinct", torch.empty_like(offsets[1:])
+    return Case(
+        "rabin.duplicates",
+        name,
+        lambda: rabin.duplicates(data, offsets),
+        lambda firsts: Verdict(firsts.tolist() == expected, note),
+        *(len(data), "B", len(data), [data, offsets]),
+        no_sync=lambda: rabin.duplicates_into(out, data, offsets),
+    )
+
+
+def _chunk_cases(data: Tensor, name: str) -> Iterator[Case]:
+    values, places = _every_hit(
+        data, _CHUNK_POLY, _CHUNK_WINDOW, min(each[0] for each in _CHUNK_SIZES.values())
+    )
+    for label, (mask_bits, shortest, longest) in _CHUNK_SIZES.items():
+        hits = places[values % (1 << mask_bits) == 0].cpu().numpy() + 1
+        ends = [0]
+        while ends[-1] < len(data):
+            i = bisect.bisect_left(hits, ends[-1] + shortest)
+            ends.append(int(min(*hits[i : i + 1], ends[-1] + longest, len(data))))
+        yield from on_each_path(_chunk_case(data, ends[1:], f"{name}, {label}", mask_bits, shortest, longest))
+
+
+def _chunk_case(
+    data: Tensor, expected: list[int], name: str, mask_bits: int, shortest: int, longest: int
+) -> Case:
+    options = _CHUNK_POLY, _CHUNK_WINDOW, mask_bits, shortest, longest
+    out, count = torch.tensor(expected, device=DEVICE), torch.tensor(0, device=DEVICE)
+    peers = {}
+    if ON_GPU and importlib.util.find_spec("pyfastcdc"):
+        average, on_host = shortest + (1 << mask_bits), data.cpu().numpy().data
+        chunker = importlib.import_module("pyfastcdc").FastCDC(average, min_size=shortest, max_size=longest)
+        peers["pyfastcdc, one core"] = lambda: [each.length for each in chunker.cut_buf(on_host)]
+    return Case(
+        "rabin.chunk",
+        name,
+        lambda: rabin.chunk(data, *options),
+        lambda ends: Verdict(ends.tolist() == expected, f"{len(expected):,} chunks"),
+        *(len(data), "B", len(data), [data]),
+        no_sync=lambda: rabin.chunk_into(out, count, data, *options),
+        peers=peers,
+    )
+
+
+def _every_hit(data: Tensor, poly: int, window: int, mask_bits: int) -> tuple[Tensor, Tensor]:
     """The fingerprint and last byte of each hit, in plain torch: a window is the sum of its bytes' terms."""
     terms = [
-        [reference.fingerprint(bytes([b]) + bytes(age), _POLY) for b in range(256)] for age in range(_WINDOW)
+        [reference.fingerprint(bytes([b]) + bytes(age), poly) for b in range(256)] for age in range(window)
     ]
-    padded, tables = torch.nn.functional.pad(data, (_WINDOW - 1, 0)), torch.tensor(terms[::-1], device=DEVICE)
+    padded, tables = torch.nn.functional.pad(data, (window - 1, 0)), torch.tensor(terms[::-1], device=DEVICE)
     values, ends = [], []
     for first in range(0, len(data), _CHECK_BYTES):
-        windows = padded[first : first + _CHECK_BYTES + _WINDOW - 1].int().unfold(0, _WINDOW, 1)
+        windows = padded[first : first + _CHECK_BYTES + window - 1].int().unfold(0, window, 1)
         value = tables.new_zeros(len(windows))
         for table, column in zip(tables, windows.T, strict=True):
             value ^= table[column]
-        hits = ((value & _MASK) == 0).nonzero()[:, 0]
+        hits = (value % (1 << mask_bits) == 0).nonzero()[:, 0]
         values.append(value[hits])
         ends.append(first + hits)
     return torch.cat(values), torch.cat(ends)

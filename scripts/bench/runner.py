@@ -63,5 +63,5 @@ def _measure(case: Case, by_stage: bool) -> Row:
         graph_seconds=timing.time_replays(case.no_sync) if ON_GPU and case.no_sync else None,
         peer_seconds={name: timing.time_calls(peer) for name, peer in case.peers.items() if ON_GPU},
         stage_seconds=stages if by_stage else {},
-        upload_seconds=timing.time_upload(case.inputs) if ON_GPU and by_stage else None,
+        upload_seconds=timing.time_upload(case.inputs) if ON_GPU and by_stage and case.inputs else None,
     )

@@ -11,9 +11,6 @@ from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.bucket.assign import bucket_of, merge_ranges
 from bitwarp.triton_kernels.interpreter import block_size
 
-THREADS = tl.constexpr(256)
-ROWS_PER_THREAD = tl.constexpr(16)
-TILE = tl.constexpr(THREADS * ROWS_PER_THREAD)
 DIGIT_BITS = tl.constexpr(9)
 RADIX = tl.constexpr(1 << DIGIT_BITS.value)
 MAX_GROUPS = tl.constexpr(512)
@@ -52,7 +49,8 @@ def count_digits(
     num_buckets,
     shift,
     tiles_per_group,
-    NARROW: tl.constexpr,
+    KIND: tl.constexpr,
+    TILE: tl.constexpr,
 ):
     """One program counts one group's digits in shared memory, a tile at a time.
 
@@ -77,7 +75,7 @@ def count_digits(
         row = tl.arange(0, TILE)
         live = row < tl.minimum(num_rows - tile * TILE, TILE).to(tl.int32)
         key = tl.load(keys_ptr + tile * TILE + row, mask=live, other=0)
-        digit = (bucket_of(key, lo, hi, num_buckets, NARROW) >> shift) & (RADIX - 1)
+        digit = (bucket_of(key, lo, hi, num_buckets, KIND) >> shift) & (RADIX - 1)
         tl.debug_barrier()
         ptx.increment_shared(counters + 4 * tl.where(live, digit, RADIX))
         tl.debug_barrier()
@@ -99,7 +97,7 @@ def scan_groups(scratch_ptr, num_groups):
 
 
 @triton.jit(do_not_specialize=["num_rows", "num_buckets"])
-def find_offsets(keys_ptr, scratch_ptr, offsets_ptr, num_rows, num_buckets, NARROW: tl.constexpr):
+def find_offsets(keys_ptr, scratch_ptr, offsets_ptr, num_rows, num_buckets, KIND: tl.constexpr):
     """After a sort of several passes, one lane finds where one bucket starts among the sorted keys."""
     bucket = tl.program_id(0) * SEARCH_BLOCK + tl.arange(0, SEARCH_BLOCK)
     lo, hi = load_bounds(scratch_ptr, keys_ptr)
@@ -107,7 +105,7 @@ def find_offsets(keys_ptr, scratch_ptr, offsets_ptr, num_rows, num_buckets, NARR
     count = num_rows.to(tl.int64) + 1
     while count > 1:
         half = count >> 1
-        earlier = bucket_of(tl.load(keys_ptr + start + half - 1), lo, hi, num_buckets, NARROW) < bucket
+        earlier = bucket_of(tl.load(keys_ptr + start + half - 1), lo, hi, num_buckets, KIND) < bucket
         start = tl.where(earlier, start + half, start)
         count -= half
     tl.store(offsets_ptr + bucket, start, mask=bucket <= num_buckets)

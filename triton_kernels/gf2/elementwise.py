@@ -6,7 +6,7 @@ import triton.language as tl
 from bitwarp.triton_kernels.gf2 import elements, limbs
 
 # What a step of `power` multiplies by, after its squarings.
-BY_NOTHING, BY_BASE, BY_EARLIER, BY_FACTOR = (tl.constexpr(i) for i in range(4))
+BY_NOTHING, BY_BASE, BY_EARLIER, BY_FACTOR, CHOICES = (tl.constexpr(i) for i in range(5))
 
 
 @triton.jit
@@ -55,7 +55,7 @@ def power(
     F: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Follow an addition chain from the base. A step is 4 * its squarings + what it then multiplies by.
+    """Follow an addition chain from the base. A step is its squarings * `CHOICES` + what it multiplies by.
 
     `BY_EARLIER` is the result as it was before those squarings.
     """
@@ -66,7 +66,7 @@ def power(
     i = 0
     while i < num_steps:
         step = tl.load(steps_ptr + i)
-        other, by, squarings = result, step % 4, step // 4
+        other, by, squarings = result, step % CHOICES, step // CHOICES
         while squarings > 0:
             result = elements.square(result, F)
             squarings -= 1

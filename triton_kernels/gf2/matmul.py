@@ -41,7 +41,7 @@ def wide_matmul(
 ):
     """`shape` is (rows, inner, columns). `strides` locate a batch's a and b; b's columns lie side by side."""
     rows, inner, columns = shape
-    row_groups, column_groups = tl.cdiv(rows, F.lanes), tl.cdiv(columns, BLOCK)
+    row_groups, column_groups = (rows - 1) // F.lanes + 1, (columns - 1) // BLOCK + 1  # `cdiv` can overflow
     program = tl.program_id(0).to(tl.int64)
     first_row = program % row_groups * F.lanes
     column = program // row_groups % column_groups * BLOCK + tl.arange(0, BLOCK)

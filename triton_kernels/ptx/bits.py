@@ -47,6 +47,22 @@ def crosses_word(position, moved):
 
 
 @triton.jit
+def add_if_clear(total, word, MASK: tl.constexpr, AMOUNT: tl.constexpr):
+    """`total`, plus `AMOUNT` where the word has no bit of `MASK`, in two instructions."""
+    if INTERPRETED:
+        return tl.where((word & MASK) == 0, total + AMOUNT, total)
+    else:
+        asm: tl.constexpr = """{
+            .reg .pred clear;
+            .reg .b32 bits;
+            and.b32 bits, $2, $3;
+            setp.eq.u32 clear, bits, 0;
+            @clear add.u32 $0, $0, $4;
+        }"""
+        return tl.inline_asm_elementwise(asm, "=r,0,r,n,n", [total, word, MASK, AMOUNT], tl.uint32, True, 1)
+
+
+@triton.jit
 def pick_bytes(a, b, ORDER: tl.constexpr):
     """The word whose byte i is named by hex digit i of `ORDER`: 0 to 3 are `a`'s bytes, 4 to 7 are `b`'s."""
     if INTERPRETED:

@@ -30,14 +30,21 @@ def sync_warp():
 
 
 @triton.jit
-def ballot(vote):
-    """The word whose bit i is the vote of thread i in this thread's warp."""
+def same_bit(word, BIT: tl.constexpr):
+    """Which threads of this warp have this bit of their word as this thread does, as a bit mask."""
     if INTERPRETED:
-        bits = tl.reshape(vote, (vote.numel // WARP, WARP)).to(tl.uint32) << tl.arange(0, WARP).to(tl.uint32)
-        return tl.reshape(tl.broadcast_to(tl.sum(bits, 1, keep_dims=True), bits.shape), vote.shape)
+        bit = tl.reshape((word >> BIT) & 1, (word.numel // WARP, WARP)).to(tl.uint32)
+        ones = tl.sum(bit << tl.arange(0, WARP).to(tl.uint32), 1, keep_dims=True)
+        return tl.reshape(ones ^ (bit - 1), word.shape)
     else:
-        asm: tl.constexpr = "vote.sync.ballot.b32 $0, $1, -1;"
-        return tl.inline_asm_elementwise(asm, "=r,b", [vote], tl.uint32, False, 1)
+        asm: tl.constexpr = """{
+            .reg .pred set;
+            and.b32 $0, $1, $2;
+            setp.ne.u32 set, $0, 0;
+            vote.sync.ballot.b32 $0, set, -1;
+            @!set not.b32 $0, $0;
+        }"""
+        return tl.inline_asm_elementwise(asm, "=&r,r,n", [word, 1 << BIT], tl.uint32, False, 1)
 
 
 @triton.jit

@@ -1,1 +1,1 @@
-"""Fingerprints of packets: mark the hits in the flat buffer, count each packet's, then emit them."""
+"""Mark the hits in the flat buffer, then collect each packet's or choose cuts; find equal packets."""

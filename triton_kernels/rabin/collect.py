@@ -1,7 +1,6 @@
 """From the bitmap of hits to each packet's fingerprints.
 
-A hit's rank is the number of hits before it in the whole buffer. `ranks[s]` is the rank at the start of
-segment s, so a packet's hits are a run of ranks, found from its two ends alone.
+A packet's hits are a run of ranks, found from its two ends alone.
 """
 
 import triton
@@ -9,49 +8,11 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.interpreter import block_size
-from bitwarp.triton_kernels.rabin.scan import SEGMENT, WORDS_PER_SEGMENT
-from bitwarp.triton_kernels.rabin.tables import TABLES_SIZE, append_byte, build_tables
+from bitwarp.triton_kernels.rabin import bitmap, tables
+from bitwarp.triton_kernels.rabin.bitmap import SEGMENT
 from bitwarp.triton_kernels.search import last_at_most
 
 BLOCK = block_size(128)
-
-
-@triton.jit
-def _segment_bits(bitmap_ptr, segment):
-    ptr = bitmap_ptr + segment * WORDS_PER_SEGMENT
-    return ptx.load_vector(ptr) + ptx.load_vector(ptr + 4)
-
-
-@triton.jit
-def _rank(bitmap_ptr, ranks_ptr, position):
-    """How many hits lie before this position."""
-    words = _segment_bits(bitmap_ptr, position // SEGMENT)
-    within = (position % SEGMENT).to(tl.int32)
-    count = tl.zeros(position.shape, tl.int32)
-    for i in tl.static_range(WORDS_PER_SEGMENT):
-        earlier = tl.where(within >= 32 * i + 32, words[i], words[i] & ((1 << (within & 31)) - 1))
-        count += tl.where(within >= 32 * i, ptx.popcount(earlier), 0)
-    return tl.load(ranks_ptr + position // SEGMENT) + count
-
-
-@triton.jit
-def _select(bitmap_ptr, segment, skip):
-    """The position of the hit in this segment that has `skip` others before it."""
-    words = _segment_bits(bitmap_ptr, segment)
-    word, bit = words[0], tl.zeros(skip.shape, tl.int32)
-    for i in tl.static_range(1, WORDS_PER_SEGMENT):
-        count = ptx.popcount(word)
-        later = skip >= count
-        word, bit, skip = tl.where(later, words[i], word), bit + 32 * later, skip - count * later
-    for step in tl.static_range(5):
-        count = ptx.popcount(word & ((1 << (16 >> step)) - 1))
-        later = skip >= count
-        word, bit, skip = (
-            tl.where(later, word >> (16 >> step), word),
-            bit + (16 >> step) * later,
-            skip - count * later,
-        )
-    return segment * SEGMENT + bit
 
 
 @triton.jit
@@ -61,16 +22,16 @@ def _load_word(data_ptr, size, index, last_word):
 
 
 @triton.jit
-def _append_word(tables, value, word, next_word, shift, BYTES: tl.constexpr, DEGREE: tl.constexpr):
+def _append_word(lookup, value, word, next_word, shift, BYTES: tl.constexpr, R: tl.constexpr):
     """Append `BYTES` bytes, starting `shift` bits into `word`."""
     joined = (word >> shift) | (next_word << 1 << (63 - shift))
     for i in tl.static_range(BYTES):
-        value = append_byte(tables, value, (joined >> (i // 4 * 32)).to(tl.uint32), i % 4, DEGREE)
+        value = tables.append_byte(lookup, value, (joined >> (i // 4 * 32)).to(tl.uint32), i % 4, R)
     return value
 
 
 @triton.jit
-def _fingerprint(tables, data_ptr, size, start, DEGREE: tl.constexpr, WINDOW: tl.constexpr):
+def _fingerprint(lookup, data_ptr, size, start, R: tl.constexpr):
     """Read the window as aligned 8-byte words. The buffer's last, partial one is pieced together."""
     byte = tl.arange(0, 8)
     last_bytes = tl.load(data_ptr + (size & -8) + byte, mask=byte < (size & 7), other=0)
@@ -79,12 +40,12 @@ def _fingerprint(tables, data_ptr, size, start, DEGREE: tl.constexpr, WINDOW: tl
     index, shift = start >> 3, ((start & 7) * 8).to(tl.uint64)
     value = tl.zeros(start.shape, tl.uint64)
     word = _load_word(data_ptr, size, index, last_word)
-    for i in tl.range(WINDOW // 8, loop_unroll_factor=4):
+    for i in tl.range(R.window // 8, loop_unroll_factor=4):
         next_word = _load_word(data_ptr, size, index + i + 1, last_word)
-        value = _append_word(tables, value, word, next_word, shift, 8, DEGREE)
+        value = _append_word(lookup, value, word, next_word, shift, 8, R)
         word = next_word
-    next_word = _load_word(data_ptr, size, index + WINDOW // 8 + 1, last_word)
-    return _append_word(tables, value, word, next_word, shift, WINDOW % 8, DEGREE)
+    next_word = _load_word(data_ptr, size, index + R.window // 8 + 1, last_word)
+    return _append_word(lookup, value, word, next_word, shift, R.window % 8, R)
 
 
 @triton.jit(do_not_specialize=["size", "num_packets", "cap"])
@@ -98,27 +59,15 @@ def count_packets(offsets_ptr, hits, counts_ptr, status_ptr, size, num_packets, 
     status.report(status_ptr, status.BAD_DATA, ~valid)
     start, end = tl.where(valid, start, 0), tl.where(valid, end, 0)
 
-    first = _rank(bitmap_ptr, ranks_ptr, tl.minimum(start + window - 1, end))
-    count = tl.minimum(_rank(bitmap_ptr, ranks_ptr, end) - first, cap)
+    first = bitmap.rank(bitmap_ptr, ranks_ptr, tl.minimum(start + window - 1, end))
+    count = tl.minimum(bitmap.rank(bitmap_ptr, ranks_ptr, end) - first, cap)
     tl.store(first_ranks_ptr + packet, first, mask=packet < num_packets)
     tl.store(counts_ptr + packet + 1, count, mask=packet < num_packets)
     tl.store(counts_ptr, 0, mask=tl.program_id(0) == 0)
 
 
 @triton.jit(do_not_specialize=["size", "num_packets", "capacity"])
-def emit(
-    data_ptr,
-    offsets_ptr,
-    hits,
-    out,
-    status_ptr,
-    size,
-    num_packets,
-    capacity,
-    IMAGES: tl.constexpr,
-    DEGREE: tl.constexpr,
-    WINDOW: tl.constexpr,
-):
+def emit(data_ptr, offsets_ptr, hits, out, status_ptr, size, num_packets, capacity, R: tl.constexpr):
     """One lane writes one fingerprint: it finds its packet, then its hit, and reads that window again.
 
     The work per lane is the same however the hits are spread over packets.
@@ -131,8 +80,8 @@ def emit(
     total = tl.minimum(total, capacity)
     if first < total:
         thread = tl.arange(0, BLOCK)
-        tables = ptx.shared_memory(TABLES_SIZE)
-        build_tables(tables, thread, IMAGES)
+        lookup = ptx.shared_memory(tables.SIZE)
+        tables.build(lookup, thread, R)
         tl.debug_barrier()
 
         slot = tl.minimum(first + thread, total - 1)
@@ -141,8 +90,8 @@ def emit(
         start, end = tl.load(offsets_ptr + packet), tl.load(offsets_ptr + packet + 1)
         segments = (end - 1) // SEGMENT - start // SEGMENT + 1
         segment = last_at_most(ranks_ptr, start // SEGMENT, segments, rank, tl.max(segments))
-        position = _select(bitmap_ptr, segment, (rank - tl.load(ranks_ptr + segment)).to(tl.int32))
+        position = bitmap.select(bitmap_ptr, segment, (rank - tl.load(ranks_ptr + segment)).to(tl.int32))
 
-        value = _fingerprint(tables, data_ptr, size, position - WINDOW + 1, DEGREE, WINDOW)
+        value = _fingerprint(lookup, data_ptr, size, position - R.window + 1, R)
         tl.store(values_ptr + slot, value.to(tl.int64), mask=first + thread < total)
         tl.store(positions_ptr + slot, position - start, mask=first + thread < total)

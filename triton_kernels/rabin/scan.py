@@ -4,11 +4,10 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
-from bitwarp.triton_kernels.rabin.tables import TABLES_SIZE, append_byte, build_tables, leaving_term
+from bitwarp.triton_kernels.rabin import barrett, tables
+from bitwarp.triton_kernels.rabin.bitmap import SEGMENT, WORDS_PER_SEGMENT
 
 THREADS = tl.constexpr(128)
-SEGMENT = tl.constexpr(256)
-WORDS_PER_SEGMENT = tl.constexpr(SEGMENT // 32)
 TILE = tl.constexpr(THREADS * SEGMENT)
 
 # 16 bytes of padding per segment put neighbouring threads' vectors in different banks.
@@ -33,17 +32,24 @@ def _stage_tile(stage, data_ptr, size, tile, thread):
 
 
 @triton.jit
-def _warm_up(tables, segment, DEGREE: tl.constexpr, WINDOW: tl.constexpr):
+def _append(lookup, value, words, SKIP: tl.constexpr, R: tl.constexpr, CLMAD: tl.constexpr):
+    """Append a vector's bytes but the first `SKIP`. If there are any such, `value` is zero."""
+    if CLMAD:
+        value = barrett.append_vector(value, words, SKIP, R)
+    else:
+        for i in tl.static_range(SKIP, 16):
+            value = tables.append_byte(lookup, value, words[i // 4], i % 4, R)
+    return value
+
+
+@triton.jit
+def _warm_up(lookup, segment, R: tl.constexpr, CLMAD: tl.constexpr):
     """The fingerprint of the window that ends just before the segment."""
+    FIRST: tl.constexpr = -R.window - R.skew
     value = tl.zeros(segment.shape, tl.uint64)
-    if WINDOW % 16 != 0:
-        words = ptx.load_shared_vector(segment - 32 - WINDOW // 16 * 16)
-        for i in tl.static_range(16 - WINDOW % 16, 16):
-            value = append_byte(tables, value, words[i // 4], i % 4, DEGREE)
-    for at in range(-(WINDOW // 16 * 16), 0, 16):
-        words = ptx.load_shared_vector(segment - 16 + at)
-        for i in tl.static_range(16):
-            value = append_byte(tables, value, words[i // 4], i % 4, DEGREE)
+    value = _append(lookup, value, ptx.load_shared_vector(segment - 16 + FIRST), R.skew, R, CLMAD)
+    for at in range(FIRST + 16, 0, 16):
+        value = _append(lookup, value, ptx.load_shared_vector(segment - 16 + at), 0, R, CLMAD)
     return value
 
 
@@ -57,14 +63,7 @@ def _load_words(segment, position, VECTORS: tl.constexpr):
 
 @triton.jit(do_not_specialize=["size"])
 def mark_hits(
-    data_ptr,
-    bitmap_ptr,
-    counts_ptr,
-    size,
-    IMAGES: tl.constexpr,
-    DEGREE: tl.constexpr,
-    WINDOW: tl.constexpr,
-    MASK: tl.constexpr,
+    data_ptr, bitmap_ptr, counts_ptr, size, R: tl.constexpr, MASK: tl.constexpr, CLMAD: tl.constexpr
 ):
     """One program scans one tile, and each thread rolls through one segment of it.
 
@@ -73,25 +72,24 @@ def mark_hits(
     """
     tile = tl.program_id(0).to(tl.int64)
     thread = tl.arange(0, THREADS)
-    tables = ptx.shared_memory(TABLES_SIZE + (THREADS + 1) * _PITCH)
-    stage = tables + TABLES_SIZE + _PITCH
+    lookup = ptx.shared_memory(tables.SIZE + (THREADS + 1) * _PITCH)
+    stage = lookup + tables.SIZE + _PITCH
     _stage_tile(stage, data_ptr, size, tile, thread)
-    build_tables(tables, thread, IMAGES)
+    if not CLMAD:
+        tables.build(lookup, thread, R)
     ptx.finish_copies()
 
     segment = stage + thread * _PITCH
-    value = _warm_up(tables, segment, DEGREE, WINDOW)
-    SKEW: tl.constexpr = -WINDOW % 16  # where the leaving bytes start within their first vector
+    value = _warm_up(lookup, segment, R, CLMAD)
     count = tl.zeros([THREADS], tl.int32)
     bitmap = (tl.zeros([THREADS], tl.uint32),) * WORDS_PER_SEGMENT
     for position in range(0, SEGMENT, 32):
         new = _load_words(segment, position, 2)
-        old = _load_words(segment, position - WINDOW - SKEW, 3 if SKEW else 2)
-        hits = tl.zeros([THREADS], tl.uint32)
-        for i in tl.static_range(32):
-            value = append_byte(tables, value, new[i // 4], i % 4, DEGREE)
-            value ^= leaving_term(tables, old[(i + SKEW) // 4], (i + SKEW) % 4)
-            hits = tl.where((value & MASK) == 0, hits | (1 << i), hits)
+        old = _load_words(segment, position - R.window - R.skew, 3 if R.skew else 2)
+        if CLMAD:
+            value, hits = barrett.roll(value, new, old, R, MASK)
+        else:
+            value, hits = tables.roll(lookup, value, new, old, R, MASK)
         count += ptx.popcount(hits)
         bitmap = bitmap[1:] + (hits,)
 

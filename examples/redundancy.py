@@ -1,0 +1,80 @@
+"""Report how much of a capture, or of a folder's files, is redundant.
+
+    python examples/redundancy.py traffic.pcap
+    python examples/redundancy.py some-folder
+
+Everything must fit in the GPU's memory. Without a GPU the plain-Python reference runs, at about 1 MB/s.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from bitwarp import rabin
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,} ({part / max(whole, 1):.1%})"
+
+
+def repeated_bytes(data: Tensor, offsets: Tensor) -> int:
+    firsts = rabin.duplicates(data, offsets)
+    return int(offsets.diff()[firsts != torch.arange(len(firsts), device=DEVICE)].sum())
+
+
+def report_capture(path: Path) -> None:
+    data, offsets, frames, skipped = rabin.read_capture(path, "payloads", DEVICE)
+    print(f"{len(frames):,} TCP and UDP payloads")
+    for reason, count in skipped.items():
+        print(f"skipped: {count:,} ({reason})")
+    print("bytes in payloads that came before:", share(repeated_bytes(data, offsets), len(data)))
+    sampled = rabin.fingerprints(data, offsets, mask_bits=5).values
+    print(
+        "sampled 32-byte windows that came before:", share(len(sampled) - len(sampled.unique()), len(sampled))
+    )
+
+
+def read_pieces(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while piece := file.read(64 << 20):
+            yield piece
+
+
+def report_folder(folder: Path) -> None:
+    """Each file is cut into chunks of about 8 KiB. Links are left out."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
+    datas, ends = (
+        [torch.zeros(0, dtype=torch.uint8, device=DEVICE)],
+        [torch.zeros(1, dtype=torch.int64, device=DEVICE)],
+    )
+    size = 0
+    for path in paths:
+        for chunks in rabin.chunk_stream(
+            read_pieces(path), mask_bits=12, min_size=4 << 10, max_size=64 << 10
+        ):
+            datas.append(chunks.data)
+            ends.append(size + chunks.ends)
+            size += len(chunks.data)
+    offsets = torch.cat(ends)
+    print(f"{len(paths):,} files in {len(offsets) - 1:,} chunks")
+    print("bytes in chunks that came before:", share(repeated_bytes(torch.cat(datas), offsets), size))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("path", type=Path, help="a pcap or pcapng file, or a folder")
+    path = parser.parse_args().path
+    try:
+        (report_folder if path.is_dir() else report_capture)(path)
+    except (OSError, ValueError, ModuleNotFoundError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

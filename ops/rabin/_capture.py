@@ -1,0 +1,81 @@
+"""`read_capture`."""
+
+import gzip
+import importlib.util
+import os
+import warnings
+import zlib
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bitwarp.ops._checks import check_choice
+from bitwarp.ops._tensors import Device, as_device
+
+_PROTOCOLS = {"frames": (), "payloads": ("tcp", "udp"), "tcp": ("tcp",), "udp": ("udp",)}
+
+
+class Capture(NamedTuple):
+    """Packet `i` is `data[offsets[i]:offsets[i + 1]]`."""
+
+    data: Tensor
+    offsets: Tensor
+    frames: Tensor
+    """Which of the file's frames each packet comes from, counting from 0."""
+    skipped: dict[str, int]
+    """How many records were left out, by reason."""
+
+
+def read_capture(path: str | os.PathLike, content: str = "frames", device: Device = None) -> Capture:
+    """Read a pcap or pcapng file, gzipped or not. It needs `pip install 'bitwarp[pcap]'`.
+
+    A capture that is cut off, or damaged part way, gives the whole packets before that and a warning.
+
+    Args:
+        content: "frames" as they were captured, the "payloads" of TCP and UDP, or those of "tcp" or "udp"
+            alone. Empty payloads are kept, and nothing is reassembled.
+    """
+    protocols = _PROTOCOLS[check_choice("content", content, list(_PROTOCOLS))]
+    if importlib.util.find_spec("dpkt") is None:
+        raise ModuleNotFoundError("reading captures needs dpkt: pip install 'bitwarp[pcap]'", name="dpkt")
+    data, offsets, frames, skipped = bytearray(), array("q", [0]), array("q"), Counter[str]()
+    with open(path, "rb") as raw:
+        file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        try:
+            for number, packet in _read_packets(file, os.fspath(path), protocols, skipped):
+                data += packet
+                offsets.append(len(data))
+                frames.append(number)
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"{os.fspath(path)} is a damaged gzip file: {error}") from error
+    arrays = np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64), np.frombuffer(frames, np.int64)
+    packed, bounds, numbers = (torch.from_numpy(each).to(as_device(device)) for each in arrays)
+    return Capture(packed, bounds, numbers, dict(skipped))
+
+
+def _read_packets(
+    file: IO[bytes], name: str, protocols: tuple[str, ...], skipped: Counter[str]
+) -> Iterator[tuple[int, bytes]]:
+    from bitwarp.ops.rabin._frames import DamagedError, read_frames  # these two need the extra
+    from bitwarp.ops.rabin._payloads import payload_of
+
+    number = -1
+    try:
+        frames = read_frames(file, skipped)
+        if frames is None:
+            raise ValueError(f"{name} is not a pcap or pcapng capture: it doesn't start as either does")
+        for number, (link, frame) in enumerate(frames):
+            kind, packet = payload_of(link, frame) if protocols else ("", frame)
+            if packet is None or (protocols and kind not in protocols):
+                skipped[kind] += 1
+            else:
+                yield number, packet
+    except (EOFError, DamagedError) as error:
+        state = "cut off" if isinstance(error, EOFError) else f"damaged ({error})"
+        skipped[state] += 1
+        warnings.warn(f"{name} is {state} after {number + 1:,} whole frames, which were kept", stacklevel=3)

@@ -1,0 +1,107 @@
+"""Finding equal packets: hash them, and compare each with the first that has its hash.
+
+Packets may be of any length, so they are cut at every multiple of `PIECE`, and one program, a single warp,
+owns one piece. The first programs own the packets' first pieces, and the others those that start at a cut.
+"""
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels import status
+from bitwarp.triton_kernels.search import last_at_most
+
+PIECE = tl.constexpr(1 << 14)
+_BLOCK = tl.constexpr(512)
+
+
+@triton.jit
+def _bounds(offsets_ptr, packet, size):
+    """A packet with invalid offsets counts as empty."""
+    start, end = tl.load(offsets_ptr + packet), tl.load(offsets_ptr + packet + 1)
+    valid = (start >= 0) & (start <= end) & (end <= size)
+    return tl.where(valid, start, 0), tl.where(valid, end, 0), valid
+
+
+@triton.jit
+def _piece(offsets_ptr, size, num_packets):
+    """This program's packet, its start and length, and the part of it that this program owns."""
+    packet = tl.program_id(0).to(tl.int64)
+    cut = (packet - num_packets) * PIECE
+    if cut >= 0:
+        packet = last_at_most(offsets_ptr, tl.full((), 0, tl.int64), num_packets, cut - 1, num_packets)
+    start, end, valid = _bounds(offsets_ptr, packet, size)
+    first = tl.where(cut < 0, start, tl.where(start < cut, cut, end))
+    return (
+        packet,
+        start,
+        end - start,
+        first - start,
+        tl.minimum(end, (first // PIECE + 1) * PIECE) - start,
+        valid,
+    )
+
+
+@triton.jit
+def _scramble(word):
+    """SplitMix64's output function."""
+    word = (word ^ (word >> 30)) * 0xBF58476D1CE4E5B9
+    word = (word ^ (word >> 27)) * 0x94D049BB133111EB
+    return word ^ (word >> 31)
+
+
+@triton.jit(do_not_specialize=["size", "num_packets", "seed"])
+def hash_packets(data_ptr, offsets_ptr, hashes_ptr, status_ptr, size, num_packets, seed):
+    """Add up a scramble of each byte and its place, so that pieces can come in any order."""
+    packet, start, _, first, end, valid = _piece(offsets_ptr, size, num_packets)
+    status.report(status_ptr, status.BAD_DATA, ~valid)
+    total = tl.zeros([_BLOCK], tl.uint64)
+    while first < end:
+        live = tl.arange(0, _BLOCK) < (end - first).to(tl.int32)
+        byte = tl.load(data_ptr + start + first + tl.arange(0, _BLOCK), mask=live, other=0)
+        word = (first * 256 + seed).to(tl.uint64) + (tl.arange(0, _BLOCK) * 256 + byte).to(tl.uint32)
+        total += tl.where(live, _scramble(word), 0)
+        first += _BLOCK
+    tl.atomic_add(hashes_ptr + packet, tl.sum(total).to(tl.int64), sem="relaxed")
+
+
+@triton.jit
+def _differs(data_ptr, offsets_ptr, size, other, start, length, first, end):
+    """Whether packet `other` has another length, or other bytes from `first` to `end`."""
+    other_start, other_end, _ = _bounds(offsets_ptr, other, size)
+    differs = other_end - other_start != length
+    while (first < end) & ~differs:
+        at = first + tl.arange(0, _BLOCK)
+        ours, theirs = (
+            tl.load(data_ptr + start + at, at < end, 0),
+            tl.load(data_ptr + other_start + at, at < end, 0),
+        )
+        differs = tl.max((ours != theirs).to(tl.int32)) > 0
+        first += _BLOCK
+    return differs
+
+
+@triton.jit(do_not_specialize=["size", "num_packets"])
+def confirm(data_ptr, offsets_ptr, firsts_ptr, refuted_ptr, size, num_packets):
+    """Flag the packets that differ from the one that `firsts` names."""
+    packet, start, length, first, end, _ = _piece(offsets_ptr, size, num_packets)
+    other = tl.load(firsts_ptr + packet)
+    if other != packet:
+        tl.store(
+            refuted_ptr + packet,
+            1,
+            mask=_differs(data_ptr, offsets_ptr, size, other, start, length, first, end),
+        )
+
+
+@triton.jit(do_not_specialize=["size"])
+def resolve(data_ptr, offsets_ptr, firsts_ptr, refuted_ptr, order_ptr, places_ptr, size):
+    """After a collision, one program tries the others of its packet's hash: `order` from its place on."""
+    packet = tl.program_id(0).to(tl.int64)
+    if tl.load(refuted_ptr + packet) != 0:
+        start, end, _ = _bounds(offsets_ptr, packet, size)
+        place, zero = tl.load(places_ptr + packet) + 1, tl.full((), 0, tl.int64)
+        while _differs(
+            data_ptr, offsets_ptr, size, tl.load(order_ptr + place), start, end - start, zero, end - start
+        ):
+            place += 1  # at the latest, it meets itself
+        tl.store(firsts_ptr + packet, tl.load(order_ptr + place))
