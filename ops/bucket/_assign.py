@@ -13,6 +13,7 @@ from bitwarp.reference import bucket as reference
 from bitwarp.triton_kernels.bucket import assign
 
 WARPS = 8
+_WITHIN_INT32 = {torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32}
 
 
 class Buckets(NamedTuple):
@@ -54,8 +55,11 @@ def buckets_between(keys: Tensor, number: int, lo: float | None, hi: float | Non
             ranges.clamp_(min=lo)[:, 0].fill_(lo)
         if hi is not None:
             ranges.clamp_(max=hi)[:, 1].fill_(hi)
-    small_keys = not keys.is_floating_point() and torch.iinfo(keys.dtype).max < 1 << 31
-    small = small_keys and all(-(1 << 31) <= (bound or 0) < 1 << 31 for bound in (lo, hi))
+    small = (
+        keys.dtype in _WITHIN_INT32
+        and -(1 << 31) <= (lo or 0) < 1 << 31
+        and -(1 << 31) <= (hi or 0) < 1 << 31
+    )
     return Buckets(number, ranges, "int32" if small else "any")
 
 

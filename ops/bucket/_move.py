@@ -12,41 +12,35 @@ from bitwarp.reference import bucket as reference
 from bitwarp.triton_kernels.bucket import count, scatter
 
 _Columns = Sequence[Tensor | None]
+_Pairs = Sequence[tuple[Tensor | None, Tensor]]
 
 _RADIX = count.RADIX.value
 # The scatter is compiled for each mix of column widths, and unrolled over them. This bounds its size.
 _COLUMNS_PER_LAUNCH = 4
 _FEW_ROWS = 1 << 18  # up to here, small tiles keep more of the GPU busy
-_SMALL, _LARGE, _WIDE = (8, 4, None), (16, 16, 64), (8, 16, 128)
+_FEW_BUCKETS = 128  # above this, a bucket's share of a tile is short, and worth doubling
+_REGISTERS = 128
 
 
 def move_rows(
     keys: Tensor, buckets: Buckets, sources: _Columns, targets: list[Tensor], offsets: Tensor
 ) -> None:
     """The scatter moves one number per row. Wider rows are gathered afterwards, by their sorted indices."""
-    pairs = list(zip(sources, targets, strict=True))
-    direct = [(s if s is None else s.contiguous(), t) for s, t in pairs if _is_one_number(t)]
-    wide = [(s, t) for s, t in pairs if not _is_one_number(t)]
+    direct: list[tuple[Tensor | None, Tensor]] = []
+    wide = []
+    for source, target in zip(sources, targets, strict=True):
+        if target.ndim == 1 and target.element_size() <= 8:
+            direct.append((source if source is None else source.contiguous(), target))
+        else:
+            wide.append((source, target))
     if wide and direct[0][0] is not None:
-        direct.insert(0, (None, keys.new_empty(len(keys), dtype=torch.int64)))
-    two_passes = buckets.number > _RADIX
-    if two_passes and not any(source is keys for source, _ in direct):
-        direct.append((keys, torch.empty_like(keys)))
-    sources, targets = [source for source, _ in direct], [target for _, target in direct]
-
-    if two_passes:
-        place, halfway = (
-            next(i for i, s in enumerate(sources) if s is keys),
-            list(map(torch.empty_like, targets)),
-        )
-        _sort_by_digit(keys, buckets, 0, sources, halfway, offsets)
-        scratch = _sort_by_digit(halfway[place], buckets, count.DIGIT_BITS.value, halfway, targets, offsets)
-        blocks, sizes = buckets.number // count.SEARCH_BLOCK.value + 1, (len(keys), buckets.number)
-        launch(count.find_offsets, blocks, targets[place], scratch, offsets, *sizes, KIND=buckets.kind)
+        direct.insert(0, (None, offsets.new_empty(keys.shape)))
+    if buckets.number <= _RADIX:
+        _sort_by_digit(keys, buckets, 0, direct, offsets)
     else:
-        _sort_by_digit(keys, buckets, 0, sources, targets, offsets)
+        _sort_by_two_digits(keys, buckets, direct, offsets)
     for source, target in wide:
-        _gather(source, targets[0], target)
+        _gather(source, direct[0][1], target)
 
 
 def move_by_reference(ids: list[int], sources: _Columns, targets: list[Tensor], offsets: Tensor) -> None:
@@ -56,10 +50,6 @@ def move_by_reference(ids: list[int], sources: _Columns, targets: list[Tensor], 
         _gather(source, order, target)
 
 
-def _is_one_number(column: Tensor) -> bool:
-    return column.ndim == 1 and column.element_size() <= 8
-
-
 def _gather(source: Tensor | None, order: Tensor, target: Tensor) -> None:
     if source is None:
         target.copy_(order)
@@ -67,13 +57,29 @@ def _gather(source: Tensor | None, order: Tensor, target: Tensor) -> None:
         torch.index_select(as_integers(source), 0, order, out=as_integers(target))
 
 
-def _sort_by_digit(
-    keys: Tensor, buckets: Buckets, shift: int, sources: _Columns, targets: list[Tensor], offsets: Tensor
-) -> Tensor:
+def _sort_by_two_digits(keys: Tensor, buckets: Buckets, columns: _Pairs, offsets: Tensor) -> None:
+    """The keys move too, as the second pass and the search for offsets need them."""
+    if not any(source is keys for source, _ in columns):
+        columns = [*columns, (keys, torch.empty_like(keys))]
+    first = [(source, torch.empty_like(target)) for source, target in columns]
+    second = [(halfway, target) for (_, halfway), (_, target) in zip(first, columns, strict=True)]
+    halfway_keys, sorted_keys = next(
+        pair for pair, (source, _) in zip(second, columns, strict=True) if source is keys
+    )
+    _sort_by_digit(keys, buckets, 0, first, offsets)
+    scratch = _sort_by_digit(halfway_keys, buckets, count.DIGIT_BITS.value, second, offsets)
+    blocks, sizes = buckets.number // count.SEARCH_BLOCK.value + 1, (keys.numel(), buckets.number)
+    launch(count.find_offsets, blocks, sorted_keys, scratch, offsets, *sizes, KIND=buckets.kind)
+
+
+def _sort_by_digit(keys: Tensor, buckets: Buckets, shift: int, columns: _Pairs, offsets: Tensor) -> Tensor:
     """One stable pass. It returns the scratch, which holds the range of the buckets."""
     rows, (number, ranges, kind) = keys.numel(), buckets
-    widest = max(target.element_size() for target in targets)
-    warps, rows_per_thread, registers = _SMALL if rows <= _FEW_ROWS else _WIDE if widest == 8 else _LARGE
+    sources = tuple([source if source is None else as_integers(source) for source, _ in columns])
+    targets = tuple([as_integers(target) for _, target in columns])
+    widest = max([target.element_size() for target in targets])
+    doubled = rows > _FEW_ROWS and number > _FEW_BUCKETS and widest < 8  # wider ones wouldn't fit
+    warps, rows_per_thread = WARPS * (2 if doubled else 1), 16 if rows > _FEW_ROWS else 4
     tile = 32 * warps * rows_per_thread
     tiles = ceil_div(rows, tile)
     tiles_per_group = ceil_div(tiles, count.MAX_GROUPS.value)
@@ -98,15 +104,12 @@ def _sort_by_digit(
         launch(
             scatter.scatter,
             tiles,
-            *(keys, scratch, offsets),
-            tuple(None if source is None else as_integers(source) for source in sources[some]),
-            tuple(map(as_integers, targets[some])),
-            *sizes,
+            *(keys, scratch, offsets, sources[some], targets[some], *sizes),
             KIND=kind,
             WIDEST=widest,
             WARPS=warps,
             ROWS=rows_per_thread,
             num_warps=warps,
-            maxnreg=registers,
+            maxnreg=_REGISTERS,
         )
     return scratch

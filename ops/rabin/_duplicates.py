@@ -56,7 +56,8 @@ def _find_firsts(data: Tensor, offsets: Tensor, firsts: Tensor) -> Tensor:
     torch.index_select(order, 0, places, out=firsts)
     refuted = data.new_zeros(packets)
     launch(kernels.confirm, pieces, data, offsets, firsts, refuted, size, packets, num_warps=1)
-    launch(kernels.resolve, packets, data, offsets, firsts, refuted, order, places, size, num_warps=1)
+    blocks = ceil_div(packets, kernels.BLOCK.value)
+    launch(kernels.resolve, blocks, data, offsets, firsts, refuted, order, places, size, packets, num_warps=1)
     return status
 
 

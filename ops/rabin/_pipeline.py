@@ -1,5 +1,7 @@
 """Fingerprinting batches that lie in host memory, with the copies overlapping the kernels."""
 
+import contextlib
+import functools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -45,18 +47,20 @@ def pipeline(
         [[0, 2, 2], [0, 2, 2]]
     """
     options = check_options(poly, window, mask_bits, max_per_packet)
-    return _run(
-        iter(batches), options, check_int("streams", streams, 1, _MAX_STREAMS), gpu_by_default(device)
+    depth, indexed = (
+        check_int("streams", streams, 1, _MAX_STREAMS),
+        torch.empty(0, device=gpu_by_default(device)).device,
     )
+    return _run(iter(batches), options, depth, indexed)
 
 
 def _run(
     batches: Iterator[Any], options: _Options, depth: int, device: torch.device
 ) -> Iterator[Fingerprints]:
-    module = torch.get_device_module(device)
-    streams = [module.Stream(device) if device.type == "cuda" else module.Stream() for _ in range(depth)]
     flights: deque[_Flight] = deque()
-    starts = (_Flight(i, batch, options, device, streams[i % depth]) for i, batch in enumerate(batches))
+    starts = (
+        _Flight(i, batch, options, device, _stream(device, i % depth)) for i, batch in enumerate(batches)
+    )
     failure = None
     while True:
         try:
@@ -77,23 +81,29 @@ def _run(
         raise failure
 
 
+@functools.cache
+def _stream(device: torch.device, index: int) -> Any:
+    """Pipelines share their streams, because torch keeps a pool of memory for each."""
+    return torch.cuda.Stream(device) if device.type == "cuda" else contextlib.nullcontext()
+
+
 class _Flight:
     """One batch on its stream: the copy in, the kernels and the copy out, all started with no sync."""
 
     def __init__(self, index: int, batch: Any, options: _Options, device: torch.device, stream: Any) -> None:
         self._index, self._options, self._stream = index, options, stream
-        self._module = module = torch.get_device_module(device)
-        self.uploaded, self._done = module.Event(), module.Event()
         try:
             data, offsets = batch[:2]
             check_packets(data, offsets, torch.device("cpu"))
         except (TypeError, ValueError) as error:
             raise type(error)(f"batch {index}: {error}") from None
-        mask_bits, cap = options[2:]
-        capacity = min(int(_HEADROOM * (len(data) >> mask_bits)) + 1024, len(data), cap * (len(offsets) - 1))
-        with module.stream(stream):
-            self._inputs = [_upload(each, device) for each in (data, offsets)]
+        with stream:
+            self._inputs = [_upload(each, device) for each in (data, offsets)]  # first, as the bus is idle
+            self.uploaded, self._done = (torch.get_device_module(device).Event() for _ in range(2))
             self.uploaded.record()
+            mask_bits, cap = options[2:]
+            expected = int(_HEADROOM * (len(data) >> mask_bits)) + 1024
+            capacity = min(expected, len(data), cap * (len(offsets) - 1))
             out = [
                 torch.empty(size, dtype=torch.int64, device=device)
                 for size in (capacity, capacity, len(offsets))
@@ -108,7 +118,7 @@ class _Flight:
             values, positions, shares = self._results
             return Fingerprints(values[: shares[-1]], positions[: shares[-1]], shares)
         try:
-            with self._module.stream(self._stream):
+            with self._stream:
                 return Fingerprints(*(each.cpu() for each in fingerprints_op(*self._inputs, *self._options)))
         except ValueError as error:
             raise ValueError(f"batch {self._index}: {error}") from None

@@ -7,8 +7,6 @@ from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.bucket.assign import bucket_of
 from bitwarp.triton_kernels.bucket.count import DIGIT_BITS, RADIX, load_bounds, split_scratch
 
-_PREFETCH = tl.constexpr(True)
-
 
 @triton.jit
 def _peers(digit):
@@ -110,7 +108,7 @@ def scatter(
     live_rows = tl.minimum(num_rows - tile * TILE, TILE).to(tl.int32)
     keys = _load_rows(keys_ptr, tile * TILE, first_row, live_rows, ROWS)
     for column in tl.static_range(len(target_ptrs)):
-        if _PREFETCH and source_ptrs[column] is not None:
+        if source_ptrs[column] is not None:
             ptx.prefetch(source_ptrs[column] + tile * TILE + tl.minimum(thread * ROWS, live_rows - 1))
 
     # The warps' counters are done with before the first column is staged over them.

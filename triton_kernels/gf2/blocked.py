@@ -10,6 +10,7 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.gf2.transpose import WORDS
 from bitwarp.triton_kernels.gf2.unrolled import add, join_halves
+from bitwarp.triton_kernels.tuples import repeat
 
 BLOCK = tl.constexpr(32)
 _PREFETCHED = tl.constexpr(256)
@@ -86,9 +87,7 @@ def _recombine(sums, SIZE: tl.constexpr):
 def _diagonal(a_ptr, b_ptr, d, N: tl.constexpr):
     """The sum of block i of a times block d - i of b, as 64 planes."""
     zero = tl.zeros([WORDS], tl.int32)
-    sums = ()
-    for _ in tl.static_range(_SUMS):
-        sums += (zero,)
+    sums = repeat(zero, _SUMS)
     i, last = tl.maximum(d - (N - 1) // BLOCK, 0), tl.minimum(d, (N - 1) // BLOCK)
     while i <= last:
         if N % BLOCK.value == 0:
@@ -101,24 +100,26 @@ def _diagonal(a_ptr, b_ptr, d, N: tl.constexpr):
 
 
 @triton.jit
-def _multiply(a_ptr, b_ptr, product_ptr, warp, N: tl.constexpr, WARPS: tl.constexpr):
-    """Write the 2N planes of a * b.
+def _add_diagonal(planes, product_ptr, d, N: tl.constexpr):
+    """Diagonal d covers blocks d and d + 1. The even ones come first, and tile the product between them."""
+    low, high = planes[:BLOCK], planes[BLOCK:]
+    if d % 2 == 1:
+        low = add(low, _load_anywhere(product_ptr, d * BLOCK, 2 * N), BLOCK)
+        high = add(high, _load_anywhere(product_ptr, (d + 1) * BLOCK, 2 * N), BLOCK)
+    _store(product_ptr, d * BLOCK, low, 2 * N)
+    _store(product_ptr, (d + 1) * BLOCK, high, 2 * N)
 
-    Diagonal d covers blocks d and d + 1. So the even ones are stored first, and the odd ones are then added
-    in. A warp takes diagonals in pairs, a short one with a long one, so that all have equal work.
-    """
+
+@triton.jit
+def _multiply(a_ptr, b_ptr, product_ptr, warp, N: tl.constexpr, WARPS: tl.constexpr):
+    """Write the 2N planes of a * b. A warp takes a short diagonal with a long one, so all work equally."""
     PAIRS: tl.constexpr = (N + 2 * BLOCK - 1) // (2 * BLOCK)
     for parity in range(2):
         turn = 2 * warp
         while turn < 2 * PAIRS:
             d = turn // 2 * 2 + turn % 2 * 2 * PAIRS + parity
-            planes = _diagonal(a_ptr, b_ptr, d, N)
-            low, high = planes[:BLOCK], planes[BLOCK:]
-            if parity == 1:
-                low = add(low, _load_anywhere(product_ptr, d * BLOCK, 2 * N), BLOCK)
-                high = add(high, _load_anywhere(product_ptr, (d + 1) * BLOCK, 2 * N), BLOCK)
-            _store(product_ptr, d * BLOCK, low, 2 * N)
-            _store(product_ptr, (d + 1) * BLOCK, high, 2 * N)
+            if d <= (N - 1) // BLOCK * 2:
+                _add_diagonal(_diagonal(a_ptr, b_ptr, d, N), product_ptr, d, N)
             turn += 1 + turn % 2 * 2 * (WARPS - 1)
         tl.debug_barrier()
 

@@ -11,7 +11,6 @@ from bitwarp.triton_kernels import carryless, ptx
 from bitwarp.triton_kernels.rabin.bitmap import mark_if_hit
 
 _SHORT = tl.constexpr((1 << 24) - 1)  # a byte times this many bits stays within a word
-_DP = tl.constexpr(1)
 
 
 @triton.jit
@@ -43,14 +42,6 @@ def append_vector(value, words, SKIP: tl.constexpr, R: tl.constexpr):
 
 
 @triton.jit
-def _byte(word, BYTE: tl.constexpr, DP: tl.constexpr):
-    if DP:
-        return ptx.index_by_byte(tl.zeros(word.shape, tl.int32), word, BYTE, 1).to(tl.uint32)
-    else:
-        return ptx.pick_bytes(word, tl.zeros_like(word), 0x4440 + BYTE)
-
-
-@triton.jit
 def _step(value, new, NEW: tl.constexpr, old, quotient, R: tl.constexpr, MASK: tl.constexpr):
     """The fingerprint a byte on, right in the bits of `MASK`. `old` and `quotient` are bytes."""
     low = ptx.pick_bytes(value.to(tl.uint32), new, 0x2104 + NEW)
@@ -65,7 +56,7 @@ def _step(value, new, NEW: tl.constexpr, old, quotient, R: tl.constexpr, MASK: t
 @triton.jit
 def roll(value, new, old, R: tl.constexpr, MASK: tl.constexpr):
     """As `tables.roll`."""
-    hits = tl.zeros(value.shape, tl.uint32)
+    hits, zero = tl.zeros(value.shape, tl.uint32), tl.zeros(value.shape, tl.int32)
     for at in tl.static_range(0, 32, 8):
         between = value
         low, high = carryless.scale_add(
@@ -73,8 +64,11 @@ def roll(value, new, old, R: tl.constexpr, MASK: tl.constexpr):
         )
         value, quotient = _reduce(high, low, R)
         for i in tl.static_range(at, at + 7):
-            leaving = _byte(old[(i + R.skew) // 4], (i + R.skew) % 4, _DP > 0)
-            multiple = _byte((quotient >> (32 - i % 8 // 4 * 32)).to(tl.uint32), 3 - i % 4, _DP > 1)
+            # Two instructions that pick out a byte, as they run on different units.
+            leaving = ptx.index_by_byte(zero, old[(i + R.skew) // 4], (i + R.skew) % 4, 1).to(tl.uint32)
+            multiple = ptx.pick_bytes(
+                (quotient >> (32 - i % 8 // 4 * 32)).to(tl.uint32), zero.to(tl.uint32), 0x4443 - i % 4
+            )
             between = _step(between, new[i // 4], i % 4, leaving, multiple, R, MASK)
             hits = mark_if_hit(hits, i, between, MASK)
         hits = mark_if_hit(hits, at + 7, value, MASK)

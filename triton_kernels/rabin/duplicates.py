@@ -11,7 +11,7 @@ from bitwarp.triton_kernels import status
 from bitwarp.triton_kernels.search import last_at_most
 
 PIECE = tl.constexpr(1 << 14)
-_BLOCK = tl.constexpr(512)
+BLOCK = tl.constexpr(512)
 
 
 @triton.jit
@@ -54,13 +54,13 @@ def hash_packets(data_ptr, offsets_ptr, hashes_ptr, status_ptr, size, num_packet
     """Add up a scramble of each byte and its place, so that pieces can come in any order."""
     packet, start, _, first, end, valid = _piece(offsets_ptr, size, num_packets)
     status.report(status_ptr, status.BAD_DATA, ~valid)
-    total = tl.zeros([_BLOCK], tl.uint64)
+    total = tl.zeros([BLOCK], tl.uint64)
     while first < end:
-        live = tl.arange(0, _BLOCK) < (end - first).to(tl.int32)
-        byte = tl.load(data_ptr + start + first + tl.arange(0, _BLOCK), mask=live, other=0)
-        word = (first * 256 + seed).to(tl.uint64) + (tl.arange(0, _BLOCK) * 256 + byte).to(tl.uint32)
+        live = tl.arange(0, BLOCK) < (end - first).to(tl.int32)
+        byte = tl.load(data_ptr + start + first + tl.arange(0, BLOCK), mask=live, other=0)
+        word = (first * 256 + seed).to(tl.uint64) + (tl.arange(0, BLOCK) * 256 + byte).to(tl.uint32)
         total += tl.where(live, _scramble(word), 0)
-        first += _BLOCK
+        first += BLOCK
     tl.atomic_add(hashes_ptr + packet, tl.sum(total).to(tl.int64), sem="relaxed")
 
 
@@ -70,13 +70,13 @@ def _differs(data_ptr, offsets_ptr, size, other, start, length, first, end):
     other_start, other_end, _ = _bounds(offsets_ptr, other, size)
     differs = other_end - other_start != length
     while (first < end) & ~differs:
-        at = first + tl.arange(0, _BLOCK)
+        at = first + tl.arange(0, BLOCK)
         ours, theirs = (
             tl.load(data_ptr + start + at, at < end, 0),
             tl.load(data_ptr + other_start + at, at < end, 0),
         )
         differs = tl.max((ours != theirs).to(tl.int32)) > 0
-        first += _BLOCK
+        first += BLOCK
     return differs
 
 
@@ -93,15 +93,25 @@ def confirm(data_ptr, offsets_ptr, firsts_ptr, refuted_ptr, size, num_packets):
         )
 
 
-@triton.jit(do_not_specialize=["size"])
-def resolve(data_ptr, offsets_ptr, firsts_ptr, refuted_ptr, order_ptr, places_ptr, size):
-    """After a collision, one program tries the others of its packet's hash: `order` from its place on."""
-    packet = tl.program_id(0).to(tl.int64)
-    if tl.load(refuted_ptr + packet) != 0:
-        start, end, _ = _bounds(offsets_ptr, packet, size)
-        place, zero = tl.load(places_ptr + packet) + 1, tl.full((), 0, tl.int64)
-        while _differs(
-            data_ptr, offsets_ptr, size, tl.load(order_ptr + place), start, end - start, zero, end - start
-        ):
-            place += 1  # at the latest, it meets itself
-        tl.store(firsts_ptr + packet, tl.load(order_ptr + place))
+@triton.jit
+def _search(data_ptr, offsets_ptr, size, packet, order_ptr):
+    """The first packet in `order` with the same bytes. At the latest, it meets itself."""
+    start, end, _ = _bounds(offsets_ptr, packet, size)
+    while _differs(
+        data_ptr, offsets_ptr, size, tl.load(order_ptr), start, end - start, end - end, end - start
+    ):
+        order_ptr += 1
+    return tl.load(order_ptr)
+
+
+@triton.jit(do_not_specialize=["size", "num_packets"])
+def resolve(data_ptr, offsets_ptr, firsts_ptr, refuted_ptr, order_ptr, places_ptr, size, num_packets):
+    """One program owns `BLOCK` packets. A refuted one tries those of its hash, from its place in `order`."""
+    packet = tl.program_id(0).to(tl.int64) * BLOCK
+    end, packets = tl.minimum(packet + BLOCK, num_packets), packet + tl.arange(0, BLOCK)
+    if tl.max(tl.load(refuted_ptr + packets, mask=packets < end, other=0)) != 0:
+        while packet < end:
+            if tl.load(refuted_ptr + packet) != 0:
+                others_ptr = order_ptr + tl.load(places_ptr + packet) + 1
+                tl.store(firsts_ptr + packet, _search(data_ptr, offsets_ptr, size, packet, others_ptr))
+            packet += 1

@@ -6,6 +6,7 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.rabin import barrett, tables
 from bitwarp.triton_kernels.rabin.bitmap import SEGMENT, WORDS_PER_SEGMENT
+from bitwarp.triton_kernels.tuples import repeat
 
 THREADS = tl.constexpr(128)
 TILE = tl.constexpr(THREADS * SEGMENT)
@@ -82,7 +83,7 @@ def mark_hits(
     segment = stage + thread * _PITCH
     value = _warm_up(lookup, segment, R, CLMAD)
     count = tl.zeros([THREADS], tl.int32)
-    bitmap = (tl.zeros([THREADS], tl.uint32),) * WORDS_PER_SEGMENT
+    bitmap = repeat(tl.zeros([THREADS], tl.uint32), WORDS_PER_SEGMENT)
     for position in range(0, SEGMENT, 32):
         new = _load_words(segment, position, 2)
         old = _load_words(segment, position - R.window - R.skew, 3 if R.skew else 2)
