@@ -3,7 +3,7 @@
     python examples/redundancy.py traffic.pcap
     python examples/redundancy.py some-folder
 
-Everything must fit in the GPU's memory. Without a GPU the plain-Python reference runs, at about 1 MB/s.
+It takes twice the data's size in GPU memory. Without a GPU the plain-Python reference runs, slowly.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def repeated_bytes(data: Tensor, offsets: Tensor) -> int:
 
 
 def report_capture(path: Path) -> None:
-    data, offsets, frames, skipped = rabin.read_capture(path, "payloads", DEVICE)
+    data, offsets, frames, skipped, _ = rabin.read_capture(path, "payloads", DEVICE)
     print(f"{len(frames):,} TCP and UDP payloads")
     for reason, count in skipped.items():
         print(f"skipped: {count:,} ({reason})")
@@ -49,10 +49,8 @@ def read_pieces(path: Path) -> Iterator[bytes]:
 def report_folder(folder: Path) -> None:
     """Each file is cut into chunks of about 8 KiB. Links are left out."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
-    datas, ends = (
-        [torch.zeros(0, dtype=torch.uint8, device=DEVICE)],
-        [torch.zeros(1, dtype=torch.int64, device=DEVICE)],
-    )
+    datas = [torch.zeros(0, dtype=torch.uint8, device=DEVICE)]
+    ends = [torch.zeros(1, dtype=torch.int64, device=DEVICE)]
     size = 0
     for path in paths:
         for chunks in rabin.chunk_stream(

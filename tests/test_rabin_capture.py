@@ -40,6 +40,7 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.filterwarnings("ignore:.*only the start")
 @pytest.mark.parametrize("name", NAMES)
 def test_totals_agree_with_tshark(name, read):
     expected = json.loads(data_file("pcap/tshark_expected.json").read_text())[name]
@@ -74,9 +75,25 @@ def test_payload_under_each_link_layer(read, link, frame, order):
     assert capture.skipped == {"unreadable headers": 1}
 
 
+def test_packets_cut_by_a_snap_length_are_counted(read):
+    content = pcap(101, IPV4, IPV4[:-2])
+    with pytest.warns(UserWarning, match="holds only the start of 1 of its 2 packets"):
+        capture = read(content.replace(struct.pack("<2I", 31, 31), struct.pack("<2I", 31, 33)), "udp")
+    assert (packets(capture), capture.shortened) == ([b"hello", b"hel"], 1)
+
+
+@pytest.mark.parametrize("tail", [bytes(64), pcap(101, IPV4)], ids=["zeros", "another file"])
+def test_a_foreign_tail_adds_no_frames(read, tail):
+    with pytest.warns(UserWarning, match="damaged .* after 1 whole frames"):
+        assert packets(read(pcap(101, IPV4) + tail)) == [IPV4]
+
+
 def test_what_is_skipped_is_counted(read):
     later_fragment = IPV4[:7] + b"\1" + IPV4[8:]
     assert read(pcap(101, IPV4, later_fragment), "tcp").skipped == {"udp": 1, "no TCP or UDP header": 1}
+    headers = bytes([44, 0, 1, 4, 0, 0, 0, 0, 17, 0, 0, 8, 0, 0, 0, 0])  # hop by hop, then a later fragment
+    later_fragment = struct.pack(">IHBB32x", 6 << 28, 16 + len(UDP), 0, 64) + headers + UDP
+    assert read(pcap(101, later_fragment), "udp").skipped == {"no TCP or UDP header": 1}
     assert read(pcap(999, IPV4), "udp").skipped == {"unknown link type 999": 1}
 
 
@@ -100,11 +117,15 @@ def test_damage_gives_a_warning_or_a_refusal(read, name):
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             capture = read(damaged, "payloads")
-        assert len(warned) == sum(bool(re.match("cut off|damaged", reason)) for reason in capture.skipped)
+        assert len(warned) - bool(capture.shortened) == sum(
+            bool(re.match("cut off|damaged", reason)) for reason in capture.skipped
+        )
         assert torch.equal(capture.offsets.sort().values, capture.offsets)
 
 
-@pytest.mark.parametrize("content", [b"", b"\n\r\r\nsome notes", gzip.compress(b"some notes", mtime=0)])
+@pytest.mark.parametrize(
+    "content", [b"", b"\n\r\r\nsome notes", gzip.compress(b"some notes", mtime=0), b"\x1f\x8b"]
+)
 def test_a_file_that_is_no_capture(read, content):
     with pytest.raises(ValueError, match="file is not a pcap or pcapng capture"):
         read(content)

@@ -95,9 +95,8 @@ def test_a_stream_is_cut_alike_however_it_is_split(fast_device, splits):
 
     def pieces():
         for i, (start, end) in enumerate(zip([0, *sorted(splits)], [*sorted(splits), 3000], strict=True)):
-            yield (
-                data[start:end] if i % 2 else buffer[: end - start].copy_(byte_tensor(data[start:end], "cpu"))
-            )
+            piece = buffer[: end - start].copy_(byte_tensor(data[start:end], "cpu"))
+            yield [piece, data[start:end], piece.numpy()][i % 3]
 
     stream = list(rabin.chunk_stream(pieces(), *options, device=fast_device))
     assert [each.start + end for each in stream for end in each.ends.tolist()] == reference.chunk(

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -38,6 +40,20 @@ def test_results_come_in_order_from_one_reused_buffer(fast_device, streams):
     )
 
 
+@pytest.mark.gpu
+def test_two_threads_at_once(device):
+    def count(each):
+        totals = {len(result.values) for result in rabin.pipeline([each] * 30)}
+        return totals, torch.cuda.current_stream()
+
+    batches = [batch(SIZE), batch(SIZE // 2)]
+    expected = [{len(rabin.fingerprints(*(part.to(device) for part in each)).values)} for each in batches]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(count, batches)) == [
+            (totals, torch.cuda.default_stream()) for totals in expected
+        ]
+
+
 def broken():
     raise OSError("the disk is gone")
 
@@ -55,6 +71,7 @@ def broken():
             TypeError,
             "batch 2: data must have dtype torch.uint8",
         ),
+        (lambda: torch.zeros(9), TypeError, "batch 2 must be a pair of data and offsets, got Tensor"),
         (broken, OSError, "the disk is gone"),
     ],
 )

@@ -29,12 +29,15 @@ class Capture(NamedTuple):
     """Which of the file's frames each packet comes from, counting from 0."""
     skipped: dict[str, int]
     """How many records were left out, by reason."""
+    shortened: int
+    """How many packets come from frames that weren't captured whole, as with `tcpdump -s`."""
 
 
 def read_capture(path: str | os.PathLike, content: str = "frames", device: Device = None) -> Capture:
     """Read a pcap or pcapng file, gzipped or not. It needs `pip install 'bitwarp[pcap]'`.
 
     A capture that is cut off, or damaged part way, gives the whole packets before that and a warning.
+    A gzip file that fails its own checks is refused, as any of its bytes may be wrong.
 
     Args:
         content: "frames" as they were captured, the "payloads" of TCP and UDP, or those of "tcp" or "udp"
@@ -44,23 +47,29 @@ def read_capture(path: str | os.PathLike, content: str = "frames", device: Devic
     if importlib.util.find_spec("dpkt") is None:
         raise ModuleNotFoundError("reading captures needs dpkt: pip install 'bitwarp[pcap]'", name="dpkt")
     data, offsets, frames, skipped = bytearray(), array("q", [0]), array("q"), Counter[str]()
+    shortened = 0
     with open(path, "rb") as raw:
         file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         try:
-            for number, packet in _read_packets(file, os.fspath(path), protocols, skipped):
+            for number, packet, whole in _read_packets(file, os.fspath(path), protocols, skipped):
                 data += packet
                 offsets.append(len(data))
                 frames.append(number)
+                shortened += not whole
         except (gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{os.fspath(path)} is a damaged gzip file: {error}") from error
+    if shortened:
+        message = f"{os.fspath(path)} holds only the start of {shortened:,} of its {len(frames):,} packets"
+        warnings.warn(message, stacklevel=2)
     arrays = np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64), np.frombuffer(frames, np.int64)
     packed, bounds, numbers = (torch.from_numpy(each).to(as_device(device)) for each in arrays)
-    return Capture(packed, bounds, numbers, dict(skipped))
+    return Capture(packed, bounds, numbers, dict(skipped), shortened)
 
 
 def _read_packets(
     file: IO[bytes], name: str, protocols: tuple[str, ...], skipped: Counter[str]
-) -> Iterator[tuple[int, bytes]]:
+) -> Iterator[tuple[int, bytes, bool]]:
+    """Each packet, with its frame's number and whether all of that was captured."""
     from bitwarp.ops.rabin._frames import DamagedError, read_frames  # these two need the extra
     from bitwarp.ops.rabin._payloads import payload_of
 
@@ -69,12 +78,12 @@ def _read_packets(
         frames = read_frames(file, skipped)
         if frames is None:
             raise ValueError(f"{name} is not a pcap or pcapng capture: it doesn't start as either does")
-        for number, (link, frame) in enumerate(frames):
+        for number, (link, frame, on_wire) in enumerate(frames):
             kind, packet = payload_of(link, frame) if protocols else ("", frame)
             if packet is None or (protocols and kind not in protocols):
                 skipped[kind] += 1
             else:
-                yield number, packet
+                yield number, packet, len(frame) >= on_wire
     except (EOFError, DamagedError) as error:
         state = "cut off" if isinstance(error, EOFError) else f"damaged ({error})"
         skipped[state] += 1

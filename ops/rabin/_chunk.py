@@ -82,10 +82,10 @@ def chunk_stream(
     *,
     device: Device = None,
 ) -> Iterator[Chunks]:
-    """`chunk` of the pieces end to end, however they are split. It holds a piece and twice `max_size`.
+    """`chunk` of the pieces end to end, however they are split. Its memory follows the pieces' size.
 
     Args:
-        pieces: Bytes or one-dimensional uint8 tensors. The next may reuse a piece's memory.
+        pieces: Bytes-like objects, or one-dimensional uint8 tensors. The next may reuse the memory.
         device: Where the work is done and the results lie. By default the GPU, if there is one.
 
     Example:
@@ -95,6 +95,8 @@ def chunk_stream(
         [4, 9, 14]
     """
     options = _check_options(poly, window, mask_bits, min_size, max_size)
+    if isinstance(pieces, bytes | bytearray | memoryview) or getattr(pieces, "ndim", 0) == 1:
+        raise TypeError("pieces must be an iterable of pieces, got a single one; put it in a list")
     return _chunk_pieces(iter(pieces), options, gpu_by_default(device))
 
 
@@ -118,14 +120,13 @@ def _chunk_pieces(pieces: Iterator[Any], options: _Options, device: torch.device
 
 
 def _copy_piece(name: str, piece: Any, device: torch.device) -> Tensor:
-    if isinstance(piece, bytes | bytearray | memoryview):
-        return from_bytes(piece, device)
-    if not isinstance(piece, Tensor):
-        raise TypeError(
-            f"{name} must be bytes, a bytearray, a memoryview or a tensor, got {type(piece).__name__}"
-        )
-    check_tensor(name, piece, [torch.uint8], ndim=1)
-    return piece.to(device, copy=True)
+    if isinstance(piece, Tensor):
+        check_tensor(name, piece, [torch.uint8], ndim=1)
+        return piece.to(device, copy=True)
+    try:
+        return from_bytes(memoryview(piece).cast("B") if len(piece) else b"", device)
+    except TypeError:
+        raise TypeError(f"{name} must be a tensor or contiguous bytes, got {type(piece).__name__}") from None
 
 
 def _check_options(poly: int, window: int, mask_bits: int, min_size: int, max_size: int) -> _Options:

@@ -11,8 +11,8 @@ from typing import IO, Any
 
 from dpkt import pcap, pcapng
 
-Frame = tuple[int, bytes]
-"""A link type, and the bytes captured."""
+Frame = tuple[int, bytes, int]
+"""A link type, the bytes captured, and the length on the wire."""
 
 _LARGEST_RECORD = 1 << 27
 _SECTION = b"\n\r\r\n"
@@ -31,7 +31,10 @@ class DamagedError(Exception):
 
 def read_frames(file: IO[bytes], skipped: Counter[str]) -> Iterator[Frame] | None:
     """None if this is no capture. The iterator raises `EOFError` where the file is cut off."""
-    start = file.read(12)
+    try:
+        start = file.read(12)
+    except EOFError:
+        return None
     if start[:4] == _SECTION and start[8:] in _BYTE_ORDERS:
         return _read_pcapng(file, start, skipped)
     record = pcap.MAGIC_TO_PKT_HDR.get(int.from_bytes(start[:4], "big"))
@@ -52,7 +55,10 @@ def _read_pcap(file: IO[bytes], start: bytes, record: Any) -> Iterator[Frame]:
     header = pcap.LEFileHdr if record.__hdr_fmt__[0] == "<" else pcap.FileHdr
     link = header(_take(file, header.__hdr_len__, start)).linktype & 0xFFFF  # the rest describes the checksum
     while start := file.read(1):
-        yield link, _take(file, record(_take(file, record.__hdr_len__, start)).caplen)
+        packet = record(_take(file, record.__hdr_len__, start))
+        if packet.len == 0:  # as in a tail of zeros, or in the header of a second file
+            raise DamagedError("a packet has no length")
+        yield link, _take(file, packet.caplen), packet.len
 
 
 def _read_pcapng(file: IO[bytes], start: bytes, skipped: Counter[str]) -> Iterator[Frame]:
@@ -73,11 +79,16 @@ def _read_pcapng(file: IO[bytes], start: bytes, skipped: Counter[str]) -> Iterat
         elif kind in _HEADERS:
             header = _parse_header(kind, order, block)
             yield _frame(
-                _interface(interfaces, header.iface_id), block[header.__hdr_len__ - 4 : -4], header.caplen
+                _interface(interfaces, header.iface_id),
+                block[header.__hdr_len__ - 4 : -4],
+                header.caplen,
+                header.pkt_len,
             )
         elif kind == pcapng.PCAPNG_BT_SPB:
             interface = _interface(interfaces, 0)
-            yield _frame(interface, block[12:-4], min(first_word, interface.snaplen or first_word))
+            yield _frame(
+                interface, block[12:-4], min(first_word, interface.snaplen or first_word), first_word
+            )
         elif start[:4] != _SECTION and kind not in _METADATA:
             skipped["custom or unknown block"] += 1
         start = file.read(1)
@@ -97,7 +108,7 @@ def _interface(interfaces: list[Any], index: int) -> Any:
     return interfaces[index]
 
 
-def _frame(interface: Any, body: bytes, size: int) -> Frame:
+def _frame(interface: Any, body: bytes, size: int, on_wire: int) -> Frame:
     if size > len(body):
         raise DamagedError("a packet is longer than its block")
-    return interface.linktype, body[:size]
+    return interface.linktype, body[:size], on_wire

@@ -43,5 +43,8 @@ def payload_of(link: int, frame: bytes) -> tuple[str, bytes | None]:
             return "tcp", layer.data
         if isinstance(layer, UDP):
             return "udp", layer.data[: layer.ulen - 8] if layer.ulen >= 8 else layer.data
+        fragment = getattr(layer, "extension_hdrs", {}).get(dpkt.ip.IP_PROTO_FRAGMENT)
+        if fragment is not None and fragment.frag_off:  # dpkt notices only if no other header comes first
+            break
         layer = layer.data
     return "no TCP or UDP header", None

@@ -1,10 +1,10 @@
 """Fingerprinting batches that lie in host memory, with the copies overlapping the kernels."""
 
-import contextlib
 import functools
+import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -47,83 +47,104 @@ def pipeline(
         [[0, 2, 2], [0, 2, 2]]
     """
     options = check_options(poly, window, mask_bits, max_per_packet)
-    depth, indexed = (
-        check_int("streams", streams, 1, _MAX_STREAMS),
-        torch.empty(0, device=gpu_by_default(device)).device,
-    )
-    return _run(iter(batches), options, depth, indexed)
+    depth = check_int("streams", streams, 1, _MAX_STREAMS)
+    return _Pipeline(options, torch.empty(0, device=gpu_by_default(device)).device, depth).run(iter(batches))
 
 
-def _run(
-    batches: Iterator[Any], options: _Options, depth: int, device: torch.device
-) -> Iterator[Fingerprints]:
-    flights: deque[_Flight] = deque()
-    starts = (
-        _Flight(i, batch, options, device, _stream(device, i % depth)) for i, batch in enumerate(batches)
-    )
-    failure = None
-    while True:
-        try:
-            flights.append(newest := next(starts))
-        except StopIteration:
-            break
-        except Exception as error:
-            failure = error
-            break
-        try:
-            if len(flights) == depth:
-                yield flights.popleft().land()
-        finally:
-            newest.uploaded.synchronize()  # from here on the caller may write to that batch
-    while flights:
-        yield flights.popleft().land()
-    if failure is not None:
-        raise failure
+class _Flight(NamedTuple):
+    """One batch, whose copy in, kernels and copy out have all been started on its stream."""
+
+    number: int
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    """The status and the fingerprints, on the host."""
+    uploaded: Any
+    done: Any
+
+
+class _Pipeline:
+    def __init__(self, options: _Options, device: torch.device, depth: int) -> None:
+        self._options, self._device, self._depth = options, device, depth
+        self._module = torch.get_device_module(device)
+        self._density = 0.0  # fingerprints per byte in the last batch
+
+    def run(self, batches: Iterator[Any]) -> Iterator[Fingerprints]:
+        flights: deque[_Flight] = deque()
+        starts, failure = itertools.starmap(self._start, enumerate(batches)), None
+        while True:
+            try:
+                flights.append(newest := next(starts))
+            except StopIteration:
+                break
+            except Exception as error:
+                failure = error
+                break
+            try:
+                if len(flights) == self._depth:
+                    yield self._finish(flights.popleft())
+            finally:
+                newest.uploaded.synchronize()  # from here on the caller may write to that batch
+        while flights:
+            yield self._finish(flights.popleft())
+        if failure is not None:
+            raise failure
+
+    def _start(self, number: int, batch: Any) -> _Flight:
+        data, offsets = _check_batch(number, batch)
+        with self._on_stream(number):
+            inputs = [self._upload(data), self._upload(offsets)]  # first, as the bus is idle
+            uploaded = self._mark()
+            mask_bits, cap = self._options[2:]
+            expected = int(_HEADROOM * len(data) * max(self._density, 0.5**mask_bits)) + 1024
+            capacity = min(expected, len(data), cap * (len(offsets) - 1))
+            out = [
+                inputs[0].new_empty(size, dtype=torch.int64) for size in (capacity, capacity, len(offsets))
+            ]
+            status = fingerprints_into_op(*inputs, *out, *self._options)
+            return _Flight(number, inputs, _download([status, *out]), uploaded, self._mark())
+
+    def _finish(self, flight: _Flight) -> Fingerprints:
+        flight.done.synchronize()
+        status, values, positions, shares = flight.outputs
+        if status:
+            try:
+                with self._on_stream(flight.number):
+                    values, positions, shares = _download(fingerprints_op(*flight.inputs, *self._options))
+                    self._mark().synchronize()
+            except ValueError as error:
+                raise ValueError(f"batch {flight.number}: {error}") from None
+        total = int(shares[-1])
+        self._density = total / max(1, len(flight.inputs[0]))
+        return Fingerprints(values[:total], positions[:total], shares)
+
+    def _on_stream(self, number: int) -> Any:
+        return self._module.stream(_stream(self._device, number % self._depth))
+
+    def _mark(self) -> Any:
+        event = self._module.Event()
+        event.record()
+        return event
+
+    def _upload(self, tensor: Tensor) -> Tensor:
+        source = tensor.contiguous().pin_memory() if self._device.type == "cuda" else tensor
+        return source.to(self._device, non_blocking=True, copy=True)
 
 
 @functools.cache
 def _stream(device: torch.device, index: int) -> Any:
     """Pipelines share their streams, because torch keeps a pool of memory for each."""
-    return torch.cuda.Stream(device) if device.type == "cuda" else contextlib.nullcontext()
+    return torch.cuda.Stream(device) if device.type == "cuda" else None
 
 
-class _Flight:
-    """One batch on its stream: the copy in, the kernels and the copy out, all started with no sync."""
-
-    def __init__(self, index: int, batch: Any, options: _Options, device: torch.device, stream: Any) -> None:
-        self._index, self._options, self._stream = index, options, stream
-        try:
-            data, offsets = batch[:2]
-            check_packets(data, offsets, torch.device("cpu"))
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"batch {index}: {error}") from None
-        with stream:
-            self._inputs = [_upload(each, device) for each in (data, offsets)]  # first, as the bus is idle
-            self.uploaded, self._done = (torch.get_device_module(device).Event() for _ in range(2))
-            self.uploaded.record()
-            mask_bits, cap = options[2:]
-            expected = int(_HEADROOM * (len(data) >> mask_bits)) + 1024
-            capacity = min(expected, len(data), cap * (len(offsets) - 1))
-            out = [
-                torch.empty(size, dtype=torch.int64, device=device)
-                for size in (capacity, capacity, len(offsets))
-            ]
-            status = fingerprints_into_op(*self._inputs, *out, *options)
-            self._status, *self._results = (each.to("cpu", non_blocking=True) for each in (status, *out))
-            self._done.record()
-
-    def land(self) -> Fingerprints:
-        self._done.synchronize()
-        if not self._status:
-            values, positions, shares = self._results
-            return Fingerprints(values[: shares[-1]], positions[: shares[-1]], shares)
-        try:
-            with self._stream:
-                return Fingerprints(*(each.cpu() for each in fingerprints_op(*self._inputs, *self._options)))
-        except ValueError as error:
-            raise ValueError(f"batch {self._index}: {error}") from None
+def _download(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return [tensor.to("cpu", non_blocking=True) for tensor in tensors]
 
 
-def _upload(tensor: Tensor, device: torch.device) -> Tensor:
-    source = tensor.contiguous().pin_memory() if device.type == "cuda" else tensor
-    return source.to(device, non_blocking=True, copy=True)
+def _check_batch(number: int, batch: Any) -> tuple[Tensor, Tensor]:
+    if not isinstance(batch, tuple | list) or len(batch) < 2:
+        raise TypeError(f"batch {number} must be a pair of data and offsets, got {type(batch).__name__}")
+    try:
+        check_packets(batch[0], batch[1], torch.device("cpu"))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"batch {number}: {error}") from None
+    return batch[0], batch[1]

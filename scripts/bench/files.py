@@ -29,11 +29,14 @@ def read_bytes(path: Path) -> tuple[Tensor, str]:
 
 
 def read_capture(path: Path) -> tuple[Tensor, Tensor, str] | None:
-    """A capture's TCP and UDP payloads, and a name for them. None for a file that isn't named as one."""
-    if not re.search(r"\.(pcapng|pcap|cap)\d*(\.gz)?$", path.name.lower()):
-        return None
+    """A capture's TCP and UDP payloads, and a name for them. None for any other file."""
     _read(path, 1)
-    data, offsets, _, skipped = rabin.read_capture(path, "payloads", DEVICE)
+    try:
+        data, offsets, _, skipped, _ = rabin.read_capture(path, "payloads", DEVICE)
+    except (ValueError, ModuleNotFoundError):
+        if re.search(r"\.p?cap(ng)?\d*(\.gz)?$", path.name.lower()):
+            raise
+        return None
     for reason, count in skipped.items():
         print(f"{path.name}: skipped {count:,} ({reason})", file=sys.stderr)
     if len(data) == 0:

@@ -114,10 +114,8 @@ def assign_ids(
 
     Counting in shared memory takes the same time however skewed the keys are.
     """
-    counters, bucket = (
-        ptx.shared_memory(4 * (COUNTERS + 1)),
-        tl.arange(0, COUNTERS),
-    )  # the spare takes the rest
+    counters = ptx.shared_memory(4 * (COUNTERS + 1))  # the spare one takes the other slices' rows
+    bucket = tl.arange(0, COUNTERS)
     ptx.store_shared(counters + 4 * bucket, tl.zeros([COUNTERS], tl.int32))
     lo, hi = merge_ranges(ranges_ptr, num_ranges)
     tl.debug_barrier()

@@ -98,7 +98,7 @@ def _search(data_ptr, offsets_ptr, size, packet, order_ptr):
     """The first packet in `order` with the same bytes. At the latest, it meets itself."""
     start, end, _ = _bounds(offsets_ptr, packet, size)
     while _differs(
-        data_ptr, offsets_ptr, size, tl.load(order_ptr), start, end - start, end - end, end - start
+        data_ptr, offsets_ptr, size, tl.load(order_ptr), start, end - start, tl.zeros_like(end), end - start
     ):
         order_ptr += 1
     return tl.load(order_ptr)
