@@ -1,6 +1,7 @@
 """Argument checks. Each message names the argument, what was given and what is allowed."""
 
 import functools
+import numbers
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -66,6 +67,15 @@ def check_int(name: str, value: Any, lowest: int, highest: int = INT64_MAX) -> i
     if not lowest <= number <= highest:
         raise ValueError(f"{name} must be from {lowest} to {highest}, got {number}")
     return number
+
+
+def check_real(name: str, value: Any, lowest: float, highest: float) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, got {type(value).__name__}")
+    number: Any = value
+    if not lowest <= number <= highest:
+        raise ValueError(f"{name} must be from {lowest:g} to {highest:g}, got {value}")
+    return float(number)
 
 
 def check_polynomial(name: str, value: Any, lowest: int, highest: int) -> int:

@@ -31,13 +31,14 @@ def launch(
     num_warps: int = 4,
     maxnreg: int | None = None,
     ptxas: str | None = None,
+    cooperative: bool = False,
     **constants: Any,
 ) -> None:
     """`kernel[grid](*args, **constants)`, in a fraction of the host time once it has been compiled.
 
     Triton works out which compiled kernel to run on every call. This remembers its answer under a key
     that is quicker to make. `constants` must come in the order of the kernel's parameters. `ptxas` is the
-    path of an assembler to use in place of Triton's.
+    path of an assembler to use in place of Triton's. The programs of a `cooperative` launch all run at once.
     """
     x, y = (grid, 1) if isinstance(grid, int) else grid
     if INTERPRETED.value:
@@ -53,7 +54,8 @@ def launch(
         with _compiling, knobs.nvidia.scope():
             if ptxas:
                 knobs.nvidia.ptxas = knobs.nvidia.ptxas_blackwell = ptxas
-            _compiled[key] = kernel[x, y](*args, num_warps=num_warps, maxnreg=maxnreg, **constants)
+            options = {"num_warps": num_warps, "maxnreg": maxnreg, "launch_cooperative_grid": cooperative}
+            _compiled[key] = kernel[x, y](*args, **options, **constants)
     else:
         where = x, y, 1, driver.active.get_current_stream(device)
         no_hooks = None, None, None

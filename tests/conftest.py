@@ -35,6 +35,15 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+PASSED = pytest.StashKey[bool]()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    yield
+    item.stash[PASSED] = True
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not ON_GPU:
         pytest.skip("needs a CUDA GPU")
@@ -50,7 +59,7 @@ def _seed_and_poison():
 
 
 @pytest.fixture
-def device(monkeypatch):
+def device(request, monkeypatch):
     """Where kernels run. A test that launches none fails, so it can't compare the reference with itself."""
     kernel_class = JITFunction if ON_GPU else InterpretedFunction
     run, launched = kernel_class.run, set()
@@ -62,7 +71,8 @@ def device(monkeypatch):
     monkeypatch.setattr(kernel_class, "run", counting_run)
     monkeypatch.setattr("bitwarp.ops._launch._compiled", {})  # so that first launches go through `run`
     yield torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
-    assert any(module.startswith("bitwarp.") for module in launched), "no kernel was launched"
+    if request.node.stash.get(PASSED, False):
+        assert any(module.startswith("bitwarp.") for module in launched), "no kernel was launched"
 
 
 @pytest.fixture(params=["clmad", pytest.param("portable", marks=pytest.mark.gpu)])

@@ -5,6 +5,7 @@ import heapq
 import os
 import random
 import sys
+import wave
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,12 @@ def restic_input():
     for i in range(607, 8 << 20, 273):
         state[i : i + 273] = state[i - 607 : i - 334] + state[i - 273 : i]
     return (state[: 8 << 20] >> np.uint64(31)).astype("<u4").tobytes()
+
+
+def read_wav(name, device):
+    with wave.open(str(data_file(f"fft/{name}"))) as recording:
+        samples = np.frombuffer(recording.readframes(recording.getnframes()), "<i2")
+    return torch.tensor(samples, dtype=torch.float32, device=device)
 
 
 def byte_tensor(data, device):

@@ -106,6 +106,11 @@ def fft(x):
     return result.indices, result.values, result.residual
 
 
+def between_bins(x):
+    found = sfft.tones(x, 2, 48000.0, method="sparse")
+    return found.frequencies, found.amplitudes, found.phases, sfft.ifft(x, 3, "dense").residual
+
+
 def fft_auto(x):
     return sfft.fft(x, 3).indices, sfft.fft(x, 1, "sparse").indices
 
@@ -146,6 +151,7 @@ INPUTS = {
     compress: lambda device: (torch.randn(300, device=device),),
     compress_into: lambda device: (torch.randn(300, device=device),),
     fft: tones,
+    between_bins: tones,
     fft_auto: tones,
     wide_codebook: lambda device: (random_bytes(300, device).int(),),
 }

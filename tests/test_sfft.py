@@ -1,6 +1,5 @@
 import cmath
 import math
-import wave
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 
 from bitwarp import sfft
 from bitwarp.reference import sfft as reference
-from support import data_file
+from support import read_wav
 
 ERROR = {torch.complex64: 1e-4, torch.complex128: 1e-7}
 
@@ -35,12 +34,6 @@ def check(x, spectrum, k, seed=0):
     assert (result.values.abs().diff() <= 1e-6 * result.values.abs().max()).all()
     assert result.residual <= ERROR[result.values.dtype] ** 2
     return result
-
-
-def read_wav(name, device):
-    with wave.open(str(data_file(f"fft/{name}"))) as recording:
-        samples = np.frombuffer(recording.readframes(recording.getnframes()), "<i2")
-    return torch.tensor(samples, dtype=torch.float32, device=device)
 
 
 @given(st.lists(st.integers(-99, 99), min_size=2, max_size=12))
@@ -76,16 +69,18 @@ def test_fewer_tones_than_asked_for(device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ERROR)
-@pytest.mark.parametrize(
-    ("n", "k"), [(1 << 20, 1), (1 << 20, 1000), (1 << 24, 50), (1 << 27, 1000), (10**7 + 19, 300)]
-)
-def test_no_tone_is_missed(device, n, k, dtype):
-    patterns = [scattered(n, k), list(range(n // 2 - k, n // 2)), [i * (n // 1024) for i in range(k)]]
-    for indices in patterns:
-        for decibels in (0, 60):
-            x, spectrum = tones(n, indices, device, dtype, decibels)
-            for seed in range(3):
-                check(x, spectrum, k, seed)
+@pytest.mark.parametrize(("n", "k"), [(10**7 + 19, 300), (3 * 5**10, 16000), (1 << 22, 65536)])
+def test_other_lengths_and_more_tones(device, n, k, dtype):
+    x, spectrum = tones(n, scattered(n, k), device, dtype)
+    first, second = check(x, spectrum, k), check(x, spectrum, k)
+    assert torch.equal(first.values, second.values)
+
+
+@pytest.mark.gpu
+def test_a_batch_of_more_signals_than_multiprocessors(device):
+    signals, spectra = zip(*(tones(5000, scattered(5000, 4), device) for _ in range(300)), strict=True)
+    result = sfft.fft(torch.stack(signals).view(2, 150, -1), 4, "sparse")
+    assert ((result.to_dense().view(300, -1) - torch.stack(spectra)).abs() < 1).all()
 
 
 def test_tones_in_noise(device):
@@ -121,6 +116,7 @@ def test_auto_keeps_only_a_sparse_result_that_holds_up(device, monkeypatch):
     result = sfft.fft(x, 1)
     assert (result.method, result.indices.tolist()) == ("dense", [5])
     assert result.residual.item() == pytest.approx(1 / 101)
+    assert sfft.fft(x, 1, tolerance=0.02).method == "sparse"
 
 
 def test_batches(anywhere):
@@ -171,8 +167,50 @@ def test_a_bad_sample_shows(device, bad):
 
 
 def test_too_many_candidates_show(device, monkeypatch):
-    monkeypatch.setattr("bitwarp.ops.sfft._tuning.capacity", lambda k: k)
-    assert sfft.fft(tones(4096, [5, 77, 901], device, decibels=40)[0], 2, "sparse").residual == math.inf
+    plan = sfft.Plan(1 << 16, 9, device=device, location_loops=2, votes=1, estimation_loops=1)
+    assert plan(tones(1 << 16, scattered(1 << 16, 9), device)[0]).residual == math.inf
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"location_loops": 5, "estimation_loops": 2, "votes": 4, "bins": 2048, "heavy": 40, "rounds": 5},
+        {"prefilter": 64, "taps": 12, "edge": 0.25},
+    ],
+)
+def test_overrides(device, overrides):
+    indices = [3, 3 + 64, *scattered(1 << 15, 6)]
+    x, spectrum = tones(1 << 15, indices, device)
+    plan = sfft.Plan(1 << 15, 8, device=device, **overrides)
+    assert plan.parameters.items() >= overrides.items()
+    assert (plan(x).to_dense() - spectrum).norm() <= 1e-4 * spectrum.norm()
+
+
+def test_the_prefilter_holds_back_tones_that_cancel_in_it_for_one_round(device):
+    spectrum = torch.zeros(4096, dtype=torch.complex64, device=device)
+    spectrum[[5, 5 + 256, 9, 10, 11]] = torch.tensor([1, -1, 1, 1, 1j], device=device)
+    options = {"device": device, "prefilter": 256, "heavy": 12}
+    x = torch.fft.ifft(spectrum) + 1e-6 * torch.fft.ifft(torch.arange(4096, device=device) // 20 == 1)
+    first, both = (sfft.Plan(4096, 5, rounds=rounds, **options)(x) for rounds in (1, 2))
+    assert first.residual.item() == pytest.approx(0.4, rel=0.2)
+    assert sorted(both.indices.tolist()) == [5, 9, 10, 11, 261]
+
+
+@pytest.mark.parametrize(
+    ("inverse", "norm"), [(False, "ortho"), (False, "forward"), (True, None), (True, "forward")]
+)
+@pytest.mark.parametrize("method", ["sparse", "dense"])
+def test_norms_and_directions(anywhere, method, inverse, norm):
+    x = tones(999, [0, 7], anywhere)[0]
+    expected = (torch.fft.ifft if inverse else torch.fft.fft)(x, norm=norm)
+    result = (sfft.ifft if inverse else sfft.fft)(x, 2, method, norm=norm)
+    assert (result.to_dense() - expected).norm() <= 1e-4 * expected.norm()
+
+
+def test_dense_residual_counts_ties(anywhere):
+    x = torch.zeros((2, 20000), device=anywhere)
+    x[0, 0] = 1  # every bin is the same
+    assert sfft.fft(x, 5000, "dense").residual.tolist() == pytest.approx([0.75, 0])
 
 
 @pytest.mark.parametrize(
@@ -188,6 +226,20 @@ def test_too_many_candidates_show(device, monkeypatch):
             lambda: sfft.fft(torch.ones(8), 1, "fast"),
             ValueError,
             "method must be one of 'auto', .* got 'fast'",
+        ),
+        (lambda: sfft.ifft(torch.ones(8), 1, norm="none"), ValueError, "norm must be one of"),
+        (lambda: sfft.fft(torch.ones(8), 1, tolerance=math.nan), ValueError, "tolerance must be from 0 to 1"),
+        (lambda: sfft.tones(torch.ones(8), 1, 0), ValueError, "sample_rate must be from"),
+        (
+            lambda: sfft.Plan(8, 1, device="cpu", bins=1500),
+            ValueError,
+            "bins must be a power of two, got 1500",
+        ),
+        (lambda: sfft.Plan(8, 1, device="cpu", votes=9), ValueError, "votes must be from 1 to 8, got 9"),
+        (
+            lambda: sfft.Plan(8, 1, device="cpu", prefilter=3),
+            ValueError,
+            "prefilter must divide n = 8, got 3",
         ),
         (lambda: sfft.Plan(8, 1, torch.int32, "cpu"), ValueError, "dtype must be one of"),
         (lambda: sfft.Plan(8, 1, torch.float32, "cpu")(torch.ones(9)), ValueError, "last dimension of 8"),

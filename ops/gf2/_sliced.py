@@ -16,7 +16,6 @@ from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import blocked, unrolled
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
-_MOST_WARPS = 8
 _RESIDENT_WARPS = 8  # on one multiprocessor, at the registers that `blocked` needs
 
 
@@ -93,4 +92,4 @@ def _twice_the_planes(a: Tensor, b: Tensor) -> Tensor:
 def _count_warps(n: int) -> int:
     """As many as there are pairs of diagonals to keep busy."""
     pairs = ceil_div(n, 2 * blocked.BLOCK.value)
-    return 1 if INTERPRETED.value else min(_MOST_WARPS, 1 << pairs.bit_length() - 1)
+    return 1 if INTERPRETED.value else min(_RESIDENT_WARPS, 1 << pairs.bit_length() - 1)

@@ -1,5 +1,6 @@
 """`torch.ops.bitwarp.sfft_fft`, which runs the path it is told to, and `sfft_auto`, which chooses."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,48 +8,51 @@ from torch import Tensor
 
 from bitwarp.ops._launch import runs_kernels
 from bitwarp.ops._register import fake, op
-from bitwarp.ops.sfft import _tuning as tuning
+from bitwarp.ops.sfft import _tuning
+from bitwarp.ops.sfft._dense import run_dense
 from bitwarp.ops.sfft._sparse import run_sparse
+from bitwarp.ops.sfft._transform import Result, Transform
 from bitwarp.reference import sfft as reference
-
-_Result = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 @op("sfft_fft")
-def fft_op(x: Tensor, k: int, seed: int, sparse: bool) -> _Result:
-    return _run(x, k, seed, sparse)
+def fft_op(
+    x: Tensor,
+    k: int,
+    norm: str,
+    inverse: bool,
+    windowed: bool,
+    seed: int,
+    sparse: bool,
+    tuning: Sequence[int],
+    edge: float,
+) -> Result:
+    """`tuning` is empty, or with `edge` it makes a `Tuning`."""
+    transform = Transform(norm, inverse, windowed)
+    if x.numel() == 0 or not runs_kernels(x):
+        return _run_reference(x, k, transform)
+    if not sparse:
+        return run_dense(x, k, transform)
+    return _run_sparse(x, k, transform, seed, _tuning.Tuning._make([*tuning, edge]) if tuning else None)
 
 
 @op("sfft_auto", syncs=True)
-def auto_op(x: Tensor, k: int, seed: int, tolerance: float) -> _Result:
-    if runs_kernels(x) and tuning.sparse_is_faster(x.shape[-1], k):
-        result = _run(x, k, seed, sparse=True)
-        if (result[2] <= tolerance).all():
+def auto_op(
+    x: Tensor, k: int, norm: str, inverse: bool, windowed: bool, seed: int, tolerance: float
+) -> Result:
+    transform = Transform(norm, inverse, windowed)
+    if x.numel() == 0 or not runs_kernels(x):
+        return _run_reference(x, k, transform)
+    if _tuning.sparse_is_faster(x.shape[-1], k):
+        result = _run_sparse(x, k, transform, seed, None)
+        if (result[2].max() if x.ndim > 1 else result[2]).item() <= tolerance:
             return result
-    return _run(x, k, seed, sparse=False)
-
-
-def _run(x: Tensor, k: int, seed: int, sparse: bool) -> _Result:
-    """The indices, values and residuals, and whether the sparse path gave them."""
-    indices, values, residuals, is_sparse = _allocate(x, k)
-    rows, outputs = x.reshape(-1, x.shape[-1]), (indices.view(-1, k), values.view(-1, k), residuals.view(-1))
-    sparse = sparse and runs_kernels(x)
-    if sparse:
-        run_sparse(rows, *outputs, seed)
-    elif len(rows):
-        parts = (
-            _run_dense(rows, k)
-            if runs_kernels(x)
-            else map(torch.tensor, reference.fft(rows.numpy(force=True), k))
-        )
-        for output, part in zip(outputs, parts, strict=True):
-            output.copy_(part)
-    return indices, values, residuals, is_sparse.fill_(sparse)
+    return run_dense(x, k, transform)
 
 
 @fake(fft_op, auto_op)
-def _allocate(x: Tensor, k: int, *options: Any) -> _Result:
-    batch, dtype = x.shape[:-1], torch.promote_types(x.dtype, torch.complex64)
+def _allocate(x: Tensor, k: int, *options: Any) -> Result:
+    batch, dtype = x.shape[:-1], x.dtype.to_complex()
     return (
         x.new_empty((*batch, k), dtype=torch.int64),
         x.new_empty((*batch, k), dtype=dtype),
@@ -57,13 +61,25 @@ def _allocate(x: Tensor, k: int, *options: Any) -> _Result:
     )
 
 
-def _run_dense(rows: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
-    spectrum = torch.fft.fft(rows)
-    magnitudes = spectrum.abs()
-    largest, indices = magnitudes.topk(k)
-    scale = largest[:, :1].where(largest[:, :1] > 0, 1)  # so that no square overflows or vanishes
-    kept = torch.linalg.vector_norm(largest / scale, dim=1, dtype=torch.float64)
-    rest = torch.linalg.vector_norm(
-        magnitudes.scatter_(1, indices, 0).div_(scale), dim=1, dtype=torch.float64
+def _run_sparse(x: Tensor, k: int, transform: Transform, seed: int, tuning: _tuning.Tuning | None) -> Result:
+    out, n = _allocate(x, k), x.shape[-1]
+    run_sparse(
+        x.reshape(-1, n),
+        out,
+        transform,
+        tuning or _tuning.choose(n, k, out[1].dtype == torch.complex128),
+        seed,
     )
-    return indices, spectrum.gather(1, indices), torch.where(kept == 0, 0, rest / rest.hypot(kept)).square()
+    return out
+
+
+def _run_reference(x: Tensor, k: int, transform: Transform) -> Result:
+    out = _allocate(x, k)
+    if x.numel():
+        samples = x.numpy(force=True) * (reference.window(x.shape[-1]) if transform.windowed else 1)
+        for target, part in zip(
+            out, reference.fft(samples, k, transform.norm, transform.inverse), strict=False
+        ):
+            target.copy_(torch.tensor(part))
+    out[3].fill_(False)
+    return out

@@ -43,13 +43,13 @@ def _load_anywhere(tile_ptr, first, N: tl.constexpr):
 
 
 @triton.jit
-def _store(tile_ptr, first, planes, N: tl.constexpr):
+def _store(tile_ptr, first, planes, N: tl.constexpr, FINAL: tl.constexpr = False):
     tile_ptr += first * WORDS
     for i in tl.static_range(BLOCK):
         if N % BLOCK.value == 0:
-            ptx.store_word_if(first < N, tile_ptr + i * WORDS, planes[i])
+            ptx.store_word_if(first < N, tile_ptr + i * WORDS, planes[i], FINAL)
         else:
-            ptx.store_word_if(first < N - i, tile_ptr + i * WORDS, planes[i])
+            ptx.store_word_if(first < N - i, tile_ptr + i * WORDS, planes[i], FINAL)
 
 
 @triton.jit
@@ -190,6 +190,6 @@ def mul(
         start = warp * BLOCK
         while start < N:
             low = _load(low_ptr, start, N, True)
-            _store(out_ptr + at, start, _add_shifted(low, high_ptr, start, shifts_ptr, TAPS, N), N)
+            _store(out_ptr + at, start, _add_shifted(low, high_ptr, start, shifts_ptr, TAPS, N), N, True)
             start += WARPS * BLOCK
         tl.debug_barrier()

@@ -34,11 +34,12 @@ def load_word_if(mask, ptr):
 
 
 @triton.jit
-def store_word_if(mask, ptr, word):
+def store_word_if(mask, ptr, word, FINAL: tl.constexpr):
+    """A `FINAL` word won't be read again soon, so it is the first to leave the cache."""
     if INTERPRETED:
         tl.store(ptr, word, mask=mask)
     else:
-        asm: tl.constexpr = "@$1 st.global.b32 [$2], $3;"
+        asm: tl.constexpr = "@$1 st.global.cs.b32 [$2], $3;" if FINAL else "@$1 st.global.b32 [$2], $3;"
         tl.inline_asm_elementwise(asm, "=r,b,l,r", [mask, ptr, word], tl.int32, False, 1)
 
 

@@ -1,1 +1,4 @@
-"""The sparse FFT: hash the spectrum into bins, locate tones by vote, then estimate, peel and rank them."""
+"""The sparse FFT: `hashing` folds the signal into bins, and `recover` finds the tones in them.
+
+`dense` ends the dense path, and `peaks` turns either's bins into tones.
+"""

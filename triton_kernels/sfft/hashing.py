@@ -9,7 +9,7 @@ and taking their FFT then gives
 The filter is a sinc times a Gaussian, so its response is a box one bin wide with edges of erf. Both have
 closed forms, and neither needs a table. A tone reaches its own bin and the two next to it.
 
-`loops` has a row per loop: stride, shift, the stride's inverse mod n, then the steps that `vote` uses.
+The table has a row per loop: stride, shift, the stride's inverse mod n, then the steps that `locate` uses.
 """
 
 import math
@@ -18,25 +18,23 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
+from bitwarp.triton_kernels.sfft.workspace import PEAK, PROBES, STATE_SIZE
 
-LOOPS = tl.constexpr(8)
 STRIDE, SHIFT, INVERSE, STEPS = (tl.constexpr(column) for column in range(4))
-COLUMNS = tl.constexpr(STEPS + LOOPS)
-BLOCK = tl.constexpr(512 if INTERPRETED else 128)
+BLOCK = tl.constexpr(1024 if INTERPRETED else 128)
+WINDOW_SIGMAS = tl.constexpr(9)  # the deviations of `tones`' Gaussian window that the signal spans
 
 _PI = tl.constexpr(math.pi)
 
 
-@triton.constexpr_function
-def edge(dtype):
-    """The width of the response's edge, in bins. Two bins away, a tone leaks 1e-6 or 6e-11 of itself."""
-    return 0.22 if dtype == tl.float64 else 0.3
+@triton.jit
+def loop_row(table_ptr, loop, S: tl.constexpr):
+    return table_ptr + loop * (STEPS + S.loops)
 
 
-@triton.constexpr_function
-def taps(dtype):
-    """Samples folded into each bin: enough for the Gaussian to fall as low as the leak."""
-    return 14 if dtype == tl.float64 else 8
+@triton.jit
+def probe_times(table_ptr, S: tl.constexpr):
+    return loop_row(table_ptr, S.loops, S)
 
 
 @triton.jit
@@ -57,37 +55,50 @@ def turn(frequency, time, n, DTYPE: tl.constexpr):
 
 
 @triton.jit
-def response(distance):
-    scale = tl.full((), 1 / edge(distance.dtype), distance.dtype)
+def response(distance, S: tl.constexpr):
+    scale = tl.full((), 1 / S.edge, distance.dtype)
     return 0.5 * (tl.erf((distance + 0.5) * scale) - tl.erf((distance - 0.5) * scale))
 
 
 @triton.jit
-def load_sample(signal, time, DTYPE: tl.constexpr):
-    """`signal` is (pointer, the distance between samples, and the offset of the imaginary part or None)."""
-    ptr, spacing, imaginary = signal
-    if imaginary is None:
-        real = tl.load(ptr + time * spacing).to(DTYPE)
-        return real, tl.zeros_like(real)
+def _load_sample(signals, time, n, WINDOWED: tl.constexpr):
+    """`signals` is (pointer, the distances between signals and samples, and the imaginary part's or None)."""
+    ptr = signals[0] + tl.program_id(1).to(tl.int64) * signals[1] + time * signals[2]
+    real = tl.load(ptr)
+    if signals[3] is None:
+        imag = tl.zeros_like(real)
     else:
-        return tl.load(ptr + time * spacing), tl.load(ptr + time * spacing + imaginary)
+        imag = tl.load(ptr + signals[3])
+    if WINDOWED:
+        sigmas = ((time.to(tl.float64) / n - 0.5) * WINDOW_SIGMAS).to(real.dtype)
+        real, imag = real * tl.exp(-0.5 * sigmas * sigmas), imag * tl.exp(-0.5 * sigmas * sigmas)
+    return real, imag
 
 
-@triton.jit(do_not_specialize=["n", "bins"])
-def fold(signal, loops_ptr, folded_ptr, peak_ptr, n, bins):
-    """One lane gathers, filters and sums the samples of one of one loop's B points.
+@triton.jit(do_not_specialize=["n"])
+def fold(signals, memory, folded_ptr, pitch, n, bins, S: tl.constexpr, WINDOWED: tl.constexpr):
+    """One lane gathers, filters and sums the samples of one of one loop's B points, and perhaps a probe.
 
-    `peak` gets the bits of the largest sum as a double. Those order as integers do, with NaN on top.
+    The peak gets the bits of the largest sum as a double. Those order as integers do, with NaN on top.
     """
     DTYPE: tl.constexpr = folded_ptr.dtype.element_ty
-    TAPS: tl.constexpr = taps(DTYPE)
-    loop, point = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    stride = tl.load(loops_ptr + loop * COLUMNS + STRIDE)
-    time = mulmod(point - TAPS // 2 * bins, stride, n) + tl.load(loops_ptr + loop * COLUMNS + SHIFT)
+    TAPS: tl.constexpr = S.taps
+    table_ptr, state_ptr, scratch_ptr = memory
+    signal, first = tl.program_id(1).to(tl.int64), tl.program_id(0) * BLOCK
+    lane = first + tl.arange(0, BLOCK)
+    if first < PROBES:
+        probe = _load_sample(signals, tl.load(probe_times(table_ptr, S) + lane), n, WINDOWED)
+        probes_ptr = (scratch_ptr + signal * pitch).to(tl.pointer_type(tl.float64))
+        tl.store(probes_ptr + 2 * lane, probe[0])
+        tl.store(probes_ptr + 2 * lane + 1, probe[1])
+
+    row_ptr, point = loop_row(table_ptr, first // bins, S), lane & (bins - 1)
+    stride = tl.load(row_ptr + STRIDE)
+    time = mulmod(point - bins * (TAPS // 2), stride, n) + tl.load(row_ptr + SHIFT)
     samples = ()
     for _ in tl.static_range(TAPS):
         time = tl.where(time >= n, time - n, time)
-        samples += (load_sample(signal, time, DTYPE),)
+        samples += (_load_sample(signals, time, n, WINDOWED),)
         time += mulmod(bins, stride, n)
 
     pi = tl.full((), _PI, DTYPE)
@@ -99,11 +110,14 @@ def fold(signal, loops_ptr, folded_ptr, peak_ptr, n, bins):
         sinc = tl.where(
             angle == 0, 1, (-sine if (tap - TAPS // 2) % 2 else sine) / tl.where(angle == 0, 1, angle)
         )
-        weight = sinc * tl.exp(angle * angle * tl.full((), -edge(DTYPE) * edge(DTYPE), DTYPE))
+        weight = sinc * tl.exp(angle * angle * tl.full((), -S.edge * S.edge, DTYPE))
         real += samples[tap][0] * weight
         imag += samples[tap][1] * weight
 
-    tl.store(folded_ptr + 2 * (loop * bins + point), real)
-    tl.store(folded_ptr + 2 * (loop * bins + point) + 1, imag)
+    folded_ptr += 2 * (signal * S.loops * bins + lane)
+    tl.store(folded_ptr, real)
+    tl.store(folded_ptr + 1, imag)
     size = tl.abs((tl.abs(real) + tl.abs(imag)).to(tl.float64))
-    tl.atomic_max(peak_ptr, tl.max(size.to(tl.int64, bitcast=True)), sem="relaxed")
+    tl.atomic_max(
+        state_ptr + signal * STATE_SIZE + PEAK, tl.max(size.to(tl.int64, bitcast=True)), sem="relaxed"
+    )

@@ -1,141 +1,123 @@
-"""Find the frequencies that land in a heavy bin in every loop.
+"""Find the frequencies that land in a heavy bin in enough loops.
 
-Bins are held in fixed point, as pairs of int64. Integer atomics add up the same in any order, so peeling
-gives the same bits on every run. A bin's level is its power in steps of about 1.5 dB.
-
-`state` is int64: the peak from `fold`, the number of candidates, and that number when this round began.
+Each round takes its heavy bins from another loop, the seed, and tries the n / B positions in each. A position
+there, times a step, is the position in another loop, as a 64-bit fraction of the circle. So there is no table
+of votes. One thread tries a run of 32 positions.
 """
 
 import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
-from bitwarp.triton_kernels.sfft.hashing import COLUMNS, INVERSE, LOOPS, STEPS, mulmod
+from bitwarp.triton_kernels.sfft.hashing import INVERSE, STEPS, loop_row, mulmod
+from bitwarp.triton_kernels.sfft.workspace import FOUND, SEEDS, THREADS
 
-PEAK, FOUND, KNOWN, STATE_SIZE = (tl.constexpr(i) for i in range(4))
-LEVELS = tl.constexpr(256)
-GRADE_BLOCK = tl.constexpr(1024)
-VOTE_BINS = tl.constexpr(32)
-VOTE_BLOCK = tl.constexpr(2048)
-
-# No bin starts above 2^56, which leaves room for the sums of wrong estimates.
-_FULL_SCALE = tl.constexpr(2.0**56)
-# Noise passes 5 levels above its median in about one bin in fifty.
-_ABOVE_NOISE = tl.constexpr(5)
+_RUN = tl.constexpr(32)
+_GROUP = tl.constexpr(8)  # positions whose loads are in flight together
+_SIEVES = tl.constexpr(3)  # loops that every position meets. About one in a thousand passes them
 
 
 @triton.jit
-def unit(state_ptr, bins):
-    """What 1 in fixed point stands for, over `bins`. No bin exceeds `bins` times the peak."""
-    peak = tl.load(state_ptr + PEAK).to(tl.float64, bitcast=True)
-    return peak * tl.full((), 1 / _FULL_SCALE.value, tl.float64)
+def _voter(w, turn, i, S: tl.constexpr):
+    """The bits of the i-th loop after the seed, and its step."""
+    loop = (turn + i) % S.location_loops
+    step = tl.load(loop_row(w.table, turn % S.location_loops, S) + STEPS + loop)
+    return w.heavy + loop * (w.bins // 32), step
 
 
-@triton.jit(do_not_specialize=["bins"])
-def grade(spectrum_ptr, residuals_ptr, levels_ptr, histogram_ptr, state_ptr, bins, FIRST: tl.constexpr):
-    """One program writes the levels of a block of bins, and counts them into the round's histogram.
+@triton.jit
+def _fraction(w, position, step):
+    """Where a position lands, in 32 bits of the circle, moved on by half a bin so as to round."""
+    return ((position * step) >> 32).to(tl.int32) + 2**30 // w.bins * 2
 
-    The `FIRST` round converts the bins to fixed point, into both copies of `residuals`.
+
+@triton.jit
+def _misses(w, bits_ptr, fraction, live):
+    """1 if the bin there isn't heavy."""
+    nearest = tl.umulhi(fraction.to(tl.uint32), w.bins.to(tl.uint32)).to(tl.int32)
+    return ((tl.load(bits_ptr + (nearest >> 5), mask=live, other=0) >> (nearest & 31)) & 1) ^ 1
+
+
+@triton.jit
+def _sieve(w, turn, first, count, spare, S: tl.constexpr):
+    """A bit for each of `count` positions from `first` that misses at most `spare` of a few loops."""
+    SIEVES: tl.constexpr = min(_SIEVES, S.location_loops - 1)
+    bits, fractions, steps = (), (), ()
+    for i in tl.static_range(SIEVES):
+        bits_ptr, step = _voter(w, turn, 1 + i, S)
+        bits, fractions = bits + (bits_ptr,), fractions + (_fraction(w, first, step),)
+        steps += ((((step >> 31) + 1) >> 1).to(tl.int32),)
+    passed = tl.zeros([THREADS], tl.int32)
+    for group in range(0, _RUN, _GROUP):
+        for j in tl.static_range(_GROUP):
+            left = tl.where(count > group + j, spare, -1)
+            for i in tl.static_range(SIEVES):
+                left -= _misses(w, bits[i], fractions[i] + steps[i] * (group + j), left >= 0)
+            passed |= (left >= 0).to(tl.int32) << (group + j)
+    return passed
+
+
+@triton.jit
+def _drop_known(w, frequency, elected, known):
+    """Clear the lanes whose frequency is among the first `known` candidates."""
+    tried = tl.max(tl.where(elected, frequency, -1))
+    while tried >= 0:
+        seen = tl.zeros([4 * THREADS], tl.int1)
+        first = 0
+        while first < known:
+            at = first + tl.arange(0, 4 * THREADS)
+            seen |= tl.load(w.candidates + at, mask=at < known, other=-1) == tried
+            first += 4 * THREADS
+        elected &= (frequency != tried) | (tl.max(seen.to(tl.int32)) == 0)
+        tried = tl.max(tl.where(elected & (frequency < tried), frequency, -1))
+    return elected
+
+
+@triton.jit
+def _elect(w, residues, turn, position, live, spare, known, S: tl.constexpr):
+    """Put one position for each thread to all the loops. The count of candidates goes on past `capacity`."""
+    left = tl.where(live, spare, -1)
+    for i in tl.static_range(1, tl.constexpr(S.location_loops)):
+        bits_ptr, step = _voter(w, turn, i, S)
+        left -= _misses(w, bits_ptr, _fraction(w, position, step), live)
+    frequency = mulmod(position, tl.load(loop_row(w.table, turn % S.location_loops, S) + INVERSE), w.n)
+    elected = left >= 0
+    if residues is not None:
+        mask_ptr, modulus = residues
+        row_ptr = mask_ptr + tl.program_id(1).to(tl.int64) * modulus
+        elected &= tl.load(row_ptr + frequency % modulus, mask=elected & (turn == 0), other=1) != 0
+    if known > 0:
+        elected = _drop_known(w, frequency, elected, known)
+    slot = tl.atomic_add(w.state + FOUND + tl.zeros([THREADS], tl.int32), 1, mask=elected, sem="relaxed")
+    kept = elected & (slot < w.capacity)
+    tl.store(w.candidates + slot, frequency, mask=kept)
+    for part in tl.static_range(2):
+        tl.store(w.estimates + 2 * slot + part, 0, mask=kept)
+        tl.store(w.changes + 2 * slot + part, 0, mask=kept)
+
+
+@triton.jit
+def vote(w, residues, turn, spare, known, S: tl.constexpr):
+    """Add the frequencies that miss at most `spare` loops to the candidates.
+
+    `residues` is None, or the pre-filter's (mask, modulus). It holds in the first round alone: tones that
+    share a residue can cancel, and are then found in the second.
     """
-    at = tl.program_id(0) * GRADE_BLOCK + tl.arange(0, GRADE_BLOCK)
-    both = 2 * at[:, None] + tl.arange(0, 2)[None, :]
-    if FIRST:
-        step = unit(state_ptr, bins) * bins
-        usable = (step > 0) & (step < float("inf"))
-        value = tl.where(usable, tl.load(spectrum_ptr + both) / tl.where(usable, step, 1), 0).to(tl.int64)
-        tl.store(residuals_ptr + both, value)
-        tl.store(residuals_ptr + 2 * LOOPS.value * bins + both, value)
-    else:
-        value = tl.load(residuals_ptr + both)
-    power = tl.sum(value.to(tl.float32) * value.to(tl.float32), 1) + 1
-    level = tl.minimum((power.to(tl.int32, bitcast=True) >> 22) - 2 * 127, LEVELS - 1)
-    tl.store(levels_ptr + at, level)
+    n, shift = w.n.to(tl.int64), ptx.popcount((2 * w.bins - 1).to(tl.uint32))
+    runs_per_bin = ((n >> (shift - 1)) // _RUN + 1).to(tl.int32)
+    runs = tl.load(w.state + SEEDS + turn) * runs_per_bin
+    first_run = tl.program_id(0).to(tl.int64) * THREADS
+    while first_run < runs:
+        run = (first_run % runs_per_bin).to(tl.int32) + tl.arange(0, THREADS)
+        live = tl.arange(0, THREADS) < runs - first_run
+        seed = tl.load(w.seeds + first_run // runs_per_bin + run // runs_per_bin, mask=live, other=0)
+        # The positions whose nearest bin this is, from (seed - 1/2) n / B, rounded up.
+        first = -((n * (1 - 2 * seed)) >> shift) + run % runs_per_bin * _RUN
+        count = tl.where(live, (-((n * (-1 - 2 * seed)) >> shift) - first).to(tl.int32), 0)
 
-    counters, every_level = ptx.shared_memory(4 * LEVELS), tl.arange(0, LEVELS)
-    ptx.store_shared(counters + 4 * every_level, tl.zeros([LEVELS], tl.int32))
-    tl.debug_barrier()
-    ptx.increment_shared(counters + 4 * level)
-    tl.debug_barrier()
-    counts = ptx.load_shared(counters + 4 * every_level).to(tl.int64)
-    tl.atomic_add(histogram_ptr + every_level, counts, mask=counts > 0, sem="relaxed")
-    tl.store(state_ptr + KNOWN, tl.load(state_ptr + FOUND), mask=tl.program_id(0) == 0)
-
-
-@triton.jit
-def _threshold(histograms_ptr, round_index, bins, heavy, DEPTH: tl.constexpr):
-    """The least heavy level: at most `heavy` bins a loop reach it, and neither noise nor rounding does."""
-    level = tl.arange(0, LEVELS)
-    counts = tl.load(histograms_ptr + round_index * LEVELS + level).to(tl.int32)
-    reaching = tl.cumsum(counts, 0, reverse=True)
-    by_count = tl.sum((reaching > heavy * LOOPS).to(tl.int32))
-    median = tl.sum((reaching > bins * (LOOPS // 2)).to(tl.int32)) - 1
-    top = tl.max(tl.where(tl.load(histograms_ptr + level) > 0, level, 0))
-    return tl.maximum(tl.maximum(by_count, median + _ABOVE_NOISE), top - DEPTH)
-
-
-@triton.jit
-def _nearest_bins(first, step, bins):
-    """Where a chunk of positions lands. Within it, 32 bits of the step are good to 2^-22 of the circle."""
-    start = ((first * step) >> 32).to(tl.int32) + 2**30 // bins * 2
-    fraction = start + tl.arange(0, VOTE_BLOCK) * (((step >> 31) + 1) >> 1).to(tl.int32)
-    return tl.umulhi(fraction.to(tl.uint32), bins.to(tl.uint32))
-
-
-@triton.jit
-def _add_candidate(frequency, candidates_ptr, state_ptr, capacity):
-    """Append the frequency, unless an earlier round has. The count goes on past `capacity`."""
-    known = tl.minimum(tl.load(state_ptr + KNOWN), capacity)
-    seen = tl.zeros([VOTE_BLOCK], tl.int1)
-    first = 0
-    while first < known:
-        at = first + tl.arange(0, VOTE_BLOCK)
-        seen |= tl.load(candidates_ptr + at, mask=at < known, other=-1) == frequency
-        first += VOTE_BLOCK
-    if tl.max(seen.to(tl.int32)) == 0:
-        slot = tl.atomic_add(state_ptr + FOUND, 1, sem="relaxed")
-        tl.store(candidates_ptr + slot, frequency, mask=slot < capacity)
-
-
-@triton.jit(do_not_specialize=["n", "bins", "heavy", "capacity", "round_index", "chunks"])
-def vote(
-    levels_ptr,
-    histograms_ptr,
-    loops_ptr,
-    candidates_ptr,
-    state_ptr,
-    n,
-    bins,
-    heavy,
-    capacity,
-    round_index,
-    chunks,
-    DEPTH: tl.constexpr,
-):
-    """One program tries one chunk of the n / B positions in each heavy bin of a run of `VOTE_BINS`.
-
-    Each round takes its heavy bins from another loop, the seed. A position there, times a step, is the
-    position in another loop, as a 64-bit fraction of the circle. So there is no table of votes.
-    """
-    seed_ptr = loops_ptr + round_index * COLUMNS
-    threshold = _threshold(histograms_ptr, round_index, bins, heavy, DEPTH)
-    run = tl.program_id(0) // chunks * VOTE_BINS + tl.arange(0, VOTE_BINS)
-    waiting = tl.load(levels_ptr + round_index * bins + run) >= threshold
-    lane = tl.arange(0, VOTE_BLOCK)
-    seed_bin = tl.max(tl.where(waiting, run, -1))
-    while seed_bin >= 0:
-        # The positions whose nearest bin this is. One lap is added so that none is negative.
-        first = ((2 * (seed_bin + bins) - 1).to(tl.int64) * n + 2 * bins - 1) // (2 * bins)
-        end = ((2 * (seed_bin + bins) + 1).to(tl.int64) * n + 2 * bins - 1) // (2 * bins)
-        first += tl.program_id(0) % chunks * VOTE_BLOCK
-        elected = lane < tl.minimum(end - first, VOTE_BLOCK).to(tl.int32)
-        for i in tl.static_range(1, LOOPS):
-            loop = (round_index + i) % LOOPS
-            nearest = _nearest_bins(first - n, tl.load(seed_ptr + STEPS + loop), bins)
-            elected = tl.load(levels_ptr + loop * bins + nearest, mask=elected, other=0) >= threshold
-
-        winner = tl.max(tl.where(elected, lane, -1))
-        while winner >= 0:
-            frequency = mulmod(first + winner, tl.load(seed_ptr + INVERSE), n)
-            _add_candidate(frequency, candidates_ptr, state_ptr, capacity)
-            winner = tl.max(tl.where(elected & (lane < winner), lane, -1))
-        seed_bin = tl.max(tl.where(waiting & (run < seed_bin), run, -1))
+        passed = _sieve(w, turn, first, count, spare, S)
+        while tl.max((passed != 0).to(tl.int32)) > 0:
+            lowest = ptx.popcount(((passed & -passed) - 1).to(tl.uint32))
+            _elect(w, residues, turn, first + lowest, passed != 0, spare, known, S)
+            passed &= passed - 1
+        first_run += tl.num_programs(0) * THREADS

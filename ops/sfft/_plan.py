@@ -1,0 +1,123 @@
+"""`Plan`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops._checks import check_choice, check_int, check_no_grad, check_real, check_tensor, check_type
+from bitwarp.ops._tensors import Device, as_device
+from bitwarp.ops.sfft._api import DTYPES, Spectrum, check_norm
+from bitwarp.ops.sfft._fft import fft_op
+from bitwarp.ops.sfft._transform import Result
+from bitwarp.ops.sfft._tuning import MAX_BINS, MAX_N, MAX_SPARSE_K, MIN_BINS, Tuning, choose
+from bitwarp.triton_kernels.sfft.workspace import MAX_ROUNDS
+
+_MAX_LOOPS = 16
+
+
+class Plan:
+    """The sparse path for signals of one length, dtype and device. Calling it never syncs.
+
+    It chooses its parameters from n and k. They are in `parameters`, and each can be overridden for research;
+    the documented accuracy holds for its own choices only.
+
+    Args:
+        norm, seed: As for `fft`.
+        inverse: Whether it does `ifft`.
+        bins: How many each loop hashes the spectrum into: a power of two from 2^10 to 2^22.
+        location_loops: The loops that vote on where the tones are, 2 to 16.
+        estimation_loops: Further loops, up to 16, that only help to estimate their values.
+        votes: In how many location loops a frequency's bin must be heavy. By default all, and after the first
+            round all but one where that lets few through by chance.
+        heavy: The most bins of a loop that count as heavy, from k to 2^17.
+        rounds: The most rounds of voting and peeling, 1 to 16.
+        taps: The filter's length over `bins`: even, from 2 to 32.
+        edge: The width in bins of the edges of the filter's response, 0.05 to 1. Sharper needs more taps.
+        prefilter: The length of an FFT of evenly spaced samples, which must divide n. The first round then
+            takes only frequencies whose residue is heavy in it. By default there is none, as it adds time.
+
+    Example:
+        >>> Plan(1 << 20, 100, device="cpu", rounds=1).parameters["bins"]
+        2048
+    """
+
+    def __init__(
+        self,
+        n: int,
+        k: int,
+        dtype: torch.dtype = torch.complex64,
+        device: Device = "cuda",
+        *,
+        norm: str | None = None,
+        inverse: bool = False,
+        seed: int = 0,
+        bins: int | None = None,
+        location_loops: int | None = None,
+        estimation_loops: int | None = None,
+        votes: int | None = None,
+        heavy: int | None = None,
+        rounds: int | None = None,
+        taps: int | None = None,
+        edge: float | None = None,
+        prefilter: int | None = None,
+    ) -> None:
+        self.n = check_int("n", n, 1, MAX_N)
+        self.k = check_int("k", k, 1, min(self.n, MAX_SPARSE_K))
+        self.dtype = check_choice("dtype", dtype, DTYPES)
+        self.device = torch.empty(0, device=as_device(device)).device
+        check_type("inverse", inverse, bool)
+        self.norm, self.inverse, self.seed = check_norm(norm), inverse, check_int("seed", seed, 0)
+
+        own = choose(self.n, self.k, dtype in (torch.complex128, torch.float64))
+
+        def pick(name: str, value: int | None, lowest: int, highest: int) -> int:
+            return getattr(own, name) if value is None else check_int(name, value, lowest, highest)
+
+        voters = pick("location_loops", location_loops, 2, _MAX_LOOPS)
+        self._tuning = tuning = Tuning(
+            pick("bins", bins, MIN_BINS, MAX_BINS),
+            voters,
+            pick("estimation_loops", estimation_loops, 0, _MAX_LOOPS),
+            pick("votes", votes, 1, voters),
+            pick("heavy", heavy, self.k, 2 * MAX_SPARSE_K),
+            pick("rounds", rounds, 1, MAX_ROUNDS.value),
+            pick("taps", taps, 2, 32),
+            pick("prefilter", prefilter, 1, self.n),
+            own.edge if edge is None else check_real("edge", edge, 0.05, 1),
+        )
+        if tuning.bins.bit_count() != 1:
+            raise ValueError(f"bins must be a power of two, got {bins}")
+        if tuning.taps % 2:
+            raise ValueError(f"taps must be even, got {taps}")
+        if self.n % (tuning.prefilter or 1):
+            raise ValueError(f"prefilter must divide n = {self.n}, got {prefilter}")
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The keyword arguments, from `bins` on, that make this plan."""
+        tuning = self._tuning
+        return tuning._asdict() | {"votes": tuning.votes or None, "prefilter": tuning.prefilter or None}
+
+    def __call__(self, x: Tensor) -> Spectrum:
+        check_tensor("x", x, [self.dtype], device=self.device)
+        check_no_grad("x", x)
+        if x.shape[-1:] != (self.n,):
+            raise ValueError(
+                f"x must have a last dimension of {self.n} like its plan, got shape {tuple(x.shape)}"
+            )
+        options = (
+            self.k,
+            self.norm,
+            self.inverse,
+            False,
+            self.seed,
+            True,
+            self._tuning[:-1],
+            self._tuning.edge,
+        )
+        result: Result = fft_op(x, *options)
+        return Spectrum(*result, self.n)
+
+    def __repr__(self) -> str:
+        return f"Plan({self.n}, {self.k}, dtype={self.dtype}, device='{self.device}', seed={self.seed})"

@@ -1,0 +1,100 @@
+"""From the bins to the result, in one launch. A signal's programs share each step, and wait after it.
+
+Tones that collide can cancel, and strong ones hide weak ones. Peeling what a round found uncovers them for
+the next, so rounds go on for as long as they gain something.
+"""
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.sfft import estimate, grade, locate, probe, rank, workspace
+from bitwarp.triton_kernels.sfft.workspace import FOUND, FULL_SCALE, LEVELS, wait_for_all
+
+_REFINEMENTS = tl.constexpr(3)
+_PATIENCE = tl.constexpr(2)  # rounds with no gain. The second has another seed loop
+
+
+@triton.jit
+def _spare_votes(w, turn, share, heavy, S: tl.constexpr):
+    """How many loops a frequency may miss: after the first round one, if few would then pass by chance."""
+    if S.votes > 0:
+        return tl.full((), S.location_loops - S.votes, tl.int32)
+    else:
+        by_chance = w.n.to(tl.float32) * S.location_loops * tl.exp2(tl.log2(share) * (S.location_loops - 1))
+        return ((turn > 0) & (8 * by_chance < heavy)).to(tl.int32)
+
+
+@triton.jit
+def _find_and_peel(w, counters, spectrum_ptr, residues, heavy, rounds, S: tl.constexpr):
+    """The number of candidates, and the share of the bins' power that is left."""
+    turn, fresh, found, idle = (tl.full((), 0, tl.int32),) * 4
+    known, going = found - 1, turn == 0
+    first_power, power = (tl.full((), 0, tl.float32),) * 2
+    while going:
+        grade.grade(w, counters, spectrum_ptr, fresh, turn, S)
+        wait_for_all(w)
+        before = power
+        threshold, share, power = grade.summarize(w, turn, heavy, S)
+        first_power = tl.where(turn == 0, power, first_power)
+        idle = tl.where((found > known) | (power < 0.5 * before), 0, idle + 1)
+        known, going = found, (share > 0) & (idle < _PATIENCE) & (turn < rounds) & (found <= w.capacity)
+        if going:
+            if found + 2 * heavy <= w.capacity:
+                grade.mark(w, turn, threshold, S)
+                wait_for_all(w)
+                locate.vote(w, residues, turn, _spare_votes(w, turn, share, heavy, S), known, S)
+                wait_for_all(w)
+                found = tl.minimum(tl.load(w.state + FOUND), w.capacity + 1).to(tl.int32)
+            for _ in range(_REFINEMENTS):
+                estimate.refine(w, fresh, tl.minimum(found, w.capacity), S)
+                wait_for_all(w)
+                fresh = 1 - fresh
+            turn += 1
+    return found, power / tl.where(first_power > 0, first_power, 1)
+
+
+@triton.jit(do_not_specialize=["n", "k", "heavy", "rounds", "roots", "inverse"])
+def recover(
+    spectrum_ptr,
+    memory,
+    residues,
+    out,
+    pitch,
+    n,
+    k,
+    bins,
+    heavy,
+    capacity,
+    rounds,
+    roots,
+    inverse,
+    S: tl.constexpr,
+):
+    """Values are divided by the square root of n `roots` times. If a sample was NaN or infinite, all are NaN.
+
+    The residual is infinite if candidates were lost for lack of room. The probes are few, and can miss a
+    burst that the loops read, so it is at least what peeling left in the bins, less a margin of 1.5 dB.
+    """
+    counters, signal = ptx.shared_memory(4 * LEVELS), tl.program_id(1).to(tl.int64)
+    DTYPE: tl.constexpr = spectrum_ptr.dtype.element_ty
+    w = workspace.of_signal(memory[0], memory[1], memory[2], pitch, n, bins, capacity, DTYPE, S)
+    spectrum_ptr += signal * (2 * S.loops) * bins
+    found, left = _find_and_peel(w, counters, spectrum_ptr, residues, heavy, rounds, S)
+    kept = tl.minimum(found, capacity)
+
+    indices_ptr, values_ptr, residuals_ptr, is_sparse_ptr = out
+    factor = tl.where(roots == 0, n.to(tl.float64), tl.where(roots == 1, tl.sqrt(n.to(tl.float64)), 1))
+    scale = workspace.peak(w) * (factor / FULL_SCALE)
+    result = indices_ptr + signal * k, values_ptr + 2 * signal * k, scale, inverse
+    rank.rank(w, result, kept, k)
+    rank.fill_up(w, result, kept, k)
+    wait_for_all(w)
+    probe.probe(w, kept, S)
+    wait_for_all(w)
+
+    if tl.program_id(0) == 0:
+        residual = probe.share_left(w)
+        residual = tl.where(0.7 * left > residual, 0.7 * left, residual)
+        tl.store(residuals_ptr + signal, tl.where(found > capacity, float("inf"), residual) + 0 * scale)
+        tl.store(is_sparse_ptr, True)
