@@ -3,6 +3,7 @@
 import functools
 import numbers
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from bitwarp.reference import polynomial
 INT64_MAX = (1 << 63) - 1
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.uint32, torch.int64)
 
+_FLOAT_MAX = sys.float_info.max
 _T = TypeVar("_T")
 
 
@@ -69,13 +71,20 @@ def check_int(name: str, value: Any, lowest: int, highest: int = INT64_MAX) -> i
     return number
 
 
-def check_real(name: str, value: Any, lowest: float, highest: float) -> float:
+def check_real(name: str, value: Any, lowest: float = -_FLOAT_MAX, highest: float = _FLOAT_MAX) -> float:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number, got {type(value).__name__}")
-    number: Any = value
+    number = value if isinstance(value, int) else float(value)
     if not lowest <= number <= highest:
-        raise ValueError(f"{name} must be from {lowest:g} to {highest:g}, got {value}")
+        allowed = "finite" if highest == _FLOAT_MAX else f"from {lowest:g} to {highest:g}"
+        raise ValueError(f"{name} must be {allowed}, got {value}")
     return float(number)
+
+
+def check_dtype(name: str, value: Any, dtypes: Sequence[torch.dtype]) -> torch.dtype:
+    if value not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join([str(dtype) for dtype in dtypes])}, got {value!r}")
+    return value
 
 
 def check_polynomial(name: str, value: Any, lowest: int, highest: int) -> int:

@@ -1,5 +1,6 @@
 """Launching kernels."""
 
+import functools
 import threading
 from typing import Any
 
@@ -21,7 +22,12 @@ def runs_kernels(tensor: Tensor) -> bool:
 
 def multiprocessors(tensor: Tensor) -> int:
     """How many the tensor's GPU has. The interpreter counts as one."""
-    return torch.cuda.get_device_properties(tensor.device).multi_processor_count if tensor.is_cuda else 1
+    return _count_multiprocessors(tensor.get_device()) if tensor.is_cuda else 1
+
+
+@functools.cache
+def _count_multiprocessors(index: int) -> int:
+    return torch.cuda.get_device_properties(index).multi_processor_count
 
 
 def launch(

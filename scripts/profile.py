@@ -38,6 +38,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--fields", type=count, nargs="+", metavar="N", help="for gf2: each n of GF(2^n)")
     parser.add_argument("--tones", type=count, metavar="K", help="for sfft: how many bins to find")
+    parser.add_argument(
+        "--plot", type=Path, metavar="IMAGE", help="for sfft: draw the bins over the spectrum"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     arguments = parser.parse_intermixed_args()
     if arguments.file and arguments.family not in _TAKE_FILES:
@@ -48,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--size and --tones must be at most 2^36")
     if max(arguments.fields or [0]) > 2048:
         parser.error("each of --fields must be at most 2048")
-    for option, family in ("fields", "gf2"), ("tones", "sfft"):
+    for option, family in ("fields", "gf2"), ("tones", "sfft"), ("plot", "sfft"):
         if getattr(arguments, option) and arguments.family not in (None, family):
             parser.error(f"--{option} is for {family}, not {arguments.family}")
     return arguments
@@ -65,11 +68,19 @@ def main() -> None:
         os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as each kernel is defined
     from bench import runner
     from bench.case import Options
+    from bitwarp.ops._extras import require
 
     options = Options(
-        arguments.file, arguments.size, arguments.fields, arguments.tones, bool(arguments.family)
+        arguments.file,
+        arguments.size,
+        arguments.fields,
+        arguments.tones,
+        arguments.plot,
+        bool(arguments.family),
     )
     try:
+        if arguments.plot:
+            require("matplotlib", "plot", "--plot")
         passed = runner.run([arguments.family] if arguments.family else FAMILIES, options, arguments.json)
     except (OSError, ValueError, ModuleNotFoundError, torch.OutOfMemoryError) as error:
         sys.exit(f"profile.py: {str(error).splitlines()[0]}")

@@ -62,7 +62,9 @@ def launch_everything():
         vlc.compress_into(blob, tensor)
         vlc.decompress_into(tensor, blob)
 
-    sfft.Plan(1000, 3, torch.float64, "cpu", location_loops=2, taps=2, prefilter=10)(rows.double())
+    sfft.Plan(1000, 3, torch.float64, "cpu", bins=1 << 17, location_loops=2, taps=2, prefilter=10)(
+        rows.double()
+    )
     sfft.fft(rows.cfloat(), 3, "dense")
     sfft.tones(rows.cfloat(), 3, method="sparse")
 

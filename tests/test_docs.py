@@ -1,6 +1,7 @@
 """The examples in the manual and in docstrings run."""
 
 import doctest
+import inspect
 import re
 import runpy
 
@@ -14,7 +15,13 @@ PAGES = [
     path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in path.read_text()
 ]
 FAMILIES = [getattr(bitwarp, name) for name in bitwarp.__all__ if name.islower()]
-PUBLIC = [getattr(family, name) for family in FAMILIES for name in family.__all__]
+DOCSTRINGS = {
+    each.__qualname__: (family, each.__doc__)
+    for family in FAMILIES
+    for thing in map(vars(family).get, family.__all__)
+    for each in [thing, *filter(inspect.isfunction, vars(thing).values())]
+    if ">>>" in (each.__doc__ or "")
+}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -24,11 +31,11 @@ def test_page(cpu, page):
         exec(code, names)
 
 
-@pytest.mark.parametrize("thing", [t for t in PUBLIC if ">>>" in t.__doc__], ids=lambda thing: thing.__name__)
-def test_docstring(cpu, thing):
-    results = [doctest.DocTestRunner().run(test) for test in doctest.DocTestFinder().find(thing)]
-    assert sum(result.attempted for result in results) > 0
-    assert sum(result.failed for result in results) == 0
+@pytest.mark.parametrize("name", DOCSTRINGS)
+def test_docstring(cpu, name):
+    family, text = DOCSTRINGS[name]
+    test = doctest.DocTestParser().get_doctest(text, {"torch": torch, **vars(family)}, name, None, 0)
+    assert doctest.DocTestRunner().run(test) == (0, text.count(">>>"))
 
 
 def test_compress_weights_example(fast_device, tmp_path, monkeypatch, capsys):

@@ -51,24 +51,33 @@ def test_main_job_checks_every_family():
 
 def test_a_capture_gives_its_payloads(capsys, device):
     pytest.importorskip("dpkt")
-    assert runner.run(
-        ["rabin"], Options(data_file("pcap/zeek/q-in-q.pcap"), None, None, None, True), as_json=False
-    )
+    assert runner.run(["rabin"], Options(data_file("pcap/zeek/q-in-q.pcap"), thorough=True), as_json=False)
     assert "rabin.duplicates on q-in-q.pcap, 4 payloads" in capsys.readouterr().out
 
 
 def test_one_family_on_a_file_is_broken_down(tmp_path, capsys, device):
     (tmp_path / "notes.txt").write_text("to be or not to be " * 20)
-    assert runner.run(["rabin"], Options(tmp_path / "notes.txt", None, None, None, True), as_json=False)
+    assert runner.run(["rabin"], Options(tmp_path / "notes.txt", thorough=True), as_json=False)
     text = capsys.readouterr().out
     assert re.search(r"rabin.fingerprints, \w+ on notes.txt, 380 B, by stage:", text)
     assert "mark_hits" in text
     assert ("host-to-device copy" if ON_GPU else "These are not GPU timings") in text
 
 
+def test_a_signal_is_compared_with_the_dense_fft_and_plotted(tmp_path, capsys, device):
+    pytest.importorskip("matplotlib")
+    (tmp_path / "$x^$.npy").write_bytes(npy(SINE))
+    options = Options(tmp_path / "$x^$.npy", tones=2, plot=tmp_path / "plot.png", thorough=True)
+    assert runner.run(["sfft"], options, as_json=False)
+    text = capsys.readouterr().out
+    assert "missed 0 of 2" in text
+    assert "recover" in text
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_a_wrong_result_fails_the_run(monkeypatch, capsys, device):
     monkeypatch.setattr("bitwarp.reference.gf2.field.mul", lambda a, b, modulus: 0)
-    assert not runner.run(["gf2"], Options(None, 64, [8], None, True), as_json=False)
+    assert not runner.run(["gf2"], Options(size=64, fields=[8], thorough=True), as_json=False)
     assert "WRONG" in capsys.readouterr().out
 
 

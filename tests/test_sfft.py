@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bitwarp import sfft
 from bitwarp.reference import sfft as reference
-from support import read_wav
+from support import on_gpu, read_wav
 
 ERROR = {torch.complex64: 1e-4, torch.complex128: 1e-7}
 
@@ -166,7 +166,7 @@ def test_a_bad_sample_shows(device, bad):
     assert result.residual.isnan()
 
 
-def test_too_many_candidates_show(device, monkeypatch):
+def test_too_many_candidates_show(device):
     plan = sfft.Plan(1 << 16, 9, device=device, location_loops=2, votes=1, estimation_loops=1)
     assert plan(tones(1 << 16, scattered(1 << 16, 9), device)[0]).residual == math.inf
 
@@ -174,8 +174,9 @@ def test_too_many_candidates_show(device, monkeypatch):
 @pytest.mark.parametrize(
     "overrides",
     [
-        {"location_loops": 5, "estimation_loops": 2, "votes": 4, "bins": 2048, "heavy": 40, "rounds": 5},
-        {"prefilter": 64, "taps": 12, "edge": 0.25},
+        {"location_loops": 5, "estimation_loops": 2, "votes": 4, "bins": 2048, "heavy_bins": 40, "rounds": 5},
+        pytest.param({"bins": 1 << 17, "votes": 6}, marks=pytest.mark.gpu),
+        {"prefilter": 64, "taps": 12, "edge_width": 0.25},
     ],
 )
 def test_overrides(device, overrides):
@@ -183,13 +184,14 @@ def test_overrides(device, overrides):
     x, spectrum = tones(1 << 15, indices, device)
     plan = sfft.Plan(1 << 15, 8, device=device, **overrides)
     assert plan.parameters.items() >= overrides.items()
+    assert repr(sfft.Plan(**plan.parameters)) == repr(plan)
     assert (plan(x).to_dense() - spectrum).norm() <= 1e-4 * spectrum.norm()
 
 
 def test_the_prefilter_holds_back_tones_that_cancel_in_it_for_one_round(device):
     spectrum = torch.zeros(4096, dtype=torch.complex64, device=device)
     spectrum[[5, 5 + 256, 9, 10, 11]] = torch.tensor([1, -1, 1, 1, 1j], device=device)
-    options = {"device": device, "prefilter": 256, "heavy": 12}
+    options = {"device": device, "prefilter": 256, "heavy_bins": 12}
     x = torch.fft.ifft(spectrum) + 1e-6 * torch.fft.ifft(torch.arange(4096, device=device) // 20 == 1)
     first, both = (sfft.Plan(4096, 5, rounds=rounds, **options)(x) for rounds in (1, 2))
     assert first.residual.item() == pytest.approx(0.4, rel=0.2)
@@ -207,10 +209,46 @@ def test_norms_and_directions(anywhere, method, inverse, norm):
     assert (result.to_dense() - expected).norm() <= 1e-4 * expected.norm()
 
 
-def test_dense_residual_counts_ties(anywhere):
-    x = torch.zeros((2, 20000), device=anywhere)
-    x[0, 0] = 1  # every bin is the same
-    assert sfft.fft(x, 5000, "dense").residual.tolist() == pytest.approx([0.75, 0])
+@pytest.mark.parametrize("dtype", ERROR)
+@pytest.mark.parametrize(("n", "k"), [(30_000, 14_000), *on_gpu((3_000_000, 1_400_000))])
+def test_dense_ties_go_to_the_lowest_bins(device, monkeypatch, n, k, dtype):
+    monkeypatch.setattr("torch.fft.fft", lambda x, norm: x)  # whose rounding would break the ties
+    sizes = torch.randint(4, (n,), device=device)
+    result, order = sfft.fft(sizes.to(dtype), k, "dense"), sizes.argsort(descending=True, stable=True)
+    assert torch.equal(result.indices, order[:k])
+    assert result.residual.item() == pytest.approx(
+        float(sizes[order[k:]].square().sum() / sizes.square().sum())
+    )
+
+
+@pytest.mark.parametrize("dtype", ERROR)
+@pytest.mark.parametrize(
+    ("shape", "k"),
+    [
+        ((1,), 1),
+        ((20_001,), 300),
+        ((99,), 99),
+        *on_gpu(((5_000_011,), 1), ((3, 1 << 20), 70_000), ((2, 60, 9000), 5), ((999, 64), 7)),
+    ],
+)
+def test_dense_top_k_of_noise(device, shape, k, dtype):
+    x = torch.randn(shape, dtype=dtype, device=device)
+    result, spectrum = sfft.fft(x, k, "dense"), torch.fft.fft(x)
+    largest, energy = spectrum.abs().topk(k).values, spectrum.abs().square().sum(-1)
+    assert torch.equal(result.values, spectrum.gather(-1, result.indices))
+    assert (result.indices.sort().values.diff() > 0).all()
+    torch.testing.assert_close(result.values.abs(), largest)
+    torch.testing.assert_close(result.residual, 1 - largest.square().sum(-1) / energy)
+
+
+def test_dense_rows_of_a_batch_are_like_single_signals(device):
+    x = torch.randn((200, 50), dtype=torch.complex64, device=device)
+    x[1], x[2, 7], x[3] = 0, math.nan, 1e30 * x[3]
+    many, alone = sfft.fft(x, 4, "dense"), [sfft.fft(row, 4, "dense") for row in x[:4]]
+    for part in "values", "residual":
+        expected = torch.stack([getattr(each, part) for each in alone])
+        torch.testing.assert_close(getattr(many, part)[:4], expected, equal_nan=True)
+    assert many.residual[2].isnan()
 
 
 @pytest.mark.parametrize(
@@ -229,7 +267,7 @@ def test_dense_residual_counts_ties(anywhere):
         ),
         (lambda: sfft.ifft(torch.ones(8), 1, norm="none"), ValueError, "norm must be one of"),
         (lambda: sfft.fft(torch.ones(8), 1, tolerance=math.nan), ValueError, "tolerance must be from 0 to 1"),
-        (lambda: sfft.tones(torch.ones(8), 1, 0), ValueError, "sample_rate must be from"),
+        (lambda: sfft.tones(torch.ones(8), 1, 0), ValueError, "sample_rate must be above 0"),
         (
             lambda: sfft.Plan(8, 1, device="cpu", bins=1500),
             ValueError,
@@ -241,7 +279,7 @@ def test_dense_residual_counts_ties(anywhere):
             ValueError,
             "prefilter must divide n = 8, got 3",
         ),
-        (lambda: sfft.Plan(8, 1, torch.int32, "cpu"), ValueError, "dtype must be one of"),
+        (lambda: sfft.Plan(8, 1, torch.int32, "cpu"), TypeError, "dtype must be torch.complex64 or"),
         (lambda: sfft.Plan(8, 1, torch.float32, "cpu")(torch.ones(9)), ValueError, "last dimension of 8"),
         (
             lambda: sfft.Plan(8, 1, device="cpu")(torch.ones(8)),

@@ -1,7 +1,5 @@
 """The public functions of `bitwarp.bucket`."""
 
-import numbers
-import sys
 from typing import NamedTuple
 
 import torch
@@ -13,6 +11,7 @@ from bitwarp.ops._checks import (
     check_buffer,
     check_int,
     check_no_grad,
+    check_real,
     check_tensor,
     check_type,
 )
@@ -147,11 +146,4 @@ def _check_bounds(lo: float | None, hi: float | None, keys: Tensor) -> tuple[flo
 def _check_bound(name: str, bound: float | None, keys: Tensor) -> float | None:
     if bound is None:
         return None
-    if not keys.is_floating_point():
-        return check_int(name, bound, -INT64_MAX - 1)
-    if not isinstance(bound, numbers.Real):
-        raise TypeError(f"{name} must be a real number, got {type(bound).__name__}")
-    number = bound if isinstance(bound, int) else float(bound)
-    if not abs(number) <= sys.float_info.max:
-        raise ValueError(f"{name} must be finite, got {bound}")
-    return float(number)
+    return check_real(name, bound) if keys.is_floating_point() else check_int(name, bound, -INT64_MAX - 1)

@@ -1,13 +1,13 @@
 """`fft` and `ifft`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import check_choice, check_int, check_no_grad, check_real, check_tensor
-from bitwarp.ops.sfft._fft import auto_op, fft_op
+from bitwarp.ops.sfft._paths import auto_op, fft_op
 from bitwarp.ops.sfft._transform import NORMS, Result
 from bitwarp.ops.sfft._tuning import MAX_N, MAX_SPARSE_K
 
@@ -18,8 +18,17 @@ _TOLERANCES = {torch.complex64: 1e-8, torch.complex128: 1e-14, torch.float32: 1e
 DTYPES = tuple(_TOLERANCES)
 
 
+class FromEitherPath:
+    is_sparse: Tensor
+
+    @property
+    def method(self) -> Literal["sparse", "dense"]:
+        """The path that ran. Reading it syncs."""
+        return "sparse" if self.is_sparse else "dense"
+
+
 @dataclass(frozen=True, eq=False)
-class Spectrum:
+class Spectrum(FromEitherPath):
     """The k largest bins of each signal, largest first."""
 
     indices: Tensor
@@ -31,14 +40,10 @@ class Spectrum:
     The sparse path estimates it from samples that it didn't recover them from. There it is NaN if a sample
     read was NaN or infinite. It is infinite, and the bins are arbitrary, if there were too many candidates.
     """
-    _is_sparse: Tensor = field(repr=False)
+    is_sparse: Tensor
+    """`method` as a bool scalar on the device, for code that must not sync."""
     n: int
     """The number of bins in all."""
-
-    @property
-    def method(self) -> Literal["sparse", "dense"]:
-        """The path that ran. Reading it syncs."""
-        return "sparse" if self._is_sparse else "dense"
 
     def to_dense(self) -> Tensor:
         """All n bins, with zeros for those left out."""

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import check_choice, check_int, check_no_grad, check_real, check_tensor, check_type
+from bitwarp.ops._checks import check_dtype, check_int, check_no_grad, check_real, check_tensor, check_type
 from bitwarp.ops._tensors import Device, as_device
 from bitwarp.ops.sfft._api import DTYPES, Spectrum, check_norm
-from bitwarp.ops.sfft._fft import fft_op
+from bitwarp.ops.sfft._paths import fft_op
 from bitwarp.ops.sfft._transform import Result
 from bitwarp.ops.sfft._tuning import MAX_BINS, MAX_N, MAX_SPARSE_K, MIN_BINS, Tuning, choose
 from bitwarp.triton_kernels.sfft.workspace import MAX_ROUNDS
@@ -30,10 +30,10 @@ class Plan:
         estimation_loops: Further loops, up to 16, that only help to estimate their values.
         votes: In how many location loops a frequency's bin must be heavy. By default all, and after the first
             round all but one where that lets few through by chance.
-        heavy: The most bins of a loop that count as heavy, from k to 2^17.
+        heavy_bins: The most bins of a loop that count as heavy, from k to 2^17.
         rounds: The most rounds of voting and peeling, 1 to 16.
         taps: The filter's length over `bins`: even, from 2 to 32.
-        edge: The width in bins of the edges of the filter's response, 0.05 to 1. Sharper needs more taps.
+        edge_width: That of the filter's response, 0.05 to 1 bins. Sharper edges need more taps.
         prefilter: The length of an FFT of evenly spaced samples, which must divide n. The first round then
             takes only frequencies whose residue is heavy in it. By default there is none, as it adds time.
 
@@ -56,20 +56,19 @@ class Plan:
         location_loops: int | None = None,
         estimation_loops: int | None = None,
         votes: int | None = None,
-        heavy: int | None = None,
+        heavy_bins: int | None = None,
         rounds: int | None = None,
         taps: int | None = None,
-        edge: float | None = None,
+        edge_width: float | None = None,
         prefilter: int | None = None,
     ) -> None:
-        self.n = check_int("n", n, 1, MAX_N)
-        self.k = check_int("k", k, 1, min(self.n, MAX_SPARSE_K))
-        self.dtype = check_choice("dtype", dtype, DTYPES)
-        self.device = torch.empty(0, device=as_device(device)).device
+        n = check_int("n", n, 1, MAX_N)
+        k = check_int("k", k, 1, min(n, MAX_SPARSE_K))
         check_type("inverse", inverse, bool)
-        self.norm, self.inverse, self.seed = check_norm(norm), inverse, check_int("seed", seed, 0)
-
-        own = choose(self.n, self.k, dtype in (torch.complex128, torch.float64))
+        self._n, self._k, self._dtype = n, k, check_dtype("dtype", dtype, DTYPES)
+        self._device = torch.empty(0, device=as_device(device)).device
+        self._norm, self._inverse, self._seed = check_norm(norm), inverse, check_int("seed", seed, 0)
+        own = choose(n, k, dtype in (torch.complex128, torch.float64))
 
         def pick(name: str, value: int | None, lowest: int, highest: int) -> int:
             return getattr(own, name) if value is None else check_int(name, value, lowest, highest)
@@ -80,44 +79,38 @@ class Plan:
             voters,
             pick("estimation_loops", estimation_loops, 0, _MAX_LOOPS),
             pick("votes", votes, 1, voters),
-            pick("heavy", heavy, self.k, 2 * MAX_SPARSE_K),
+            pick("heavy_bins", heavy_bins, k, 2 * MAX_SPARSE_K),
             pick("rounds", rounds, 1, MAX_ROUNDS.value),
             pick("taps", taps, 2, 32),
-            pick("prefilter", prefilter, 1, self.n),
-            own.edge if edge is None else check_real("edge", edge, 0.05, 1),
+            pick("prefilter", prefilter, 1, n),
+            own.edge_width if edge_width is None else check_real("edge_width", edge_width, 0.05, 1),
         )
         if tuning.bins.bit_count() != 1:
             raise ValueError(f"bins must be a power of two, got {bins}")
         if tuning.taps % 2:
             raise ValueError(f"taps must be even, got {taps}")
-        if self.n % (tuning.prefilter or 1):
-            raise ValueError(f"prefilter must divide n = {self.n}, got {prefilter}")
+        if n % (tuning.prefilter or 1):
+            raise ValueError(f"prefilter must divide n = {n}, got {prefilter}")
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """The keyword arguments, from `bins` on, that make this plan."""
-        tuning = self._tuning
-        return tuning._asdict() | {"votes": tuning.votes or None, "prefilter": tuning.prefilter or None}
+        """Every argument, given or chosen: `Plan(**plan.parameters)` is the same plan."""
+        job = {"n": self._n, "k": self._k, "dtype": self._dtype, "device": self._device}
+        options = {"norm": self._norm, "inverse": self._inverse, "seed": self._seed}
+        unset = {name: None for name in ("votes", "prefilter") if getattr(self._tuning, name) == 0}
+        return job | options | self._tuning._asdict() | unset
 
     def __call__(self, x: Tensor) -> Spectrum:
-        check_tensor("x", x, [self.dtype], device=self.device)
+        """The k largest bins over the last dimension. Any others are a batch."""
+        check_tensor("x", x, [self._dtype], device=self._device)
         check_no_grad("x", x)
-        if x.shape[-1:] != (self.n,):
+        if x.shape[-1:] != (self._n,):
             raise ValueError(
-                f"x must have a last dimension of {self.n} like its plan, got shape {tuple(x.shape)}"
+                f"x must have a last dimension of {self._n} like its plan, got shape {tuple(x.shape)}"
             )
-        options = (
-            self.k,
-            self.norm,
-            self.inverse,
-            False,
-            self.seed,
-            True,
-            self._tuning[:-1],
-            self._tuning.edge,
-        )
-        result: Result = fft_op(x, *options)
-        return Spectrum(*result, self.n)
+        options = self._k, self._norm, self._inverse, False, self._seed
+        result: Result = fft_op(x, *options, True, self._tuning[:-1], self._tuning.edge_width)
+        return Spectrum(*result, self._n)
 
     def __repr__(self) -> str:
-        return f"Plan({self.n}, {self.k}, dtype={self.dtype}, device='{self.device}', seed={self.seed})"
+        return f"Plan({', '.join(f'{name}={value!r}' for name, value in self.parameters.items())})"

@@ -9,15 +9,13 @@ from bitwarp.ops._launch import launch, multiprocessors
 from bitwarp.ops._tensors import upload
 from bitwarp.ops.sfft._transform import Result, Transform
 from bitwarp.ops.sfft._tuning import Tuning, random_choices
-from bitwarp.triton_kernels.sfft import hashing, recover, workspace
+from bitwarp.triton_kernels.sfft import hashing, locate, recover, workspace
 from bitwarp.triton_kernels.sfft.spec import Spec
 
 _MOST_SCRATCH = 1 << 25  # int64s, for the signals of one launch
 
 
-@functools.cache
-def _spec(loops: int, location_loops: int, votes: int, taps: int, edge: float, double: bool) -> Spec:
-    return Spec(loops, location_loops, votes, taps, edge, depth=120 if double else 70)
+_shared_spec = functools.cache(Spec)  # a Spec is compared by identity, which is quick
 
 
 def run_sparse(x: Tensor, out: Result, transform: Transform, tuning: Tuning, seed: int) -> None:
@@ -39,8 +37,10 @@ def _run_rows(
 ) -> None:
     (rows, n), bins, loops = x.shape, tuning.bins, tuning.loops
     indices, values, residuals, is_sparse = out
-    double = values.dtype == torch.complex128
-    spec = _spec(loops, tuning.location_loops, tuning.votes, tuning.taps, tuning.edge, double)
+    depth, staged = 120 if values.dtype == torch.complex128 else 70, bins <= locate.MAX_STAGED_BINS.value
+    spec = _shared_spec(
+        loops, tuning.location_loops, tuning.votes, tuning.taps, tuning.edge_width, depth, staged
+    )
     memory = table, table.new_zeros(rows * workspace.STATE_SIZE.value), table.new_empty(rows * pitch)
 
     between, spacing = x.stride() if rows > 1 else (0, x.stride(1))
@@ -69,7 +69,7 @@ def _run_rows(
         memory,
         _heavy_residues(x, tuning) if tuning.prefilter else None,
         (indices, torch.view_as_real(values), residuals, is_sparse),
-        *(pitch, n, indices.shape[-1], bins, tuning.heavy, tuning.capacity, tuning.rounds),
+        *(pitch, n, indices.shape[-1], bins, tuning.heavy_bins, tuning.capacity, tuning.rounds),
         *(transform.roots, int(transform.inverse)),
         S=spec,
         num_warps=workspace.THREADS.value // 32,
@@ -80,5 +80,5 @@ def _run_rows(
 def _heavy_residues(x: Tensor, tuning: Tuning) -> tuple[Tensor, int]:
     """The aliasing pre-filter. In the FFT of every (n / W)-th sample, the tone at f falls in bin f mod W."""
     aliased = torch.fft.fft(x[:, :: x.shape[1] // tuning.prefilter]).abs()
-    heaviest = aliased.topk(min(tuning.heavy, tuning.prefilter), sorted=False).indices
+    heaviest = aliased.topk(min(tuning.heavy_bins, tuning.prefilter), sorted=False).indices
     return aliased.new_zeros(aliased.shape, dtype=torch.uint8).scatter_(1, heaviest, 1), tuning.prefilter

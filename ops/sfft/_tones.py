@@ -1,20 +1,12 @@
-"""`tones`, and `torch.ops.bitwarp.sfft_peaks`."""
+"""`tones`."""
 
-import math
-import sys
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import check_int, check_real
-from bitwarp.ops._launch import launch, runs_kernels
-from bitwarp.ops._register import fake, op
-from bitwarp.ops._tensors import ceil_div
-from bitwarp.ops.sfft._api import Method, check_signal, largest_bins
-from bitwarp.reference import sfft as reference
-from bitwarp.triton_kernels.sfft import peaks
+from bitwarp.ops.sfft._api import FromEitherPath, Method, check_signal, largest_bins
+from bitwarp.ops.sfft._peaks import peaks_op
 
 MAX_TONES = 2048
 
@@ -23,7 +15,7 @@ _SPARE_BINS = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Tones:
+class Tones(FromEitherPath):
     """The k strongest tones of each signal, strongest first. If there are fewer, zeros fill up."""
 
     frequencies: Tensor
@@ -33,12 +25,8 @@ class Tones:
     """In radians, at the first sample."""
     residual: Tensor
     """The share of the windowed signal's energy outside the bins that the tones were fitted to."""
-    _is_sparse: Tensor = field(repr=False)
-
-    @property
-    def method(self) -> Literal["sparse", "dense"]:
-        """The path that ran. Reading it syncs."""
-        return "sparse" if self._is_sparse else "dense"
+    is_sparse: Tensor
+    """`method` as a bool scalar on the device."""
 
 
 def tones(
@@ -67,40 +55,10 @@ def tones(
     """
     n, real = check_signal(x), not x.is_complex()
     k = check_int("k", k, 1, min(n, MAX_TONES))
-    rate = check_real("sample_rate", sample_rate, sys.float_info.min, sys.float_info.max)
+    rate = check_real("sample_rate", sample_rate)
+    if rate <= 0:
+        raise ValueError(f"sample_rate must be above 0, got {sample_rate}")
     count = min(n, _BINS_PER_TONE * k * (2 if real else 1) + _SPARE_BINS)
     indices, values, residual, is_sparse = largest_bins(x, count, method, None, False, True, tolerance, seed)
     cycles, amplitudes, phases = peaks_op(indices, values, n, k, real)
     return Tones(cycles * rate, amplitudes, phases, residual, is_sparse)
-
-
-@op("sfft_peaks")
-def peaks_op(indices: Tensor, values: Tensor, n: int, k: int, real: bool) -> tuple[Tensor, Tensor, Tensor]:
-    count, dtype = indices.shape[-1], values.dtype.to_real()
-    if indices.numel() == 0 or not runs_kernels(indices):
-        rows = zip(indices.reshape(-1, count).tolist(), values.reshape(-1, count).tolist(), strict=True)
-        found = indices.new_tensor([reference.tones(*row, n, k, real) for row in rows], dtype=torch.float64)
-        cycles, amplitudes, phases = found.view(*indices.shape[:-1], k, 3).unbind(-1)
-        outs = _allocate(indices, values, n, k, real)
-        return outs[0].copy_(cycles), outs[1].copy_(amplitudes), outs[2].copy_(phases)
-
-    indices, magnitudes = indices.contiguous(), values.abs().contiguous()
-    amplitudes, shifts = torch.empty_like(magnitudes), torch.empty_like(indices, dtype=torch.float64)
-    programs = indices.numel() // count * ceil_div(count, peaks.ROWS.value)
-    launch(peaks.fit_peaks, programs, indices, magnitudes, amplitudes, shifts, n, count, REAL=real)
-    amplitudes, best = amplitudes.topk(k)
-    shifts, present = shifts.gather(-1, best), amplitudes.sign() + 0 * amplitudes  # 1, 0 or NaN
-    cycles = (indices.gather(-1, best) + shifts) / n
-    phases = values.gather(-1, best).angle() - math.pi * shifts.to(dtype)
-    return (cycles if real else _wrap(cycles, 1)) * present, amplitudes, _wrap(phases, math.tau) * present
-
-
-@fake(peaks_op)
-def _allocate(indices: Tensor, values: Tensor, n: int, k: int, real: bool) -> tuple[Tensor, Tensor, Tensor]:
-    shape, dtype = (*indices.shape[:-1], k), values.dtype.to_real()
-    cycles = indices.new_empty(shape, dtype=torch.float64)
-    return cycles, cycles.new_empty(shape, dtype=dtype), cycles.new_empty(shape, dtype=dtype)
-
-
-def _wrap(values: Tensor, period: float) -> Tensor:
-    return (values + period / 2) % period - period / 2

@@ -24,11 +24,11 @@ class Tuning(NamedTuple):
     location_loops: int
     estimation_loops: int
     votes: int
-    heavy: int
+    heavy_bins: int
     rounds: int
     taps: int
     prefilter: int
-    edge: float
+    edge_width: float
 
     @property
     def loops(self) -> int:
@@ -37,9 +37,10 @@ class Tuning(NamedTuple):
     @property
     def capacity(self) -> int:
         """Room for candidates: the tones, false positives, and weaker tones that later rounds uncover."""
-        return (4 * self.heavy + 256) // 16 * 16
+        return (4 * self.heavy_bins + 256) // 16 * 16
 
 
+@functools.lru_cache(maxsize=256)
 def choose(n: int, k: int, double: bool) -> Tuning:
     """16 bins a tone keep collisions rare. For a long signal, more of them balance folding against voting.
 

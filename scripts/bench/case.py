@@ -17,11 +17,12 @@ DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 
 @dataclass(frozen=True)
 class Options:
-    file: Path | None
-    size: int | None
-    fields: list[int] | None
-    tones: int | None
-    thorough: bool
+    file: Path | None = None
+    size: int | None = None
+    fields: list[int] | None = None
+    tones: int | None = None
+    plot: Path | None = None
+    thorough: bool = False
     """Whether this family runs alone, and so has time for more cases."""
 
     def sizes(self, on_gpu: list[int], interpreted: int) -> list[int]:

@@ -1,8 +1,11 @@
-"""Finding the largest bins with the sparse path, against a dense FFT."""
+"""Finding the largest bins, against a dense FFT."""
 
 import math
 import random
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -11,6 +14,10 @@ from bench import files
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_count
 from bitwarp import sfft
 
+MAP_SIZES, MAP_TONES = [1 << power for power in (20, 22, 24, 27, 29)], [1, 50, 1000, 16000]
+
+_SIZES = (1 << 27, 1000), (1 << 24, 50), (1 << 29, 1000), (1 << 27, 16000)
+_AUTO_SIZES = (1 << 16, 50), (1 << 20, 50), (1 << 24, 50), (1 << 27, 1000)
 _FILE_TONES = 16
 _EXACT = 1e-4  # the relative error allowed on an exactly sparse signal
 _NOT_SPARSE = 0.1
@@ -19,47 +26,117 @@ _NOT_SPARSE = 0.1
 def cases(options: Options) -> Iterator[Case]:
     if options.file:
         x, name = files.read_signal(options.file)
-        yield _case(x, options.tones or min(_FILE_TONES, len(x)), name, exactly_sparse=False)
-        return
-    (n,) = options.sizes([1 << 27], 1 << 14)
-    k = options.tones or min(n, 1000 if ON_GPU else 8)
+        k = options.tones or min(_FILE_TONES, len(x))
+    else:
+        (n,) = options.sizes([_SIZES[0][0]], 1 << 14)
+        k = options.tones or min(n, _SIZES[0][1] if ON_GPU else 8)
+        x, name = _equal_tones(n, k), "equal tones"
+    yield _sparse_case(x, k, name, exactly_sparse=not options.file)
+    if options.thorough:
+        yield _auto_case(x, k, name)
+    if options.plot:
+        _plot(options.plot, x, k, name)
+    if options.thorough and ON_GPU and not (options.file or options.size or options.tones):
+        yield from (_sparse_case(_equal_tones(n, k), k) for n, k in _SIZES[1:] if _fits(n))
+        yield _tones_case(1 << 27, 10)
+
+
+def page_cases() -> Iterator[Case]:
+    yield from (_sparse_case(_equal_tones(n, k), k) for n in MAP_SIZES if _fits(n) for k in MAP_TONES)
+    for n, k in _AUTO_SIZES:
+        yield _auto_case(_equal_tones(n, k), k, "equal tones")
+        yield _auto_case(torch.randn(n, dtype=torch.complex64, device=DEVICE), k, "noise")
+    yield _tones_case(1 << 27, 10)
+
+
+def describe(name: str, n: int, k: int) -> str:
+    return f"{name}, n = {describe_count(n)}, k = {k:,}"
+
+
+def _fits(n: int) -> bool:
+    """The check needs several times the signal."""
+    return 64 * n < torch.cuda.get_device_properties().total_memory
+
+
+def _equal_tones(n: int, k: int) -> Tensor:
     if k > n:
         raise ValueError(f"--tones must not exceed the {n} samples, got {k}")
     spectrum = torch.zeros(n, dtype=torch.complex64, device=DEVICE)
-    spectrum[random.Random(0).sample(range(n), k)] = torch.polar(torch.ones(k), math.tau * torch.rand(k)).to(
-        DEVICE
-    )
-    yield _case(torch.fft.ifft(spectrum, norm="forward"), k, "equal tones", exactly_sparse=True)
+    values = torch.polar(torch.ones(k), math.tau * torch.rand(k))
+    spectrum[random.Random(0).sample(range(n), k)] = values.to(DEVICE)
+    return torch.fft.ifft(spectrum, norm="forward")
 
 
-def _case(x: Tensor, k: int, name: str, exactly_sparse: bool) -> Case:
+def _sparse_case(x: Tensor, k: int, name: str = "equal tones", exactly_sparse: bool = True) -> Case:
     plan = sfft.Plan(len(x), k, x.dtype, DEVICE)
 
     def check(result: sfft.Spectrum) -> Verdict:
         """An exactly sparse signal must be found whole. For any other, the residual must be honest."""
-        dense = torch.fft.fft(x)
-        sizes, bins = dense.abs().topk(k)
-        tones = bins[sizes > _EXACT * sizes[0]]  # the others are rounding noise
-        missed = int((~torch.isin(tones, result.indices)).sum())
-        energy = float(torch.linalg.vector_norm(dense.abs(), dtype=torch.float64)) or 1
-        dense[result.indices] -= result.values
-        error = float(torch.linalg.vector_norm(dense.abs(), dtype=torch.float64)) / energy
+        missed, error, note = _compare(x, k, result)
         claimed = math.sqrt(result.residual)
         correct = missed == 0 and error <= _EXACT if exactly_sparse else error <= 2 * claimed + _EXACT
-        note = f"missed {missed} of {len(tones)}, error {error:.1e}, own estimate {claimed:.1e}"
+        note += f", own estimate {claimed:.1e}"
+        if ON_GPU:
+            start = time.perf_counter()
+            sfft.Plan(len(x), k, x.dtype, DEVICE, seed=1)(x).residual.item()
+            note += f"; a new plan and its first call take {1e3 * (time.perf_counter() - start):.0f} ms"
         return Verdict(
             correct, note if claimed < _NOT_SPARSE else f"it reports that this isn't sparse; {note}"
         )
 
-    return Case(
-        "sfft.fft, sparse",
-        f"{name}, n = {describe_count(len(x))}, k = {k:,}",
-        lambda: plan(x),
-        check,
-        work=len(x),
-        unit="sample",
-        traffic=None,
-        inputs=[x],
-        no_sync=lambda: plan(x),
-        peers={"torch.fft.fft": lambda: torch.fft.fft(x)},
-    )
+    case = _case("sfft.Plan", describe(name, len(x), k), x, lambda: plan(x), check)
+    return replace(case, no_sync=case.run)
+
+
+def _auto_case(x: Tensor, k: int, name: str) -> Case:
+    def check(result: sfft.Spectrum) -> Verdict:
+        """Bins that tie with the k-th may be swapped for it, so this compares the energy left out."""
+        _, error, note = _compare(x, k, result)
+        sizes = torch.fft.fft(x).abs()
+        least = _norm(sizes.index_fill(0, sizes.topk(k).indices, 0)) / (_norm(sizes) or 1)
+        return Verdict(error <= least + _EXACT, f"{result.method}, {note}")
+
+    case = _case("sfft.fft, auto", describe(name, len(x), k), x, lambda: sfft.fft(x, k), check)
+    return replace(case, peers={**case.peers, "fft and topk": lambda: torch.fft.fft(x).abs().topk(k)})
+
+
+def _tones_case(n: int, k: int) -> Case:
+    """Real tones between bins, at 40 dB SNR."""
+    bins = (torch.arange(k) + 0.1 + 0.8 * torch.rand(k, dtype=torch.float64)) * (n / 2 / k)
+    angle = torch.arange(n, dtype=torch.float64, device=DEVICE) * (math.tau / n)
+    x = torch.randn(n, device=DEVICE) * 0.01 * math.sqrt(k / 2)
+    for each in bins.tolist():
+        x += torch.cos(angle * each)
+
+    def check(found: sfft.Tones) -> Verdict:
+        error = float((found.frequencies.sort().values.cpu() - bins).abs().max())
+        return Verdict(error < 0.01, f"{found.method}, within {error:.0e} bin")
+
+    case = _case("sfft.tones", describe("real tones in noise", n, k), x, lambda: sfft.tones(x, k, n), check)
+    return replace(case, peers={"torch.fft.rfft": lambda: torch.fft.rfft(x)})
+
+
+def _case(op: str, name: str, x: Tensor, run: Callable, check: Callable) -> Case:
+    peers = {"torch.fft.fft": lambda: torch.fft.fft(x)}
+    return Case(op, name, run, check, len(x), "sample", None, [x], peers=peers)
+
+
+def _compare(x: Tensor, k: int, result: sfft.Spectrum) -> tuple[int, float, str]:
+    """The tones missed and the relative L2 error, against the dense FFT; and both in words."""
+    dense = torch.fft.fft(x)
+    sizes, bins = dense.abs().topk(k)
+    tones = bins[sizes > _EXACT * sizes[0]]  # the others are rounding noise
+    missed, total = int((~torch.isin(tones, result.indices)).sum()), _norm(dense.abs()) or 1
+    dense[result.indices] -= result.values
+    error = _norm(dense.abs()) / total
+    return missed, error, f"missed {missed} of {len(tones)}, error {error:.1e}"
+
+
+def _norm(sizes: Tensor) -> float:
+    return float(torch.linalg.vector_norm(sizes, dtype=torch.float64))
+
+
+def _plot(path: Path, x: Tensor, k: int, name: str) -> None:
+    from bench import spectrum  # it needs an extra
+
+    spectrum.draw(path, describe(name, len(x), k), torch.fft.fft(x), sfft.fft(x, k, "sparse"))

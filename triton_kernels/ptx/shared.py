@@ -57,6 +57,16 @@ def load_shared(address, BITS: tl.constexpr = 32):
 
 
 @triton.jit
+def load_shared_if(mask, address):
+    """Load a word, or zero where `mask` is false."""
+    if INTERPRETED:
+        return tl.load(_in_scratch(address, tl.uint32), mask=mask, other=0)
+    else:
+        asm: tl.constexpr = "mov.b32 $0, 0; @$1 ld.shared.b32 $0, [$2];"
+        return tl.inline_asm_elementwise(asm, "=&r,b,r", [mask, address], tl.uint32, False, 1)
+
+
+@triton.jit
 def load_shared_vector(address):
     """Load 16 aligned bytes as a tuple of four words."""
     if INTERPRETED:

@@ -1,4 +1,4 @@
 """The sparse FFT: `hashing` folds the signal into bins, and `recover` finds the tones in them.
 
-`dense` ends the dense path, and `peaks` turns either's bins into tones.
+`dense` selects the dense path's bins, and `peaks` turns either's bins into tones.
 """

@@ -1,54 +1,147 @@
-"""The share of the energy outside the k largest of a dense spectrum's magnitudes.
+"""The k largest bins of a dense spectrum, and the share of the energy in the others, in one launch.
 
-Energies are relative to the largest, so that no square overflows or vanishes.
+Each of a signal's programs owns one stretch of its bins. Magnitudes order as their bits do, so histograms fix
+the k-th largest a digit at a time, from the top. A last pass writes the bins kept, in order of index.
 """
 
 import triton
 import triton.language as tl
 
-PART = tl.constexpr(1 << 14)
+from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.sfft.barrier import wait_for_all
 
-_BLOCK = tl.constexpr(2048)
+THREADS = tl.constexpr(512)
+BLOCK = tl.constexpr(8192)
+MAX_PROGRAMS = tl.constexpr(256)
+
+_DIGIT_BITS = tl.constexpr(11)
+_DIGITS = tl.constexpr(1 << _DIGIT_BITS.value)
+
+# A signal's state is int64 and starts as zeros: the barrier, two counts and two energies for each program,
+# and a histogram for each of a double's six digits.
+_COUNTS = tl.constexpr(16)
+_ENERGIES = tl.constexpr(_COUNTS.value + 2 * MAX_PROGRAMS.value)
+_HISTOGRAMS = tl.constexpr(_ENERGIES.value + 2 * MAX_PROGRAMS.value)
+STATE_SIZE = tl.constexpr(_HISTOGRAMS.value + 6 * _DIGITS.value)
 
 
 @triton.jit
-def _energy(magnitude, largest_ptr):
-    top = tl.load(largest_ptr).to(tl.float64)
-    relative = magnitude.to(tl.float64) / tl.where(top == 0, 1, top)
-    return relative * relative
+def _load_sizes(stretch, first):
+    """A block's magnitudes, with no square that could overflow, and their bits. NaN comes out on top."""
+    spectrum_ptr, _, end = stretch
+    DTYPE: tl.constexpr = spectrum_ptr.dtype.element_ty
+    ptx.prefetch(spectrum_ptr + 2 * tl.minimum(first + BLOCK + tl.arange(0, THREADS) * 16, end - 1))
+    at = tl.arange(0, BLOCK)
+    live = at < tl.minimum(end - first, BLOCK).to(tl.int32)
+    pair_ptr = spectrum_ptr + 2 * first + (2 * at[:, None] + tl.arange(0, 2)[None, :])
+    real, imag = tl.split(tl.abs(tl.load(pair_ptr, mask=live[:, None], other=0)))
+    large, small = tl.where(real > imag, real, imag), tl.where(real > imag, imag, real)
+    ratio = small / tl.where(large == 0, 1, large)
+    size = tl.abs(large * tl.sqrt(tl.fma(ratio, ratio, tl.full((), 1, DTYPE))))
+    BITS: tl.constexpr = tl.int64 if DTYPE.is_fp64() else tl.int32
+    return size, tl.where(live, size.to(BITS, bitcast=True), -1)
 
 
-@triton.jit(do_not_specialize=["k", "parts"])
-def add_parts(magnitudes_ptr, largest_ptr, sums_ptr, n, k, parts):
-    """One program owns `PART` of one row. It writes their energy below the k-th, and how many reach that."""
-    program = tl.program_id(0).to(tl.int64)
-    row, first = program // parts, program % parts * PART
-    largest_ptr += row * k
-    last_kept, top = tl.load(largest_ptr + k - 1), tl.load(largest_ptr)
-    below, reaching = tl.zeros([_BLOCK], top.dtype), tl.zeros([_BLOCK], tl.int32)
-    for start in range(0, PART, _BLOCK):
-        at = first + start + tl.arange(0, _BLOCK)
-        magnitude = tl.load(magnitudes_ptr + row * n + at, mask=at < n, other=0)
-        relative = tl.where(magnitude < last_kept, magnitude, 0) / tl.where(top == 0, 1, top)
-        below += relative * relative
-        reaching += magnitude >= last_kept
-    tl.store(sums_ptr + 2 * program, tl.sum(below))
-    tl.store(sums_ptr + 2 * program + 1, tl.sum(reaching))
+@triton.jit
+def _count_digits(stretch, counters, prefix, open_bits, shift):
+    """This program's histogram of the digit at `shift`, among the bins that start like `prefix`."""
+    every_digit = tl.arange(0, _DIGITS)
+    ptx.store_shared(counters + 4 * every_digit, tl.zeros([_DIGITS], tl.int32))
+    tl.debug_barrier()
+    first = stretch[1]
+    while first < stretch[2]:
+        bits = _load_sizes(stretch, first)[1]
+        digit = (bits >> shift).to(tl.int32) & (_DIGITS - 1)
+        ptx.increment_shared(counters + 4 * tl.where((bits ^ prefix) >> open_bits == 0, digit, _DIGITS))
+        first += BLOCK
+    tl.debug_barrier()
+    return ptx.load_shared(counters + 4 * every_digit).to(tl.int64)
 
 
-@triton.jit(do_not_specialize=["k", "parts"])
-def finish(sums_ptr, largest_ptr, residuals_ptr, is_sparse_ptr, k, parts):
-    """One program owns one row. Those that tie with the k-th, but weren't kept, count as left out."""
-    row = tl.program_id(0).to(tl.int64)
-    sums_ptr, largest_ptr = sums_ptr + 2 * row * parts, largest_ptr + row * k
-    below, reaching, kept = (tl.zeros([_BLOCK], tl.float64),) * 3
-    first = tl.full((), 0, tl.int64)
-    while first < tl.maximum(parts, k):
-        at = first + tl.arange(0, _BLOCK)
-        below += tl.load(sums_ptr + 2 * at, mask=at < parts, other=0)
-        reaching += tl.load(sums_ptr + 2 * at + 1, mask=at < parts, other=0)
-        kept += _energy(tl.load(largest_ptr + at, mask=at < k, other=0), largest_ptr)
-        first += _BLOCK
-    rest = tl.sum(below) + (tl.sum(reaching) - k) * _energy(tl.load(largest_ptr + k - 1), largest_ptr)
-    tl.store(residuals_ptr + row, rest / tl.maximum(rest + tl.sum(kept), 1) + 0 * tl.sum(kept))
-    tl.store(is_sparse_ptr, False)
+@triton.jit
+def _find_cut(stretch, counters, state_ptr, k):
+    """The k-th magnitude but for its open bits, how many that tie with it are kept, and about the largest.
+
+    It publishes how many of this program's bins lie above that, and how many tie.
+    """
+    DTYPE: tl.constexpr = stretch[0].dtype.element_ty
+    BITS: tl.constexpr = tl.int64 if DTYPE.is_fp64() else tl.int32
+    every_digit, histogram_ptr = tl.arange(0, _DIGITS), state_ptr + _HISTOGRAMS
+    prefix, top = (tl.full((), 0, BITS),) * 2
+    own_above, own_tied = (tl.full((), 0, tl.int64),) * 2
+    open_bits, wanted, tied = prefix + (BITS.primitive_bitwidth - 1), own_above + k, own_above + k + 1
+    while (open_bits > 0) & (tied > wanted):
+        shift = tl.maximum(open_bits - _DIGIT_BITS, 0)
+        own = _count_digits(stretch, counters, prefix, open_bits, shift)
+        tl.atomic_add(histogram_ptr + every_digit, own, mask=own > 0, sem="relaxed")
+        wait_for_all(state_ptr)
+        counts = tl.load(histogram_ptr + every_digit)
+        digit = tl.max(tl.where(tl.cumsum(counts, 0, reverse=True) >= wanted, every_digit, 0))
+        wanted -= tl.sum(tl.where(every_digit > digit, counts, 0))
+        tied = tl.sum(tl.where(every_digit == digit, counts, 0))
+        own_above += tl.sum(tl.where(every_digit > digit, own, 0))
+        own_tied = tl.sum(tl.where(every_digit == digit, own, 0))
+        top = tl.maximum(top, tl.max(tl.where(counts > 0, every_digit, 0)).to(BITS) << shift)
+        prefix, open_bits = prefix | digit.to(BITS) << shift, shift
+        histogram_ptr += _DIGITS
+    tl.store(state_ptr + _COUNTS + 2 * tl.program_id(0), own_above)
+    tl.store(state_ptr + _COUNTS + 2 * tl.program_id(0) + 1, own_tied)
+    return prefix, open_bits, wanted, tl.where(top == 0, 1, top.to(DTYPE, bitcast=True))
+
+
+@triton.jit
+def _sum_pairs(pairs_ptr, count):
+    at = tl.arange(0, MAX_PROGRAMS)
+    firsts = tl.load(pairs_ptr + 2 * at, mask=at < count, other=0)
+    return tl.sum(firsts), tl.sum(tl.load(pairs_ptr + 2 * at + 1, mask=at < count, other=0))
+
+
+@triton.jit
+def _collect(stretch, state_ptr, cut, indices_ptr, sizes_ptr, k):
+    """Write the bins above the cut, then those that tie. Return the energy left out, and all of it."""
+    prefix, open_bits, kept_ties, scale = cut
+    next_above, next_tied = _sum_pairs(state_ptr + _COUNTS, tl.program_id(0))
+    next_tied += k - kept_ties
+    left, total = (tl.full((), 0, tl.float64),) * 2
+    first = stretch[1]
+    while first < stretch[2]:
+        size, bits = _load_sizes(stretch, first)
+        above, tied = bits >> open_bits > prefix >> open_bits, bits >> open_bits == prefix >> open_bits
+        kept = above | (tied & (next_tied < k))
+        both = above.to(tl.int32) + ((kept & tied).to(tl.int32) << 16)  # two counts, for one scan
+        counts = tl.sum(both)
+        if counts > 0:
+            before = tl.cumsum(both, 0) - both
+            place = tl.where(above, next_above + (before & 0xFFFF), next_tied + (before >> 16))
+            kept &= place < k
+            tl.store(indices_ptr + place, first + tl.arange(0, BLOCK), mask=kept)
+            tl.store(sizes_ptr + place, size, mask=kept)
+        next_above, next_tied = next_above + (counts & 0xFFFF), next_tied + (counts >> 16)
+        energy = (size / scale) * (size / scale)
+        left, total = left + tl.sum(tl.where(kept, 0, energy)), total + tl.sum(energy)
+        first += BLOCK
+    return left, total
+
+
+@triton.jit(do_not_specialize=["n", "k"])
+def select(spectrum_ptr, state_ptr, out, n, k):
+    """The second index of the grid is the signal's. The launch must be cooperative."""
+    counters, signal = ptx.shared_memory(4 * _DIGITS + 4), tl.program_id(1).to(tl.int64)
+    indices_ptr, sizes_ptr, residuals_ptr, is_sparse_ptr = out
+    state_ptr += signal * STATE_SIZE
+    length = tl.cdiv(tl.cdiv(n.to(tl.int64), BLOCK), tl.num_programs(0)) * BLOCK
+    start = tl.program_id(0) * length
+    stretch = spectrum_ptr + 2 * (signal * n), start, tl.minimum(start + length, n)
+
+    cut = _find_cut(stretch, counters, state_ptr, k)
+    wait_for_all(state_ptr)
+    left, total = _collect(stretch, state_ptr, cut, indices_ptr + signal * k, sizes_ptr + signal * k, k)
+
+    energies_ptr = (state_ptr + _ENERGIES).to(tl.pointer_type(tl.float64))
+    tl.store(energies_ptr + 2 * tl.program_id(0), left)
+    tl.store(energies_ptr + 2 * tl.program_id(0) + 1, total)
+    wait_for_all(state_ptr)
+    if tl.program_id(0) == 0:
+        left, total = _sum_pairs(energies_ptr, tl.num_programs(0))
+        tl.store(residuals_ptr + signal, left / tl.where(total == 0, 1, total))
+        tl.store(is_sparse_ptr, False)

@@ -1,4 +1,7 @@
-"""Which bins are heavy. A bin's level is its power in steps of about 1.5 dB."""
+"""Which bins are heavy. A bin's level is its power in steps of about 1.5 dB.
+
+All loops' bins lie end to end, and a signal's programs take blocks of them in turn.
+"""
 
 import triton
 import triton.language as tl
@@ -13,7 +16,7 @@ _ABOVE_NOISE = tl.constexpr(5)
 
 
 @triton.jit
-def grade(w, counters, spectrum_ptr, fresh, turn, S: tl.constexpr):
+def grade(w, counters, spectrum_ptr, fresh, round_, S: tl.constexpr):
     """Write every bin's level, and count them into this round's histogram, by way of shared `counters`.
 
     The first round converts the bins to fixed point, into both copies of the residuals.
@@ -24,7 +27,7 @@ def grade(w, counters, spectrum_ptr, fresh, turn, S: tl.constexpr):
     first = tl.program_id(0) * BLOCK
     while first < S.loops * w.bins:
         both = 2 * first + tl.arange(0, 2 * BLOCK)
-        if turn == 0:
+        if round_ == 0:
             step = peak(w) * tl.full((), 1 / FULL_SCALE.value, tl.float64) * w.bins
             usable = (step > 0) & (step < float("inf"))
             value = tl.where(usable, tl.load(spectrum_ptr + both) / tl.where(usable, step, 1), 0).to(tl.int64)
@@ -39,17 +42,19 @@ def grade(w, counters, spectrum_ptr, fresh, turn, S: tl.constexpr):
         first += tl.num_programs(0) * BLOCK
     tl.debug_barrier()
     counts = ptx.load_shared(counters + 4 * every_level).to(tl.int64)
-    tl.atomic_add(w.state + HISTOGRAMS + turn * LEVELS + every_level, counts, mask=counts > 0, sem="relaxed")
+    tl.atomic_add(
+        w.state + HISTOGRAMS + round_ * LEVELS + every_level, counts, mask=counts > 0, sem="relaxed"
+    )
 
 
 @triton.jit
-def summarize(w, turn, heavy, S: tl.constexpr):
+def summarize(w, round_, heavy, S: tl.constexpr):
     """The least heavy level, the share of the bins that reach it, and the bins' total power to within 1.5 dB.
 
     At most `heavy` bins a loop reach that level, and neither noise nor rounding does.
     """
     level = tl.arange(0, LEVELS)
-    counts = tl.load(w.state + HISTOGRAMS + turn * LEVELS + level).to(tl.int32)
+    counts = tl.load(w.state + HISTOGRAMS + round_ * LEVELS + level).to(tl.int32)
     reaching = tl.cumsum(counts, 0, reverse=True)
     crowded = reaching > heavy * S.loops
     noisy = reaching > w.bins * S.loops // 2
@@ -61,15 +66,15 @@ def summarize(w, turn, heavy, S: tl.constexpr):
 
 
 @triton.jit
-def mark(w, turn, threshold, S: tl.constexpr):
+def mark(w, round_, threshold, S: tl.constexpr):
     """Set the bits of the location loops' heavy bins, and list those of this round's seed loop."""
     first = tl.program_id(0) * BLOCK
     while first < S.location_loops * w.bins:
         is_heavy = (tl.load(w.levels + first + tl.arange(0, BLOCK)) >= threshold).to(tl.int32)
         words = tl.sum(tl.reshape(is_heavy, (BLOCK // 32, 32)) << tl.arange(0, 32)[None, :], 1)
         tl.store(w.heavy + first // 32 + tl.arange(0, BLOCK // 32), words)
-        if first // w.bins == turn % S.location_loops:
-            before = tl.atomic_add(w.state + SEEDS + turn, tl.sum(is_heavy).to(tl.int64), sem="relaxed")
+        if first // w.bins == round_ % S.location_loops:
+            before = tl.atomic_add(w.state + SEEDS + round_, tl.sum(is_heavy).to(tl.int64), sem="relaxed")
             place = before.to(tl.int32) + tl.cumsum(is_heavy, 0) - 1
             tl.store(w.seeds + place, first % w.bins + tl.arange(0, BLOCK), mask=is_heavy != 0)
         first += tl.num_programs(0) * BLOCK

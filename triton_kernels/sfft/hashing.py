@@ -77,9 +77,11 @@ def _load_sample(signals, time, n, WINDOWED: tl.constexpr):
 
 @triton.jit(do_not_specialize=["n"])
 def fold(signals, memory, folded_ptr, pitch, n, bins, S: tl.constexpr, WINDOWED: tl.constexpr):
-    """One lane gathers, filters and sums the samples of one of one loop's B points, and perhaps a probe.
+    """A lane owns one of the B points of one loop, and sums its filtered samples. The grid's second index is
+    the signal's. `memory` is the table, and the state and scratch that `workspace` lays out.
 
-    The peak gets the bits of the largest sum as a double. Those order as integers do, with NaN on top.
+    The first lanes also fetch the probes' samples. The state's peak gets the bits of the largest sum as a
+    double: those order as integers do, with NaN on top.
     """
     DTYPE: tl.constexpr = folded_ptr.dtype.element_ty
     TAPS: tl.constexpr = S.taps

@@ -49,7 +49,8 @@ def fit_peaks(indices_ptr, magnitudes_ptr, amplitudes_ptr, shifts_ptr, n, count,
     before, after = _neighbours(indices_ptr + row, magnitudes_ptr + row, index, n, count)
 
     is_peak = (middle > before) & (middle >= after) & (before > 0) & (after > 0)
-    rise, fall = tl.log(tl.where(is_peak, middle / before, 2)), tl.log(tl.where(is_peak, middle / after, 2))
+    top = tl.where(is_peak, middle, 2)
+    rise, fall = tl.log(top / tl.where(is_peak, before, 1)), tl.log(top / tl.where(is_peak, after, 1))
     shift = 0.5 * (rise - fall) / (rise + fall)
     amplitude = middle / n / _MEAN_WEIGHT
     if REAL:

@@ -9,48 +9,50 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.sfft import estimate, grade, locate, probe, rank, workspace
-from bitwarp.triton_kernels.sfft.workspace import FOUND, FULL_SCALE, LEVELS, wait_for_all
+from bitwarp.triton_kernels.sfft.barrier import wait_for_all
+from bitwarp.triton_kernels.sfft.workspace import ARRIVED, FOUND, FULL_SCALE
 
 _REFINEMENTS = tl.constexpr(3)
 _PATIENCE = tl.constexpr(2)  # rounds with no gain. The second has another seed loop
 
 
 @triton.jit
-def _spare_votes(w, turn, share, heavy, S: tl.constexpr):
+def _spare_votes(w, round_, share, heavy, S: tl.constexpr):
     """How many loops a frequency may miss: after the first round one, if few would then pass by chance."""
     if S.votes > 0:
         return tl.full((), S.location_loops - S.votes, tl.int32)
     else:
         by_chance = w.n.to(tl.float32) * S.location_loops * tl.exp2(tl.log2(share) * (S.location_loops - 1))
-        return ((turn > 0) & (8 * by_chance < heavy)).to(tl.int32)
+        return ((round_ > 0) & (8 * by_chance < heavy)).to(tl.int32)
 
 
 @triton.jit
-def _find_and_peel(w, counters, spectrum_ptr, residues, heavy, rounds, S: tl.constexpr):
+def _find_and_peel(w, shared, spectrum_ptr, residues, heavy, rounds, S: tl.constexpr):
     """The number of candidates, and the share of the bins' power that is left."""
-    turn, fresh, found, idle = (tl.full((), 0, tl.int32),) * 4
-    known, going = found - 1, turn == 0
+    round_, fresh, found, idle = (tl.full((), 0, tl.int32),) * 4
+    known, going = found - 1, round_ == 0
     first_power, power = (tl.full((), 0, tl.float32),) * 2
     while going:
-        grade.grade(w, counters, spectrum_ptr, fresh, turn, S)
-        wait_for_all(w)
+        grade.grade(w, shared, spectrum_ptr, fresh, round_, S)
+        wait_for_all(w.state + ARRIVED)
         before = power
-        threshold, share, power = grade.summarize(w, turn, heavy, S)
-        first_power = tl.where(turn == 0, power, first_power)
+        threshold, share, power = grade.summarize(w, round_, heavy, S)
+        first_power = tl.where(round_ == 0, power, first_power)
         idle = tl.where((found > known) | (power < 0.5 * before), 0, idle + 1)
-        known, going = found, (share > 0) & (idle < _PATIENCE) & (turn < rounds) & (found <= w.capacity)
+        known, going = found, (share > 0) & (idle < _PATIENCE) & (round_ < rounds) & (found <= w.capacity)
         if going:
             if found + 2 * heavy <= w.capacity:
-                grade.mark(w, turn, threshold, S)
-                wait_for_all(w)
-                locate.vote(w, residues, turn, _spare_votes(w, turn, share, heavy, S), known, S)
-                wait_for_all(w)
+                grade.mark(w, round_, threshold, S)
+                wait_for_all(w.state + ARRIVED)
+                spare = _spare_votes(w, round_, share, heavy, S)
+                locate.vote(w, shared, residues, round_, spare, known, S)
+                wait_for_all(w.state + ARRIVED)
                 found = tl.minimum(tl.load(w.state + FOUND), w.capacity + 1).to(tl.int32)
             for _ in range(_REFINEMENTS):
                 estimate.refine(w, fresh, tl.minimum(found, w.capacity), S)
-                wait_for_all(w)
+                wait_for_all(w.state + ARRIVED)
                 fresh = 1 - fresh
-            turn += 1
+            round_ += 1
     return found, power / tl.where(first_power > 0, first_power, 1)
 
 
@@ -71,16 +73,18 @@ def recover(
     inverse,
     S: tl.constexpr,
 ):
-    """Values are divided by the square root of n `roots` times. If a sample was NaN or infinite, all are NaN.
+    """The grid's second index is the signal's. `spectrum_ptr` has each loop's bins, and `memory` is as for
+    `hashing.fold`, with `pitch` between signals' scratch. `locate.vote` says what `residues` is.
 
+    Values are divided by the square root of n `roots` times. If a sample was NaN or infinite, all are NaN.
     The residual is infinite if candidates were lost for lack of room. The probes are few, and can miss a
     burst that the loops read, so it is at least what peeling left in the bins, less a margin of 1.5 dB.
     """
-    counters, signal = ptx.shared_memory(4 * LEVELS), tl.program_id(1).to(tl.int64)
+    shared, signal = ptx.shared_memory(locate.SHARED_BYTES), tl.program_id(1).to(tl.int64)
     DTYPE: tl.constexpr = spectrum_ptr.dtype.element_ty
     w = workspace.of_signal(memory[0], memory[1], memory[2], pitch, n, bins, capacity, DTYPE, S)
     spectrum_ptr += signal * (2 * S.loops) * bins
-    found, left = _find_and_peel(w, counters, spectrum_ptr, residues, heavy, rounds, S)
+    found, left = _find_and_peel(w, shared, spectrum_ptr, residues, heavy, rounds, S)
     kept = tl.minimum(found, capacity)
 
     indices_ptr, values_ptr, residuals_ptr, is_sparse_ptr = out
@@ -89,9 +93,9 @@ def recover(
     result = indices_ptr + signal * k, values_ptr + 2 * signal * k, scale, inverse
     rank.rank(w, result, kept, k)
     rank.fill_up(w, result, kept, k)
-    wait_for_all(w)
+    wait_for_all(w.state + ARRIVED)
     probe.probe(w, kept, S)
-    wait_for_all(w)
+    wait_for_all(w.state + ARRIVED)
 
     if tl.program_id(0) == 0:
         residual = probe.share_left(w)

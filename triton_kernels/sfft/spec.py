@@ -16,3 +16,5 @@ class Spec:
     """The width of the edges of the filter's response, in bins."""
     depth: int
     """How many levels below the strongest bin a tone can lie and still be told from the filter's leaks."""
+    staged: bool
+    """Whether the vote has room in shared memory for a few loops' heavy bits."""

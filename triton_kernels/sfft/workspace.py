@@ -1,4 +1,4 @@
-"""The memory that one signal's programs share, and how they wait for each other.
+"""The memory that one signal's programs share.
 
 Bins are held in fixed point, as pairs of int64. Integer atomics add up the same in any order, so peeling
 gives the same bits on every run.
@@ -89,14 +89,3 @@ def of_signal(
 def peak(w):
     """The largest folded sum. No bin exceeds `bins` times this."""
     return tl.load(w.state + PEAK).to(tl.float64, bitcast=True)
-
-
-@triton.jit
-def wait_for_all(w):
-    """A barrier for the signal's programs. The launch must be cooperative, so that they all run at once."""
-    tl.debug_barrier()
-    arrived = tl.atomic_add(w.state + ARRIVED, 1, sem="acq_rel").to(tl.int32) + 1
-    everyone = tl.cdiv(arrived, tl.num_programs(0)) * tl.num_programs(0)
-    while arrived < everyone:
-        arrived = tl.atomic_add(w.state + ARRIVED, 0, sem="acquire").to(tl.int32)
-    tl.debug_barrier()

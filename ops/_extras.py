@@ -1,0 +1,12 @@
+"""The optional dependencies."""
+
+import importlib.util
+
+
+def how_to_install(extra: str) -> str:
+    return f"run pip install '.[{extra}]' in bitwarp's source folder"
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise ModuleNotFoundError(f"{purpose} needs {module}: {how_to_install(extra)}", name=module)

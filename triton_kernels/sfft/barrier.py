@@ -1,0 +1,15 @@
+"""A barrier for one signal's programs: those that share the second index of the grid."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def wait_for_all(arrived_ptr):
+    """The counter starts at zero. The launch must be cooperative, so that the programs all run at once."""
+    tl.debug_barrier()
+    arrived = tl.atomic_add(arrived_ptr, 1, sem="acq_rel").to(tl.int32) + 1
+    everyone = tl.cdiv(arrived, tl.num_programs(0)) * tl.num_programs(0)
+    while arrived < everyone:
+        arrived = tl.atomic_add(arrived_ptr, 0, sem="acquire").to(tl.int32)
+    tl.debug_barrier()
