@@ -29,7 +29,7 @@ def repeated_bytes(data: Tensor, offsets: Tensor) -> int:
 
 
 def report_capture(path: Path) -> None:
-    data, offsets, frames, skipped, _ = rabin.read_capture(path, "payloads", DEVICE)
+    data, offsets, frames, skipped, _ = rabin.read_capture(path, "payloads", device=DEVICE)
     print(f"{len(frames):,} TCP and UDP payloads")
     for reason, count in skipped.items():
         print(f"skipped: {count:,} ({reason})")

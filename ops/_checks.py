@@ -4,7 +4,7 @@ import functools
 import numbers
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -109,6 +109,13 @@ def _is_irreducible(poly: int) -> bool:
 def check_type(name: str, value: Any, expected: type) -> None:
     if not isinstance(value, expected):
         raise TypeError(f"{name} must be of type {expected.__name__}, got {type(value).__name__}")
+
+
+def check_iterable(name: str, value: Iterable[_T]) -> Iterator[_T]:
+    try:
+        return iter(value)
+    except TypeError:
+        raise TypeError(f"{name} must be iterable, got {type(value).__name__}") from None
 
 
 def check_choice(name: str, value: _T, choices: Sequence[_T]) -> _T:

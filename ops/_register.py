@@ -1,4 +1,7 @@
-"""Registration under `torch.ops.bitwarp`."""
+"""Registration under `torch.ops.bitwarp`.
+
+An op's ints must fit in 63 bits, so polynomials and exponents are passed as hex strings.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -62,7 +65,5 @@ def _prepare_to_write(args: dict[str, Any], mutates: Sequence[str]) -> None:
     for start, end, name in sorted(spans):
         for other, other_end in reached.items():
             if start < other_end and other != name and (name in mutates or other in mutates):
-                raise ValueError(
-                    f"out must not share memory with any other argument, but {name} overlaps {other}"
-                )
+                raise ValueError("out must not share memory with any other argument, or between its parts")
         reached[name] = max(end, reached.get(name, 0))

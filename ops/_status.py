@@ -1,6 +1,7 @@
 """What the forms of the ops that never sync report in place of an exception."""
 
 import enum
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -29,6 +30,15 @@ def new_status(like: Tensor) -> Tensor:
 
 def status_of(flags: Status, like: Tensor) -> Tensor:
     return like.new_full((), flags, dtype=torch.int32)
+
+
+def copy_what_fits(buffers: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
+    """Fill the start of the caller's buffers with the reference's results, and return the status."""
+    flags = Status.OK
+    for buffer, result in zip(buffers, results, strict=True):
+        buffer[: len(result)] = result[: len(buffer)]
+        flags |= Status.OVERFLOW if len(result) > len(buffer) else Status.OK
+    return status_of(flags, buffers[0])
 
 
 def read_if_ok(size: Tensor, status: Tensor) -> int | None:

@@ -14,8 +14,10 @@ INT_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 def as_device(device: Device) -> torch.device:
     try:
         device = torch.get_default_device() if device is None else torch.device(device)
-    except RuntimeError as error:
+    except (RuntimeError, TypeError) as error:
         raise ValueError(f"device must name a device, such as 'cuda' or 'cpu', got {device!r}") from error
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"device must be the CPU or a CUDA GPU, got '{device}'")
     if device.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device must be 'cpu', as torch finds no CUDA GPU here, got '{device}'")
     return device

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 WINDOW_SIGMAS = 9
+SIDELOBES = 1e-5  # a peak this far below the strongest may come from the window itself
 
 
 def fft(
@@ -51,11 +52,7 @@ def tones(
             amplitude = middle / n / mean * math.exp(shift**2 / (2 * width**2))
             cycles = (index + shift) / n
             phase = cmath.phase(value * cmath.exp(-1j * math.pi * shift))
-            peaks.append(
-                (
-                    cycles if real else (cycles + 0.5) % 1 - 0.5,
-                    amplitude * (1 + (real and not own_mirror)),
-                    phase,
-                )
-            )
-    return [*sorted(peaks, key=lambda peak: -peak[1]), *[(0.0,) * 3] * k][:k]
+            amplitude *= 2 if real and not own_mirror else 1
+            peaks.append((cycles if real else (cycles + 0.5) % 1 - 0.5, amplitude, phase))
+    peaks.sort(key=lambda peak: -peak[1])
+    return ([peak for peak in peaks if peak[1] >= SIDELOBES * peaks[0][1]] + [(0.0, 0.0, 0.0)] * k)[:k]

@@ -103,7 +103,7 @@ def test_payloads_of_any_dtype_and_shape(anywhere):
 )
 def test_assign(anywhere, dtype, num_buckets):
     keys = (torch.randn(5000, device=anywhere) ** 3 * 300).to(dtype)
-    ids, counts = bucket.assign(keys, num_buckets, lo=-900)
+    ids, counts = bucket.assign(keys, num_buckets=num_buckets, lo=-900)
     assert ids.tolist() == reference.assign(keys.tolist(), num_buckets, -900, None)
     assert torch.equal(counts, ids.bincount(minlength=num_buckets))
 
@@ -131,7 +131,7 @@ def test_an_id_that_names_no_bucket(anywhere, bad):
 
 
 def test_no_rows():
-    assert bucket.assign(torch.zeros(0), 2).counts.tolist() == [0, 0]
+    assert bucket.assign(torch.zeros(0), num_buckets=2).counts.tolist() == [0, 0]
     assert bucket.partition(torch.arange(0), num_buckets=1).offsets.tolist() == [0, 0]
     result = bucket.sort(torch.zeros(0), torch.zeros(0, 3), num_buckets=2)
     assert (result.keys.shape, result.payloads[0].shape, result.offsets.tolist()) == ((0,), (0, 3), [0, 0, 0])
@@ -147,7 +147,7 @@ def test_many_tiles(device, num_buckets, skew):
     ids = keys.long() * (num_buckets - 1) // 10**6
     assert torch.equal(result.payloads[0].long(), ids.argsort(stable=True))
     assert torch.equal(bucket.partition(ids, num_buckets=num_buckets).order, ids.argsort(stable=True))
-    assigned = bucket.assign(keys, num_buckets, lo=0, hi=10**6)
+    assigned = bucket.assign(keys, num_buckets=num_buckets, lo=0, hi=10**6)
     assert torch.equal(assigned.ids.long(), ids)
     assert torch.equal(assigned.counts, result.offsets.diff())
     assert torch.equal(result.offsets.diff(), ids.bincount(minlength=num_buckets))

@@ -23,7 +23,7 @@ def test_a_missing_assembler_names_the_extra(monkeypatch):
     monkeypatch.setattr(_probe, "_FIRST_CUDA", (99, 0))
     ptxas, reason = _probe.probe(torch.device("cpu"))
     assert ptxas is None
-    assert "pip install 'bitwarp[clmad]'" in reason
+    assert "pip install '.[clmad]'" in reason
 
 
 def test_wrong_products_are_noticed(device, monkeypatch):

@@ -1,161 +1,19 @@
-"""What every op promises, tested on each of them alike."""
+"""What every op promises, tested on each of them alike. `test_huge.py` has the inputs over 2^32 bytes."""
 
-import dataclasses
+import collections
+import contextlib
+import gc
+import random
 import threading
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from bitwarp import bucket, gf2, rabin, sfft, vlc
-from support import ON_GPU, misaligned, random_bytes, strided
-
-FIELD, WIDE_FIELD = gf2.Field(13), gf2.Field(70)
-
-
-def sort(keys, payload):
-    result = bucket.sort(keys, payload, num_buckets=9, hi=200)
-    return result.keys, *result.payloads, result.offsets
-
-
-def partition(keys, payload):
-    ids, counts = bucket.assign(keys, 9)
-    result = bucket.partition(ids, payload, num_buckets=9)
-    return counts, result.order, *result.payloads, result.offsets
-
-
-def partition_into(keys, payload):
-    ids, counts = bucket.assign(keys, 9)
-    out = bucket.Partitioned(
-        counts.new_zeros(ids.shape), (payload.new_zeros(payload.shape),), counts.new_zeros(10)
-    )
-    return bucket.partition_into(out, ids, payload), out.order, *out.payloads, out.offsets
-
-
-def fingerprints(data, offsets):
-    return tuple(rabin.fingerprints(data, offsets, mask_bits=2))
-
-
-def fingerprints_into(data, offsets):
-    out = rabin.Fingerprints(offsets.new_zeros(99), offsets.new_zeros(99), torch.zeros_like(offsets))
-    return rabin.fingerprints_into(out, data, offsets, mask_bits=2), *out
-
-
-def chunk(data, offsets):
-    return rabin.chunk(data, window=4, mask_bits=3, min_size=9), rabin.duplicates(data, offsets)
-
-
-def chunk_into(data, offsets):
-    ends, count, firsts = offsets.new_zeros(30), offsets.new_zeros(()), offsets.new_zeros(2)
-    status = rabin.chunk_into(ends, count, data, window=4, mask_bits=3, min_size=9)
-    return status | rabin.duplicates_into(firsts, data, offsets), ends, count, firsts
-
-
-def mul(a, b):
-    return FIELD.mul(a, b), FIELD.add(FIELD.square(a), FIELD.pow(b, -5)), FIELD.div(a, b), gf2.clmul(a, b)
-
-
-def fold(a, b):
-    field = WIDE_FIELD
-    return field.sum(a), field.dot(a, b, 0), field.matmul(a, b.transpose(0, 1)), field.evaluate(a, b[:, 0])
-
-
-def hashes(key, message):
-    return gf2.ghash(key, message, message[:20]), gf2.polyval(key, message, state=key)
-
-
-def mul_bitsliced(a, b):
-    x, y = WIDE_FIELD.bitslice(a), WIDE_FIELD.bitslice(b)
-    return WIDE_FIELD.unbitslice(WIDE_FIELD.mul(x, y)), gf2.clmul(x, y).planes
-
-
-def code(symbols):
-    book = vlc.Codebook.from_data(symbols)
-    encoded = vlc.encode(symbols, book)
-    return encoded.stream, vlc.decode(encoded, book)
-
-
-def code_into(symbols, counts):
-    book = vlc.Codebook.empty(256, device=symbols.device)
-    encoded = vlc.Encoded.empty(symbols.shape[0], 0, device=symbols.device)
-    encoded, out = (
-        dataclasses.replace(encoded, stream=symbols.new_zeros(999)),
-        symbols.new_zeros(symbols.shape),
-    )
-    status = vlc.codebook_into(book, counts) | vlc.encode_into(encoded, symbols, book)
-    return status | vlc.decode_into(out, encoded, book), encoded.stream, out
-
-
-def compress(tensor):
-    blobs = vlc.compress({"whole": tensor, "part": tensor[:9]})
-    return blobs["whole"], blobs["part"], vlc.decompress(blobs["whole"], out=tensor.new_empty(tensor.shape))
-
-
-def compress_into(tensor):
-    blob, out = tensor.new_zeros(2000, dtype=torch.uint8), tensor.new_zeros(tensor.shape)
-    return (
-        vlc.compress_into(blob, tensor) | vlc.decompress_into(out, blob),
-        vlc.compressed_size(blob),
-        blob,
-        out,
-    )
-
-
-def fft(x):
-    result = sfft.fft(x, 3, "sparse")
-    return result.indices, result.values, result.residual
-
-
-def between_bins(x):
-    found = sfft.tones(x, 2, 48000.0, method="sparse")
-    return found.frequencies, found.amplitudes, found.phases, sfft.ifft(x, 3, "dense").residual
-
-
-def fft_auto(x):
-    return sfft.fft(x, 3).indices, sfft.fft(x, 1, "sparse").indices
-
-
-def wide_codebook(symbols):
-    counted = vlc.Codebook.from_counts(symbols)
-    return counted.codewords, vlc.Codebook.from_data(symbols, alphabet=256).lengths
-
-
-def rows(device):
-    return random_bytes(100, device).int(), torch.randn(100, device=device)
-
-
-def packets(device):
-    return random_bytes(200, device), torch.tensor([0, 90, 200], device=device)
-
-
-def tones(device):
-    spectrum = torch.zeros(1000, dtype=torch.complex64, device=device)
-    spectrum[torch.randperm(1000)[:3]] = torch.tensor([1, 2j, 3], device=device)
-    return (torch.fft.ifft(spectrum),)
-
-
-INPUTS = {
-    sort: rows,
-    partition: rows,
-    partition_into: rows,
-    fingerprints: packets,
-    fingerprints_into: packets,
-    chunk: packets,
-    chunk_into: packets,
-    mul: lambda device: torch.randint(1 << 13, (2, 50), dtype=torch.int16, device=device).unbind(),
-    mul_bitsliced: lambda device: torch.randint(1 << 62, (2, 50, 2), device=device).unbind(),
-    fold: lambda device: torch.randint(1 << 62, (2, 3, 70, 2), device=device).unbind(),
-    hashes: lambda device: (random_bytes(16, device), random_bytes(100, device)),
-    code: lambda device: (random_bytes(300, device),),
-    code_into: lambda device: (random_bytes(300, device), 1 + random_bytes(256, device).long()),
-    compress: lambda device: (torch.randn(300, device=device),),
-    compress_into: lambda device: (torch.randn(300, device=device),),
-    fft: tones,
-    between_bins: tones,
-    fft_auto: tones,
-    wide_codebook: lambda device: (random_bytes(300, device).int(),),
-}
-SYNCING = {chunk, partition, fingerprints, code, compress, fft_auto, wide_codebook}
+from bitwarp import clmad, rabin, vlc
+from bitwarp.ops import _launch
+from jobs import INPUTS, SYNCING, fft, fold, mul, mul_bitsliced, packets, sort, tones
+from support import ON_GPU, misaligned, strided
 
 every_job = pytest.mark.parametrize("job", INPUTS, ids=lambda job: job.__name__)
 jobs_with_no_sync = pytest.mark.parametrize(
@@ -281,3 +139,36 @@ def test_two_threads_at_once(device, job):
             action(thread)
     torch.cuda.synchronize()
     assert_same(results, [[result] * 20 for result in expected])
+
+
+def test_fresh_memory_is_poisoned_in_every_test(fast_device):
+    assert torch.empty(9, device=fast_device).isnan().all()
+    assert (sort(*INPUTS[sort](fast_device))[0].new_empty(9) == 2**31 - 1).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.sanitize
+@every_job
+def test_agrees_with_the_reference_over_several_tiles(device, job):
+    inputs = INPUTS[job](device, 2101 if job in (mul, mul_bitsliced, fold) else 70_001)
+    expected, error = job(*(tensor.cpu() for tensor in inputs)), 1e-3 if INPUTS[job] is tones else 0
+    for path in contextlib.nullcontext, clmad.disabled:
+        with path():
+            torch.testing.assert_close(job(*inputs), expected, rtol=0, atol=error, check_device=False)
+
+
+@pytest.mark.gpu
+@every_job
+def test_a_thousand_calls_leave_no_memory_and_few_kernels(device, job):
+    generator = random.Random(0)
+    sizes = [round(100_000 ** generator.random()) for _ in range(100)]
+    inputs = [INPUTS[job](device, size) for size in sizes]
+    gc.collect()
+    before = torch.cuda.memory_allocated()
+    for _ in range(10):
+        for args in inputs:
+            job(*args)
+    assert torch.cuda.memory_allocated() == before
+    # A kernel is compiled anew when some of its ints become 1 or multiples of 16, or its tiles change shape.
+    compiled = {kernel.hash: kernel.name for kernel in _launch._compiled.values()}
+    assert max(collections.Counter(compiled.values()).values()) <= 32

@@ -115,6 +115,7 @@ def test_many_packets(device, both_paths):
 @pytest.mark.parametrize(
     ("capacity", "status"), [(10, Status.OVERFLOW), (0, Status.OVERFLOW), (500, Status.OK)]
 )
+@pytest.mark.sanitize
 def test_into_stays_inside_its_buffers(anywhere, capacity, status):
     data, offsets = (
         random_bytes(400, anywhere),
@@ -139,6 +140,7 @@ def test_into_stays_inside_its_buffers(anywhere, capacity, status):
         ([500], r"got offsets\[0\] = 500"),
     ],
 )
+@pytest.mark.sanitize
 def test_bad_offsets(anywhere, offsets, message):
     data, offsets = random_bytes(100, anywhere), torch.tensor(offsets, device=anywhere)
     with pytest.raises(ValueError, match=message):

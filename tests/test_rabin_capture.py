@@ -49,10 +49,12 @@ def test_totals_agree_with_tshark(name, read):
         frames, tcp = rabin.read_capture(path), rabin.read_capture(path, "tcp")
         assert packets(read(gzip.compress(path.read_bytes()))) == packets(frames)
     custom = frames.skipped.get("custom or unknown block", 0)  # tshark counts those as frames
-    assert len(frames.frames) + custom == expected["frames"]
+    assert len(frames.frame_numbers) + custom == expected["frames"]
     assert len(frames.data) == expected["cap_bytes"] - (116 if custom else 0)  # and these bytes of theirs
     assert len(tcp.data) == expected["tcp_payload_bytes"]
-    assert len(tcp.frames) + sum(tcp.skipped.values()) == len(frames.frames) + sum(frames.skipped.values())
+    assert len(tcp.frame_numbers) + sum(tcp.skipped.values()) == len(frames.frame_numbers) + sum(
+        frames.skipped.values()
+    )
 
 
 @pytest.mark.parametrize("order", "<>")
@@ -71,7 +73,7 @@ def test_totals_agree_with_tshark(name, read):
 )
 def test_payload_under_each_link_layer(read, link, frame, order):
     capture = read(pcap(link, b"\0", frame, order=order), "payloads")
-    assert (packets(capture), capture.frames.tolist()) == ([b"hello"], [1])
+    assert (packets(capture), capture.frame_numbers.tolist()) == ([b"hello"], [1])
     assert capture.skipped == {"unreadable headers": 1}
 
 
@@ -79,7 +81,7 @@ def test_packets_cut_by_a_snap_length_are_counted(read):
     content = pcap(101, IPV4, IPV4[:-2])
     with pytest.warns(UserWarning, match="holds only the start of 1 of its 2 packets"):
         capture = read(content.replace(struct.pack("<2I", 31, 31), struct.pack("<2I", 31, 33)), "udp")
-    assert (packets(capture), capture.shortened) == ([b"hello", b"hel"], 1)
+    assert (packets(capture), capture.num_shortened) == ([b"hello", b"hel"], 1)
 
 
 @pytest.mark.parametrize("tail", [bytes(64), pcap(101, IPV4)], ids=["zeros", "another file"])
@@ -104,8 +106,8 @@ def test_a_cut_off_capture_gives_its_whole_packets(read, name, pack):
     whole = packets(read(content))
     with pytest.warns(UserWarning, match=r"file is cut off after \d+ whole frames"):
         capture = read(content[:-30])
-    assert len(whole) - 3 <= len(capture.frames) < len(whole)
-    assert (packets(capture), capture.skipped) == (whole[: len(capture.frames)], {"cut off": 1})
+    assert len(whole) - 3 <= len(capture.frame_numbers) < len(whole)
+    assert (packets(capture), capture.skipped) == (whole[: len(capture.frame_numbers)], {"cut off": 1})
 
 
 @pytest.mark.parametrize("name", ["zeek/q-in-q.pcap", "pcapng_be/test202.pcapng"])
@@ -117,7 +119,7 @@ def test_damage_gives_a_warning_or_a_refusal(read, name):
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             capture = read(damaged, "payloads")
-        assert len(warned) - bool(capture.shortened) == sum(
+        assert len(warned) - bool(capture.num_shortened) == sum(
             bool(re.match("cut off|damaged", reason)) for reason in capture.skipped
         )
         assert torch.equal(capture.offsets.sort().values, capture.offsets)
@@ -133,5 +135,5 @@ def test_a_file_that_is_no_capture(read, content):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(ModuleNotFoundError, match=r"pip install 'bitwarp\[pcap\]'"):
+    with pytest.raises(ModuleNotFoundError, match=r"pip install '\.\[pcap\]'"):
         rabin.read_capture("any")

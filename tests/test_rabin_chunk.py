@@ -81,6 +81,7 @@ def test_many_regions(device, both_paths, options):
 
 
 @pytest.mark.parametrize(("capacity", "status"), [(2, Status.OVERFLOW), (3, Status.OK)])
+@pytest.mark.sanitize
 def test_into_stays_inside_its_buffer(anywhere, capacity, status):
     buffer, count = torch.full((4,), -1, device=anywhere), torch.tensor(0, device=anywhere)
     data = torch.zeros(250, dtype=torch.uint8, device=anywhere)
@@ -90,7 +91,8 @@ def test_into_stays_inside_its_buffer(anywhere, capacity, status):
 
 @given(st.lists(st.integers(0, 3000), max_size=30))
 def test_a_stream_is_cut_alike_however_it_is_split(fast_device, splits):
-    data, options = bits(patchwork([1000, 700, 800, 500], "cpu")), (RESTIC_POLY, 8, 5, 20, 150)
+    data = bits(patchwork([1000, 700, 800, 500], "cpu"))
+    options = {"poly": RESTIC_POLY, "window": 8, "mask_bits": 5, "min_size": 20, "max_size": 150}
     buffer = torch.empty(3000, dtype=torch.uint8)
 
     def pieces():
@@ -98,10 +100,9 @@ def test_a_stream_is_cut_alike_however_it_is_split(fast_device, splits):
             piece = buffer[: end - start].copy_(byte_tensor(data[start:end], "cpu"))
             yield [piece, data[start:end], piece.numpy()][i % 3]
 
-    stream = list(rabin.chunk_stream(pieces(), *options, device=fast_device))
-    assert [each.start + end for each in stream for end in each.ends.tolist()] == reference.chunk(
-        data, *options
-    )
+    stream = list(rabin.chunk_stream(pieces(), **options, device=fast_device))
+    ends = [each.start + end for each in stream for end in each.ends.tolist()]
+    assert ends == reference.chunk(data, *options.values())
     assert b"".join(bits(each.data) for each in stream) == data
 
 

@@ -44,6 +44,7 @@ def test_many_packets_and_one_long_one(device):
 
 
 @pytest.mark.parametrize("offsets", [[0, 5, 4, 9], [0, 10], [-(2**63), 2**63 - 1, 0]])
+@pytest.mark.sanitize
 def test_bad_offsets(anywhere, offsets):
     data, offsets = random_bytes(9, anywhere), torch.tensor(offsets, device=anywhere)
     with pytest.raises(ValueError, match="offsets must"):

@@ -119,6 +119,7 @@ def test_auto_keeps_only_a_sparse_result_that_holds_up(device, monkeypatch):
     assert sfft.fft(x, 1, tolerance=0.02).method == "sparse"
 
 
+@pytest.mark.sanitize
 def test_batches(anywhere):
     x = torch.stack([tones(1000, [index], anywhere)[0] for index in (7, 900)])
     result = sfft.fft(x.T.contiguous().T[:, None], 1, "sparse")
@@ -166,6 +167,19 @@ def test_a_bad_sample_shows(device, bad):
     assert result.residual.isnan()
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("dtype", ERROR)
+@pytest.mark.parametrize("bad", [math.nan, -math.nan, math.inf])
+def test_a_bad_sample_shows_on_the_dense_path(device, bad, dtype):
+    x = torch.ones(64, dtype=dtype, device=device)
+    x[3] = bad
+    result = sfft.fft(x, 4, "dense")
+    assert len(set(result.indices.tolist()) & set(range(64))) == 4
+    assert not result.values.isfinite().any()
+    assert result.residual.isnan()
+
+
+@pytest.mark.sanitize
 def test_too_many_candidates_show(device):
     plan = sfft.Plan(1 << 16, 9, device=device, location_loops=2, votes=1, estimation_loops=1)
     assert plan(tones(1 << 16, scattered(1 << 16, 9), device)[0]).residual == math.inf
@@ -267,7 +281,10 @@ def test_dense_rows_of_a_batch_are_like_single_signals(device):
         ),
         (lambda: sfft.ifft(torch.ones(8), 1, norm="none"), ValueError, "norm must be one of"),
         (lambda: sfft.fft(torch.ones(8), 1, tolerance=math.nan), ValueError, "tolerance must be from 0 to 1"),
-        (lambda: sfft.tones(torch.ones(8), 1, 0), ValueError, "sample_rate must be above 0"),
+        (lambda: sfft.tones(torch.ones(15), 1), ValueError, "x must have at least 16 samples"),
+        (lambda: sfft.Plan(8, 1, device="mps"), ValueError, "device must be the CPU or a CUDA GPU"),
+        (lambda: sfft.Plan(8, 1, device=1.5), ValueError, "device must name a device"),
+        (lambda: sfft.tones(torch.ones(16), 1, 0), ValueError, "sample_rate must be above 0"),
         (
             lambda: sfft.Plan(8, 1, device="cpu", bins=1500),
             ValueError,

@@ -43,6 +43,11 @@ def test_long_signals_stay_on_the_sparse_path(device, n, k, real):
     assert sorted(found.frequencies.tolist()) == pytest.approx(bins, abs=0.01)
 
 
+def test_the_windows_sidelobes_are_no_tones(anywhere):
+    found = sfft.tones(synthesize(1000, [100.5], [1], [0], anywhere, True), 3, 1000, method="dense")
+    assert found.frequencies.tolist() == [pytest.approx(100.5, abs=0.01), 0, 0]
+
+
 def test_recorded_sine(anywhere):
     found = sfft.tones(read_wav("sine.wav", anywhere)[:40_010], 1, 48000, method="sparse")
     assert found.frequencies.item() == pytest.approx(1000, abs=0.01)

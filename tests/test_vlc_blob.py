@@ -86,6 +86,7 @@ def test_version_1_blobs_open_for_good(anywhere):
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.sanitize
 def test_every_form_of_tile_whole_and_ragged(anywhere, dtype):
     def coded(size):
         return (
@@ -198,6 +199,7 @@ def test_scratch_memory_is_small(device):
 
 
 @pytest.mark.parametrize("spare", [-16, 0, 21])
+@pytest.mark.sanitize
 def test_into_stays_inside_its_buffers(anywhere, spare):
     tensor = torch.randn(37, device=anywhere).half()
     expected = vlc.compress(tensor)

@@ -64,7 +64,7 @@ def test_from_bytes(anywhere, size):
 @pytest.mark.parametrize(("alphabet", "size"), [(700, 700), pytest.param(None, 65536, marks=pytest.mark.gpu)])
 def test_from_wide_symbols(device, alphabet, size):
     symbols = (torch.rand(200_000, device=device) ** 4 * (size - 1)).int()
-    check(vlc.Codebook.from_data(symbols, alphabet=alphabet), symbols.bincount(minlength=size).tolist())
+    check(vlc.Codebook.from_data(symbols, alphabet_size=alphabet), symbols.bincount(minlength=size).tolist())
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,7 @@ def test_any_cut_is_caught(anywhere, kind, interpreted):
 
 
 @pytest.mark.parametrize("kind", ["coded", "bfloat16", "constant and stored"])
+@pytest.mark.sanitize
 def test_kernels_and_reference_agree_on_resealed_damage(device, kind):
     """With the checksums right, the bounds checks and the decoder's own are all that is left."""
     tensor, blob = sample(kind)
@@ -123,6 +124,7 @@ def test_absurd_headers_are_refused_before_anything_is_allocated(fields, message
         vlc.decompress(byte_tensor(reseal(blob, 1), "cuda" if ON_GPU else "cpu"))
 
 
+@pytest.mark.sanitize
 def test_one_blobs_header_on_anothers_tiles(anywhere):
     symbols = torch.arange(4, dtype=torch.uint8).repeat(100)
     first, second = (reference.compress(bits(t), contents_of(t)) for t in (symbols, symbols.flip(0) + 10))

@@ -90,6 +90,7 @@ def test_large_alphabets(anywhere, dtype):
 
 
 @pytest.mark.parametrize("max_length", [11, 20])
+@pytest.mark.sanitize
 def test_ranges(anywhere, max_length):
     symbols = skewed_bytes(33000, anywhere)
     book = book_for(symbols, max_length)
@@ -110,6 +111,7 @@ def test_tiles_of_very_different_sizes(device):
 
 
 @pytest.mark.parametrize("spare", [-1, 0, 9])
+@pytest.mark.sanitize
 def test_encode_into_stays_inside_its_buffer(anywhere, spare):
     symbols = skewed_bytes(1001, anywhere)
     book = book_for(symbols)

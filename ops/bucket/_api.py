@@ -32,6 +32,8 @@ class Sorted(NamedTuple):
 
 
 class Assigned(NamedTuple):
+    """Where keys would go."""
+
     ids: Tensor
     """Each key's bucket, in int32."""
     counts: Tensor
@@ -74,7 +76,7 @@ def sort(
 
 
 def assign(
-    keys: Tensor, num_buckets: int = 512, lo: float | None = None, hi: float | None = None
+    keys: Tensor, *, num_buckets: int = 512, lo: float | None = None, hi: float | None = None
 ) -> Assigned:
     """The bucket that `sort` would put each key in, and the buckets' sizes. It never syncs.
 
@@ -121,6 +123,8 @@ def partition_into(out: Partitioned, ids: Tensor, *payloads: Tensor) -> Tensor:
     check_buffer("out.offsets", out.offsets, torch.int64, ids.device)
     if not 2 <= out.offsets.shape[0] <= MAX_BUCKETS + 1:
         raise ValueError(f"out.offsets must have 2 to {MAX_BUCKETS + 1} entries, got {len(out.offsets)}")
+    if not isinstance(out.payloads, tuple | list):
+        raise TypeError(f"out.payloads must be a tuple of tensors, got {type(out.payloads).__name__}")
     if len(out.payloads) != len(payloads):
         raise ValueError(f"out.payloads must have {len(payloads)} tensors, got {len(out.payloads)}")
     for i, payload in enumerate(payloads):

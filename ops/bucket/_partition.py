@@ -29,9 +29,8 @@ def partition_op(columns: list[Tensor], num_buckets: int) -> tuple[list[Tensor],
 @fake(partition_op)
 def _allocate(columns: list[Tensor], num_buckets: int) -> tuple[list[Tensor], Tensor]:
     order = columns[0].new_empty(columns[0].shape, dtype=torch.int64)
-    return [order, *(column.new_empty(column.shape) for column in columns[1:])], order.new_empty(
-        num_buckets + 1
-    )
+    payloads = [column.new_empty(column.shape) for column in columns[1:]]
+    return [order, *payloads], order.new_empty(num_buckets + 1)
 
 
 @op("bucket_partition_into", mutates=["results", "offsets"])

@@ -9,6 +9,7 @@ import torch
 from triton import knobs
 from triton.errors import TritonError
 
+from bitwarp.ops._extras import how_to_install
 from bitwarp.ops._launch import launch
 from bitwarp.reference import polynomial
 from bitwarp.triton_kernels import carryless
@@ -35,7 +36,7 @@ def probe(device: torch.device) -> Verdict:
     """An old driver may refuse the new assembler's code, and wrong products have been reported on sm_121."""
     ptxas = find_ptxas()
     if ptxas is None:
-        return Verdict(None, "it needs the ptxas of CUDA 13.3 or later: pip install 'bitwarp[clmad]'")
+        return Verdict(None, f"it needs the ptxas of CUDA 13.3 or later: {how_to_install('clmad')}")
     rows = np.frombuffer(random.Random(0).randbytes(32 * 4 * 8), np.uint64).reshape(32, 4)
     words = torch.tensor(rows.view(np.int64), device=device)
     try:

@@ -2,11 +2,11 @@
 
 import torch
 
-from bitwarp.ops._checks import as_int, check_int, check_tensor
+from bitwarp.ops._checks import as_int, check_int, check_tensor, check_type
 from bitwarp.ops._tensors import INT_OF_SIZE
 from bitwarp.ops.gf2._elementwise import clmul_op
 from bitwarp.ops.gf2._polynomials import MAX_DEGREE, Bitsliced, Polynomials, Values
-from bitwarp.ops.gf2._sliced import clmul_bitsliced_op
+from bitwarp.ops.gf2._sliced_product import clmul_bitsliced_op
 
 
 def clmul(a: Values, b: Values, n: int | None = None) -> Values:
@@ -24,6 +24,7 @@ def clmul(a: Values, b: Values, n: int | None = None) -> Values:
     """
     if isinstance(a, Bitsliced):
         operands = a.field
+        check_type("a.field", operands, Polynomials)
         if n is not None and as_int("n", n) != operands.n:
             raise ValueError(f"n must be the {operands.n} bits that a has, got {n!r}")
         bits = check_int("n", operands.n, 1, MAX_DEGREE)

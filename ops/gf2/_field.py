@@ -12,7 +12,7 @@ from bitwarp.ops.gf2._matmul import matmul_op
 from bitwarp.ops.gf2._packed import limb_shape
 from bitwarp.ops.gf2._polynomials import MAX_DEGREE, Bitsliced, Polynomials, Values, common_shape
 from bitwarp.ops.gf2._power import div_op, pow_op
-from bitwarp.ops.gf2._sliced import mul_bitsliced_op
+from bitwarp.ops.gf2._sliced_product import mul_bitsliced_op
 from bitwarp.reference.gf2 import field as reference
 
 
@@ -41,6 +41,7 @@ class Field(Polynomials):
 
     @property
     def modulus(self) -> int:
+        """With its x^n bit."""
         return int(self._modulus, 16)
 
     def mul(self, a: Values, b: Values) -> Values:
@@ -108,10 +109,8 @@ class Field(Polynomials):
         points = self._check_packed("x", x, coefficients.device)
         if not rows:
             raise ValueError("coefficients must have at least one dimension, got a single element")
-        shape, limbs = (
-            common_shape("the rows of coefficients, and x,", rows[:-1], points),
-            limb_shape(self._n),
-        )
+        shape = common_shape("the rows of coefficients, and x,", rows[:-1], points)
+        limbs = limb_shape(self._n)
         return evaluate_op(coefficients.expand(*shape, -1, *limbs), x.expand((*shape, *limbs)), self._modulus)
 
 

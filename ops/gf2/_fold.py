@@ -77,7 +77,9 @@ def fold(operation: str, a: Tensor, b: Tensor, arithmetic: Arithmetic) -> Tensor
         step = _plan_pass(shape, a_strides, b_strides, element_size(n))
         out = new_packed(a, (step.results,) if step.ways > 1 else shape[:-1], n)
         programs = ceil_div(step.results, arithmetic.block)
-        arithmetic.launch(kernels.fold, programs, a, b, out, *step.arguments, OP=operation)
+        arithmetic.launch(
+            kernels.fold_wide if n > 32 else kernels.fold, programs, a, b, out, *step.arguments, OP=operation
+        )
         if step.ways == 1:
             return out
         a, a_strides, shape = out, step.out_strides, (*shape[:-1], step.ways)

@@ -50,5 +50,4 @@ def new_packed(like: Tensor, shape: Sequence[int], n: int) -> Tensor:
 
 
 def degree_of(modulus: str) -> int:
-    """Ops take a modulus as a hex string, because their ints must fit in 63 bits."""
     return int(modulus, 16).bit_length() - 1

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from bitwarp.ops._checks import as_int, check_int, check_tensor, check_type
 from bitwarp.ops._tensors import Device, as_device
-from bitwarp.ops.gf2._bitslice import bitslice_op, planes_shape, unbitslice_op
 from bitwarp.ops.gf2._elementwise import add_op
 from bitwarp.ops.gf2._fold import sum_op
 from bitwarp.ops.gf2._packed import batch_shape, dtype_of, from_ints, limb_shape, to_ints
+from bitwarp.ops.gf2._transpose import bitslice_op, planes_shape, unbitslice_op
 
 MAX_DEGREE = 2048
 
@@ -48,6 +48,7 @@ class Polynomials:
 
     @property
     def n(self) -> int:
+        """The bits in an element."""
         return self._n
 
     @property
@@ -150,6 +151,7 @@ class Polynomials:
 
     def _check_bitsliced(self, name: str, a: Bitsliced, device: torch.device | None = None) -> None:
         check_type(name, a, Bitsliced)
+        check_type(f"{name}.field", a.field, Polynomials)
         if a.field._name != self._name:
             raise ValueError(f"{name} must belong to {self._name}, got elements of {a.field._name}")
         check_tensor(f"{name}.planes", a.planes, [torch.int32], device=device)

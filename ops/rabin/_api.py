@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import INT64_MAX, check_buffer, check_int, check_type
+from bitwarp.ops.rabin._checks import check_packets, check_rolling
 from bitwarp.ops.rabin._duplicates import duplicates_into_op, duplicates_op
 from bitwarp.ops.rabin._fingerprints import fingerprints_into_op, fingerprints_op
-from bitwarp.ops.rabin._hits import check_rolling
-from bitwarp.ops.rabin._packets import check_packets
 
 PACKET_POLY = 0xBFE6B8A5BF378D83
 
@@ -38,7 +37,7 @@ def fingerprints(
 
     Args:
         data: uint8. Packet `i` is `data[offsets[i]:offsets[i + 1]]`.
-        offsets: Integers from 0 to `len(data)` that never decrease.
+        offsets: Integers between 0 and `len(data)` that never decrease. Bytes in no packet are ignored.
         poly: Irreducible, of degree 8 to 63, with bit `i` for x^i.
         window: 1 to 256 bytes.
         mask_bits: From 0, which keeps every window, to the degree of `poly`.
@@ -59,6 +58,7 @@ def fingerprints_into(
     out: Fingerprints,
     data: Tensor,
     offsets: Tensor,
+    *,
     poly: int = PACKET_POLY,
     window: int = 32,
     mask_bits: int = 8,

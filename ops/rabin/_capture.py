@@ -1,7 +1,6 @@
 """`read_capture`."""
 
 import gzip
-import importlib.util
 import os
 import warnings
 import zlib
@@ -15,6 +14,7 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import check_choice
+from bitwarp.ops._extras import require
 from bitwarp.ops._tensors import Device, as_device
 
 _PROTOCOLS = {"frames": (), "payloads": ("tcp", "udp"), "tcp": ("tcp",), "udp": ("udp",)}
@@ -25,16 +25,16 @@ class Capture(NamedTuple):
 
     data: Tensor
     offsets: Tensor
-    frames: Tensor
+    frame_numbers: Tensor
     """Which of the file's frames each packet comes from, counting from 0."""
     skipped: dict[str, int]
     """How many records were left out, by reason."""
-    shortened: int
+    num_shortened: int
     """How many packets come from frames that weren't captured whole, as with `tcpdump -s`."""
 
 
-def read_capture(path: str | os.PathLike, content: str = "frames", device: Device = None) -> Capture:
-    """Read a pcap or pcapng file, gzipped or not. It needs `pip install 'bitwarp[pcap]'`.
+def read_capture(path: str | os.PathLike, content: str = "frames", *, device: Device = None) -> Capture:
+    """Read a pcap or pcapng file, gzipped or not. It needs the `pcap` extra.
 
     A capture that is cut off, or damaged part way, gives the whole packets before that and a warning.
     A gzip file that fails its own checks is refused, as any of its bytes may be wrong.
@@ -42,10 +42,13 @@ def read_capture(path: str | os.PathLike, content: str = "frames", device: Devic
     Args:
         content: "frames" as they were captured, the "payloads" of TCP and UDP, or those of "tcp" or "udp"
             alone. Empty payloads are kept, and nothing is reassembled.
+        device: Where the tensors lie, by default torch's default device.
     """
     protocols = _PROTOCOLS[check_choice("content", content, list(_PROTOCOLS))]
-    if importlib.util.find_spec("dpkt") is None:
-        raise ModuleNotFoundError("reading captures needs dpkt: pip install 'bitwarp[pcap]'", name="dpkt")
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a str or a path, got {type(path).__name__}")
+    place = as_device(device)
+    require("dpkt", "pcap", "reading captures")
     data, offsets, frames, skipped = bytearray(), array("q", [0]), array("q"), Counter[str]()
     shortened = 0
     with open(path, "rb") as raw:
@@ -62,7 +65,7 @@ def read_capture(path: str | os.PathLike, content: str = "frames", device: Devic
         message = f"{os.fspath(path)} holds only the start of {shortened:,} of its {len(frames):,} packets"
         warnings.warn(message, stacklevel=2)
     arrays = np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64), np.frombuffer(frames, np.int64)
-    packed, bounds, numbers = (torch.from_numpy(each).to(as_device(device)) for each in arrays)
+    packed, bounds, numbers = (torch.from_numpy(each).to(place) for each in arrays)
     return Capture(packed, bounds, numbers, dict(skipped), shortened)
 
 
@@ -85,6 +88,8 @@ def _read_packets(
             else:
                 yield number, packet, len(frame) >= on_wire
     except (EOFError, DamagedError) as error:
-        state = "cut off" if isinstance(error, EOFError) else f"damaged ({error})"
+        state, cause = ("cut off", "") if isinstance(error, EOFError) else ("damaged", f" ({error})")
         skipped[state] += 1
-        warnings.warn(f"{name} is {state} after {number + 1:,} whole frames, which were kept", stacklevel=3)
+        warnings.warn(
+            f"{name} is {state}{cause} after {number + 1:,} whole frames, which were kept", stacklevel=3
+        )

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import check_buffer, check_int, check_tensor
+from bitwarp.ops._checks import check_buffer, check_int, check_iterable, check_tensor
 from bitwarp.ops._tensors import Device, from_bytes, gpu_by_default
+from bitwarp.ops.rabin._checks import check_rolling
 from bitwarp.ops.rabin._cuts import chunk_into_op, chunk_op
-from bitwarp.ops.rabin._hits import check_rolling
 
 _RESTIC_POLY = 0x3DA3358B4DC173
 _Options = tuple[str, int, int, int, int]
@@ -56,6 +56,7 @@ def chunk_into(
     out: Tensor,
     count: Tensor,
     data: Tensor,
+    *,
     poly: int = _RESTIC_POLY,
     window: int = 64,
     mask_bits: int = 20,
@@ -74,15 +75,15 @@ def chunk_into(
 
 def chunk_stream(
     pieces: Iterable[Any],
+    *,
     poly: int = _RESTIC_POLY,
     window: int = 64,
     mask_bits: int = 20,
     min_size: int = 512 << 10,
     max_size: int = 8 << 20,
-    *,
     device: Device = None,
 ) -> Iterator[Chunks]:
-    """`chunk` of the pieces end to end, however they are split. Its memory follows the pieces' size.
+    """`chunk` of the pieces end to end, however they are split. It holds a piece plus `2 * max_size` bytes.
 
     Args:
         pieces: Bytes-like objects, or one-dimensional uint8 tensors. The next may reuse the memory.
@@ -97,7 +98,7 @@ def chunk_stream(
     options = _check_options(poly, window, mask_bits, min_size, max_size)
     if isinstance(pieces, bytes | bytearray | memoryview) or getattr(pieces, "ndim", 0) == 1:
         raise TypeError("pieces must be an iterable of pieces, got a single one; put it in a list")
-    return _chunk_pieces(iter(pieces), options, gpu_by_default(device))
+    return _chunk_pieces(check_iterable("pieces", pieces), options, gpu_by_default(device))
 
 
 def _chunk_pieces(pieces: Iterator[Any], options: _Options, device: torch.device) -> Iterator[Chunks]:
@@ -124,9 +125,13 @@ def _copy_piece(name: str, piece: Any, device: torch.device) -> Tensor:
         check_tensor(name, piece, [torch.uint8], ndim=1)
         return piece.to(device, copy=True)
     try:
-        return from_bytes(memoryview(piece).cast("B") if len(piece) else b"", device)
+        view = memoryview(piece)
+        data = view.cast("B") if view.nbytes else b""
     except TypeError:
         raise TypeError(f"{name} must be a tensor or contiguous bytes, got {type(piece).__name__}") from None
+    if view.itemsize != 1:
+        raise TypeError(f"{name} must hold single bytes, got items of {view.itemsize}")
+    return from_bytes(data, device)
 
 
 def _check_options(poly: int, window: int, mask_bits: int, min_size: int, max_size: int) -> _Options:

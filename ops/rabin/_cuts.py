@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, fake_status
+from bitwarp.ops._status import Status, copy_what_fits, fake_status
 from bitwarp.ops._tensors import aligned, to_bytes
 from bitwarp.ops.rabin._hits import find_hits
 from bitwarp.reference import rabin as reference
@@ -42,14 +42,13 @@ def chunk_into_op(
     min_size: int,
     max_size: int,
 ) -> Tensor:
-    if runs_kernels(data):
-        chain = _Chain(data, poly, window, mask_bits, min_size, max_size)
-        chain.write(ends)
-        count.copy_(chain.count)
-    else:
+    if not runs_kernels(data):
         found = chunk_op(data, poly, window, mask_bits, min_size, max_size)
-        ends[: len(found)] = found[: len(ends)]
         count.fill_(len(found))
+        return copy_what_fits([ends], [found])
+    chain = _Chain(data, poly, window, mask_bits, min_size, max_size)
+    chain.write(ends)
+    count.copy_(chain.count)
     return (count > len(ends)).int() * Status.OVERFLOW.value
 
 

@@ -9,7 +9,7 @@ from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_status, new_status, status_of
 from bitwarp.ops._tensors import ceil_div, to_bytes
-from bitwarp.ops.rabin._packets import find_bad_offset
+from bitwarp.ops.rabin._checks import find_bad_offset
 from bitwarp.reference import rabin as reference
 from bitwarp.triton_kernels.rabin import duplicates as kernels
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, fake_status, new_status, read_if_ok, status_of
+from bitwarp.ops._status import Status, copy_what_fits, fake_status, new_status, read_if_ok, status_of
 from bitwarp.ops._tensors import aligned, to_bytes
+from bitwarp.ops.rabin._checks import find_bad_offset
 from bitwarp.ops.rabin._hits import find_hits, rolling
-from bitwarp.ops.rabin._packets import find_bad_offset
 from bitwarp.reference import rabin as reference
 from bitwarp.triton_kernels.rabin import collect
 from bitwarp.triton_kernels.rabin.spec import Rolling
@@ -61,10 +61,7 @@ def fingerprints_into_op(
     if not runs_kernels(data):
         if find_bad_offset(offsets, len(data)):
             return status_of(Status.BAD_DATA, data)
-        results = _run_reference(data, offsets, poly, window, mask_bits, cap)
-        for target, result in zip(out, results, strict=True):
-            target[: len(result)] = result[: len(target)]
-        return status_of(Status.OVERFLOW if len(results[0]) > len(values) else Status.OK, data)
+        return copy_what_fits(out, _run_reference(data, offsets, poly, window, mask_bits, cap))
 
     data, status = aligned(data), new_status(data)
     hits = _count(data, offsets, shares, status, poly, window, mask_bits, cap)

@@ -1,27 +1,15 @@
-"""The scan that fingerprints and chunks both start from.
-
-Ops take `poly` as a hex string, because their ints must fit in 63 bits.
-"""
+"""The scan that fingerprints and chunks both start from."""
 
 import functools
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import check_int, check_polynomial
 from bitwarp.ops._launch import launch
 from bitwarp.ops.clmad._choice import assembler
 from bitwarp.reference import polynomial
 from bitwarp.triton_kernels.rabin import bitmap, scan
 from bitwarp.triton_kernels.rabin.spec import Rolling
-
-MAX_WINDOW = 256
-
-
-def check_rolling(poly: int, window: int, mask_bits: int) -> tuple[str, int, int]:
-    poly = check_polynomial("poly", poly, 8, 63)
-    window = check_int("window", window, 1, MAX_WINDOW)
-    return f"{poly:#x}", window, check_int("mask_bits", mask_bits, 0, poly.bit_length() - 1)
 
 
 @functools.cache

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import check_int
+from bitwarp.ops._checks import check_int, check_iterable
 from bitwarp.ops._tensors import Device, gpu_by_default
 from bitwarp.ops.rabin._api import PACKET_POLY, Fingerprints, check_options
+from bitwarp.ops.rabin._capture import Capture
+from bitwarp.ops.rabin._checks import check_packets
 from bitwarp.ops.rabin._fingerprints import fingerprints_into_op, fingerprints_op
-from bitwarp.ops.rabin._packets import check_packets
 
 _MAX_STREAMS = 32
 _HEADROOM = 1.25  # over the expected number of fingerprints. A batch with more is run again
@@ -21,12 +22,12 @@ _Options = tuple[str, int, int, int]
 
 
 def pipeline(
-    batches: Iterable[tuple[Tensor, Tensor]],
+    batches: Iterable[tuple[Tensor, Tensor] | Capture],
+    *,
     poly: int = PACKET_POLY,
     window: int = 32,
     mask_bits: int = 8,
     max_per_packet: int | None = None,
-    *,
     streams: int = 4,
     device: Device = None,
 ) -> Iterator[Fingerprints]:
@@ -36,8 +37,8 @@ def pipeline(
     the results before it.
 
     Args:
-        batches: Pairs of `data` and `offsets` on the CPU. Pinned ones are fastest, as others are copied to
-            pinned memory first. A batch's memory may be reused for the next.
+        batches: Pairs of `data` and `offsets` on the CPU, or captures. Pinned ones are fastest, as others
+            are copied to pinned memory first. A batch's memory may be reused for the next.
         streams: 1 to 32.
         device: Where the work is done. By default the GPU, if there is one.
 
@@ -48,7 +49,8 @@ def pipeline(
     """
     options = check_options(poly, window, mask_bits, max_per_packet)
     depth = check_int("streams", streams, 1, _MAX_STREAMS)
-    return _Pipeline(options, torch.empty(0, device=gpu_by_default(device)).device, depth).run(iter(batches))
+    place = torch.empty(0, device=gpu_by_default(device)).device
+    return _Pipeline(options, place, depth).run(check_iterable("batches", batches))
 
 
 class _Flight(NamedTuple):
@@ -141,7 +143,7 @@ def _download(tensors: Iterable[Tensor]) -> list[Tensor]:
 
 
 def _check_batch(number: int, batch: Any) -> tuple[Tensor, Tensor]:
-    if not isinstance(batch, tuple | list) or len(batch) < 2:
+    if not (isinstance(batch, Capture) or (isinstance(batch, tuple | list) and len(batch) == 2)):
         raise TypeError(f"batch {number} must be a pair of data and offsets, got {type(batch).__name__}")
     try:
         check_packets(batch[0], batch[1], torch.device("cpu"))

@@ -27,6 +27,7 @@ def peaks_op(indices: Tensor, values: Tensor, n: int, k: int, real: bool) -> tup
     programs = indices.numel() // count * ceil_div(count, peaks.ROWS.value)
     launch(peaks.fit_peaks, programs, indices, magnitudes, amplitudes, shifts, n, count, REAL=real)
     amplitudes, best = amplitudes.topk(k)
+    amplitudes.masked_fill_(amplitudes < reference.SIDELOBES * amplitudes[..., :1], 0)
     shifts, present = shifts.gather(-1, best), amplitudes.sign() + 0 * amplitudes  # 1, 0 or NaN
     cycles = (indices.gather(-1, best) + shifts) / n
     phases = values.gather(-1, best).angle() - math.pi * shifts.to(dtype)

@@ -20,7 +20,7 @@ class Plan:
     """The sparse path for signals of one length, dtype and device. Calling it never syncs.
 
     It chooses its parameters from n and k. They are in `parameters`, and each can be overridden for research;
-    the documented accuracy holds for its own choices only.
+    the documented accuracy holds for its own choices only. On the CPU it runs the dense reference instead.
 
     Args:
         norm, seed: As for `fft`.

@@ -12,6 +12,7 @@ MAX_TONES = 2048
 
 _BINS_PER_TONE = 14  # under the window, a tone's other bins lie 90 dB or more below its peak
 _SPARE_BINS = 32
+_LEAST_SAMPLES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,8 @@ def tones(
     unless they are exactly there.
 
     Args:
-        x, method, tolerance, seed: As for `fft`. The default tolerance allows noise at 30 dB below the tones.
+        x, method, tolerance, seed: As for `fft`. The default tolerance allows noise at 30 dB below the tones,
+            so "auto" may also leave out a tone with less than a thousandth of the energy.
         k: From 1 to the length, and up to 2,048.
 
     Example:
@@ -54,6 +56,8 @@ def tones(
         (440.3, 3.0)
     """
     n, real = check_signal(x), not x.is_complex()
+    if n < _LEAST_SAMPLES:
+        raise ValueError(f"x must have at least {_LEAST_SAMPLES} samples for its window, got {n}")
     k = check_int("k", k, 1, min(n, MAX_TONES))
     rate = check_real("sample_rate", sample_rate)
     if rate <= 0:

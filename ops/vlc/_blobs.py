@@ -8,7 +8,8 @@ from torch import Tensor
 
 from bitwarp.ops._checks import check_buffer, check_no_grad, check_tensor
 from bitwarp.ops.vlc._compress import compress_into_op, compress_op
-from bitwarp.ops.vlc._decompress import decompress_into_op, decompress_op, read_headers
+from bitwarp.ops.vlc._decompress import decompress_into_op, decompress_op
+from bitwarp.ops.vlc._headers import read_headers
 from bitwarp.ops.vlc._jobs import contents_of
 from bitwarp.reference.vlc.blob import MAX_DIMENSIONS
 
@@ -16,12 +17,12 @@ _Key = TypeVar("_Key")
 
 
 @overload
-def compress(tensor: Tensor) -> Tensor: ...
+def compress(tensor: Tensor, /) -> Tensor: ...
 @overload
-def compress(tensor: Sequence[Tensor]) -> list[Tensor]: ...
+def compress(tensor: Sequence[Tensor], /) -> list[Tensor]: ...
 @overload
-def compress(tensor: Mapping[_Key, Tensor]) -> dict[_Key, Tensor]: ...
-def compress(tensor: Any) -> Any:
+def compress(tensor: Mapping[_Key, Tensor], /) -> dict[_Key, Tensor]: ...
+def compress(tensor: Any, /) -> Any:
     """Compress a tensor of any dtype and shape, losslessly, into one uint8 tensor. It syncs for the size.
 
     A list or a dict of tensors, all on one device, gives a list or a dict of blobs, in a few launches.
@@ -40,14 +41,14 @@ def compress(tensor: Any) -> Any:
 
 
 @overload
-def decompress(blob: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def decompress(blob: Tensor, /, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def decompress(blob: Sequence[Tensor], *, out: Sequence[Tensor] | None = None) -> list[Tensor]: ...
+def decompress(blob: Sequence[Tensor], /, *, out: Sequence[Tensor] | None = None) -> list[Tensor]: ...
 @overload
 def decompress(
-    blob: Mapping[_Key, Tensor], *, out: Mapping[_Key, Tensor] | None = None
+    blob: Mapping[_Key, Tensor], /, *, out: Mapping[_Key, Tensor] | None = None
 ) -> dict[_Key, Tensor]: ...
-def decompress(blob: Any, *, out: Any = None) -> Any:
+def decompress(blob: Any, /, *, out: Any = None) -> Any:
     """The tensor that `compress` was given, on the blob's device; likewise for a list or a dict of blobs.
 
     It syncs to read the header, unless `out` has the right dtype and shape already, and to verify the
@@ -128,6 +129,8 @@ def _check_out(name: str, out: Tensor, blob: Tensor) -> None:
     _check_source(name, out, blob)
     check_buffer(name, out, out.dtype, blob.device, out.shape)
     check_no_grad(name, out)
+    if not torch.compiler.is_compiling() and (out.is_conj() or out.is_neg()):
+        raise ValueError(f"{name} must be a plain tensor, got a conjugated or negated view")
 
 
 def _match_outs(blob: Any, out: Any, blobs: list[Tensor]) -> list[Tensor]:

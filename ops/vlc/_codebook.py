@@ -37,7 +37,7 @@ class Codebook:
     lengths: Tensor
     """uint8."""
     max_length: int
-    """No codeword is longer. Bytes in codes of up to 11 bits take the fastest path."""
+    """A limit on the codewords' length. Bytes take the fastest path if it is 11 or less."""
 
     def __init__(self, codewords: Sequence[int] | Tensor, lengths: Sequence[int] | Tensor) -> None:
         words = _check_table("codewords", codewords, (1 << _MAX_LENGTH) - 1)
@@ -57,20 +57,20 @@ class Codebook:
 
     @classmethod
     def from_data(
-        cls, symbols: Tensor, *, alphabet: int | None = None, max_length: int | None = None
+        cls, symbols: Tensor, *, alphabet_size: int | None = None, max_length: int | None = None
     ) -> Self:
         """The best code for these symbols, as `from_counts` builds it.
 
         It is built on their device. For uint8 and uint16 it never syncs, with the default arguments; other
         dtypes sync once, to check their range.
 
-        `alphabet` is the number of symbols the book covers. The default is every non-negative value of the
-        dtype, up to 65,536; a smaller book is quicker to build.
+        `alphabet_size` is the number of symbols the book covers. The default is every non-negative value of
+        the dtype, up to 65,536; a smaller book is quicker to build.
         """
         check_tensor("symbols", symbols, INTEGERS, ndim=1)
-        if alphabet is None:
-            alphabet = min(torch.iinfo(symbols.dtype).max + 1, MAX_ALPHABET)
-        book = cls.empty(alphabet, max_length=max_length, device=symbols.device)
+        if alphabet_size is None:
+            alphabet_size = min(torch.iinfo(symbols.dtype).max + 1, MAX_ALPHABET)
+        book = cls.empty(alphabet_size, max_length=max_length, device=symbols.device)
         # The forms that never sync will do wherever they can't fail.
         counts, limits = torch.empty_like(book.codewords), torch.iinfo(symbols.dtype)
         (histogram_into_op if limits.min == 0 and limits.max < len(book) else histogram_op)(symbols, counts)
@@ -94,18 +94,19 @@ class Codebook:
         return book
 
     @classmethod
-    def empty(cls, alphabet: int, *, max_length: int | None = None, device: Device = None) -> Self:
+    def empty(cls, alphabet_size: int, *, max_length: int | None = None, device: Device = None) -> Self:
         """A book with no codewords yet, for `codebook_into`."""
-        alphabet = check_int("alphabet", alphabet, 1, MAX_ALPHABET)
+        alphabet_size = check_int("alphabet_size", alphabet_size, 1, MAX_ALPHABET)
         if max_length is None:
-            max_length = _TABLE_BITS if alphabet <= _BYTE_VALUES else _WIDE_LENGTH
-        codewords = torch.zeros(alphabet, dtype=torch.int64, device=as_device(device))
+            max_length = _TABLE_BITS if alphabet_size <= _BYTE_VALUES else _WIDE_LENGTH
+        codewords = torch.zeros(alphabet_size, dtype=torch.int64, device=as_device(device))
         lengths = torch.zeros_like(codewords, dtype=torch.uint8)
         return cls._of(codewords, lengths, check_int("max_length", max_length, 1, _MAX_LENGTH))
 
     def to(self, device: torch.device | str | int) -> Self:
         """The same code on another device. `encode` and `decode` copy a book from elsewhere on each call."""
-        return self._of(self.codewords.to(device), self.lengths.to(device), self.max_length)
+        place = as_device(device)
+        return self._of(self.codewords.to(place), self.lengths.to(place), self.max_length)
 
     def __len__(self) -> int:
         return len(self.lengths)

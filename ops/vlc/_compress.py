@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, fake_status, new_status, status_of
+from bitwarp.ops._status import copy_what_fits, fake_status, new_status
 from bitwarp.ops._tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.vlc._build import build_codes
 from bitwarp.ops.vlc._histogram import new_byte_counts
@@ -59,9 +59,7 @@ def compress_into_op(tensor: Tensor, out: Tensor) -> Tensor:
     if out.numel() < contents.header_size:
         raise ValueError(f"out must have room for the header's {contents.header_size} bytes, got {len(out)}")
     if not runs_kernels(tensor):
-        blob = _run_reference(tensor)
-        out[: len(blob)] = blob[: len(out)]
-        return status_of(Status.OVERFLOW if len(blob) > len(out) else Status.OK, out)
+        return copy_what_fits([out], [_run_reference(tensor)])
 
     source, target, status = aligned(tensor), aligned(out), new_status(out)
     jobs = describe([contents], [source], [target])

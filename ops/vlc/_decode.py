@@ -7,12 +7,11 @@ from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status, status_of
 from bitwarp.ops._tensors import aligned, to_bytes
+from bitwarp.ops.vlc._encode import BookParts, EncodedParts
 from bitwarp.ops.vlc._occupancy import budget_for
 from bitwarp.reference.vlc import stream as reference
 from bitwarp.reference.vlc.stream import TILE
 from bitwarp.triton_kernels.vlc import decode, reader
-
-_Encoded = tuple[Tensor, Tensor, Tensor]
 
 
 @op("vlc_decode", mutates=["out"], syncs=True)
@@ -45,14 +44,12 @@ def _decode(
     return _run_reference(parts, (book[0], book[1]), total, start, out)
 
 
-def _within_dtype(book: tuple[Tensor, Tensor], out: Tensor) -> tuple[Tensor, Tensor]:
+def _within_dtype(book: BookParts, out: Tensor) -> BookParts:
     alphabet = min(len(book[1]), torch.iinfo(out.dtype).max + 1)
     return book[0][:alphabet], book[1][:alphabet]
 
 
-def _run_reference(
-    encoded: _Encoded, book: tuple[Tensor, Tensor], total: int, start: int, out: Tensor
-) -> Tensor:
+def _run_reference(encoded: EncodedParts, book: BookParts, total: int, start: int, out: Tensor) -> Tensor:
     stream, starts, ends = to_bytes(encoded[0]), encoded[1].tolist(), encoded[2].tolist()
     code = [table.tolist() for table in _within_dtype(book, out)]
     symbols = reference.decode(stream, (starts, ends), total, range(start, start + len(out)), *code)
@@ -63,7 +60,7 @@ def _run_reference(
 
 
 def _run_kernels(
-    encoded: _Encoded, book: tuple[Tensor, Tensor], max_length: int, total: int, start: int, out: Tensor
+    encoded: EncodedParts, book: BookParts, max_length: int, total: int, start: int, out: Tensor
 ) -> Tensor:
     tiles, size = (start + out.numel() - 1) // TILE - start // TILE + 1, encoded[0].numel()
     sizes = size, total, start, start + out.numel()

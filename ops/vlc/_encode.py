@@ -5,14 +5,14 @@ from torch import Tensor
 
 from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, fake_status, new_status, read_if_ok, status_of
+from bitwarp.ops._status import Status, copy_what_fits, fake_status, new_status, read_if_ok, status_of
 from bitwarp.ops._tensors import aligned, ceil_div, from_bytes
 from bitwarp.reference.vlc import stream as reference
 from bitwarp.triton_kernels.vlc import encode
 from bitwarp.triton_kernels.vlc.writer import SHORT_CODE
 
-_Book = tuple[Tensor, Tensor]
-_Encoded = tuple[Tensor, Tensor, Tensor]
+BookParts = tuple[Tensor, Tensor]  # the codewords and their lengths
+EncodedParts = tuple[Tensor, Tensor, Tensor]  # the stream, the tiles' starts and the segments' ends
 
 
 def index_sizes(num_symbols: int) -> tuple[int, int]:
@@ -47,10 +47,9 @@ def encode_op(
 
 
 @fake(encode_op)
-def _(symbols: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> _Encoded:
-    return lengths.new_empty(torch.library.get_ctx().new_dynamic_size()), *new_index(
-        symbols.shape[0], symbols
-    )
+def _(symbols: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> EncodedParts:
+    stream = lengths.new_empty(torch.library.get_ctx().new_dynamic_size())
+    return stream, *new_index(symbols.shape[0], symbols)
 
 
 @op("vlc_encode_into", mutates=["stream", "starts", "ends"])
@@ -70,10 +69,7 @@ def encode_into_op(
     if not runs_kernels(symbols):
         if _find_missing(symbols, lengths, max_length):
             return status_of(Status.BAD_DATA, symbols)
-        results = _run_reference(symbols, book)
-        for target, result in zip((stream, starts, ends), results, strict=True):
-            target[: len(result)] = result[: len(target)]
-        return status_of(Status.OVERFLOW if len(results[0]) > len(stream) else Status.OK, symbols)
+        return copy_what_fits((stream, starts, ends), _run_reference(symbols, book))
 
     symbols, target, status = aligned(symbols), aligned(stream), new_status(symbols)
     _count(symbols, book, max_length, starts, status)
@@ -85,7 +81,7 @@ def encode_into_op(
 fake(encode_into_op)(fake_status)
 
 
-def _run_reference(symbols: Tensor, book: _Book) -> _Encoded:
+def _run_reference(symbols: Tensor, book: BookParts) -> EncodedParts:
     values, codewords, lengths = symbols.tolist(), book[0].tolist(), book[1].tolist()
     starts, ends = map(book[0].new_tensor, reference.index(values, lengths))
     return from_bytes(reference.encode(values, codewords, lengths), symbols.device), starts, ends.short()
@@ -107,12 +103,12 @@ def _fits_table(symbols: Tensor, max_length: int) -> bool:
     return symbols.dtype == torch.uint8 and max_length <= SHORT_CODE.value
 
 
-def _count(symbols: Tensor, book: _Book, max_length: int, starts: Tensor, status: Tensor) -> None:
+def _count(symbols: Tensor, book: BookParts, max_length: int, starts: Tensor, status: Tensor) -> None:
     sizes, fits_table = (symbols.numel(), book[1].numel()), _fits_table(symbols, max_length)
     launch(encode.count_bits, starts.numel() - 1, symbols, book, starts, status, *sizes, BYTES=fits_table)
     starts.cumsum_(0)
 
 
-def _pack(symbols: Tensor, book: _Book, max_length: int, out: _Encoded, status: Tensor) -> None:
+def _pack(symbols: Tensor, book: BookParts, max_length: int, out: EncodedParts, status: Tensor) -> None:
     sizes, fits_table = (symbols.numel(), book[1].numel(), out[0].numel()), _fits_table(symbols, max_length)
     launch(encode.pack, out[1].numel() - 1, symbols, book, out, status, *sizes, BYTES=fits_table)

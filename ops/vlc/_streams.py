@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import INTEGERS, check_buffer, check_choice, check_int, check_tensor, check_type
+from bitwarp.ops._checks import INTEGERS, check_buffer, check_dtype, check_int, check_tensor, check_type
 from bitwarp.ops._tensors import Device, as_device
 from bitwarp.ops.vlc._codebook import Codebook
 from bitwarp.ops.vlc._decode import decode_into_op, decode_op
@@ -34,9 +34,9 @@ class Encoded:
         return int(self.tile_starts[-1])
 
     def to(self, device: torch.device | str | int) -> Self:
-        stream, starts, ends = (
-            part.to(device) for part in (self.stream, self.tile_starts, self.segment_ends)
-        )
+        """The same stream and index on another device."""
+        parts = self.stream, self.tile_starts, self.segment_ends
+        stream, starts, ends = (part.to(as_device(device)) for part in parts)
         return replace(self, stream=stream, tile_starts=starts, segment_ends=ends)
 
     @classmethod
@@ -47,7 +47,7 @@ class Encoded:
         num_symbols = check_int("num_symbols", num_symbols, 0)
         stream = torch.empty(check_int("capacity", capacity, 0), dtype=torch.uint8, device=as_device(device))
         return cls(
-            stream, *new_index(num_symbols, stream), num_symbols, check_choice("dtype", dtype, INTEGERS)
+            stream, *new_index(num_symbols, stream), num_symbols, check_dtype("dtype", dtype, INTEGERS)
         )
 
 
@@ -130,8 +130,7 @@ def _book_on(device: torch.device, book: Codebook, may_copy: bool) -> Codebook:
 def _check_encoded(name: str, encoded: Encoded) -> None:
     check_type(name, encoded, Encoded)
     check_tensor(f"{name}.stream", encoded.stream, [torch.uint8], ndim=1)
-    if encoded.dtype not in INTEGERS:
-        raise TypeError(f"{name}.dtype must be an integer dtype that fits int64, got {encoded.dtype}")
+    check_dtype(f"{name}.dtype", encoded.dtype, INTEGERS)
     starts, ends = index_sizes(check_int(f"{name}.num_symbols", encoded.num_symbols, 0))
     for field, index, dtype, size in (
         ("tile_starts", encoded.tile_starts, torch.int64, starts),

@@ -130,7 +130,7 @@ def _chunk_cases(data: Tensor, name: str) -> Iterator[Case]:
 def _chunk_case(
     data: Tensor, expected: list[int], name: str, mask_bits: int, shortest: int, longest: int
 ) -> Case:
-    options = _CHUNK_POLY, _CHUNK_WINDOW, mask_bits, shortest, longest
+    options = {"mask_bits": mask_bits, "min_size": shortest, "max_size": longest}
     out, count = torch.tensor(expected, device=DEVICE), torch.tensor(0, device=DEVICE)
     peers = {}
     if ON_GPU and importlib.util.find_spec("pyfastcdc"):
@@ -140,10 +140,10 @@ def _chunk_case(
     return Case(
         "rabin.chunk",
         name,
-        lambda: rabin.chunk(data, *options),
+        lambda: rabin.chunk(data, **options),
         lambda ends: Verdict(ends.tolist() == expected, f"{len(expected):,} chunks"),
         *(len(data), "B", len(data), [data]),
-        no_sync=lambda: rabin.chunk_into(out, count, data, *options),
+        no_sync=lambda: rabin.chunk_into(out, count, data, **options),
         peers=peers,
     )
 

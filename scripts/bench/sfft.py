@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ MAP_SIZES, MAP_TONES = [1 << power for power in (20, 22, 24, 27, 29)], [1, 50, 1
 _SIZES = (1 << 27, 1000), (1 << 24, 50), (1 << 29, 1000), (1 << 27, 16000)
 _AUTO_SIZES = (1 << 16, 50), (1 << 20, 50), (1 << 24, 50), (1 << 27, 1000)
 _FILE_TONES = 16
+_PLOTTED: tuple[Literal["sparse", "dense"], ...] = "dense", "sparse"
 _EXACT = 1e-4  # the relative error allowed on an exactly sparse signal
 _NOT_SPARSE = 0.1
 
@@ -43,6 +45,7 @@ def cases(options: Options) -> Iterator[Case]:
 
 def page_cases() -> Iterator[Case]:
     yield from (_sparse_case(_equal_tones(n, k), k) for n in MAP_SIZES if _fits(n) for k in MAP_TONES)
+    yield _sparse_case(_equal_tones(1 << 27, 1000), 1000, prefilter=1 << 15)
     for n, k in _AUTO_SIZES:
         yield _auto_case(_equal_tones(n, k), k, "equal tones")
         yield _auto_case(torch.randn(n, dtype=torch.complex64, device=DEVICE), k, "noise")
@@ -67,8 +70,10 @@ def _equal_tones(n: int, k: int) -> Tensor:
     return torch.fft.ifft(spectrum, norm="forward")
 
 
-def _sparse_case(x: Tensor, k: int, name: str = "equal tones", exactly_sparse: bool = True) -> Case:
-    plan = sfft.Plan(len(x), k, x.dtype, DEVICE)
+def _sparse_case(
+    x: Tensor, k: int, name: str = "equal tones", exactly_sparse: bool = True, prefilter: int | None = None
+) -> Case:
+    plan = sfft.Plan(len(x), k, x.dtype, DEVICE, prefilter=prefilter)
 
     def check(result: sfft.Spectrum) -> Verdict:
         """An exactly sparse signal must be found whole. For any other, the residual must be honest."""
@@ -84,7 +89,13 @@ def _sparse_case(x: Tensor, k: int, name: str = "equal tones", exactly_sparse: b
             correct, note if claimed < _NOT_SPARSE else f"it reports that this isn't sparse; {note}"
         )
 
-    case = _case("sfft.Plan", describe(name, len(x), k), x, lambda: plan(x), check)
+    case = _case(
+        "sfft.Plan, prefilter" if prefilter else "sfft.Plan",
+        describe(name, len(x), k),
+        x,
+        lambda: plan(x),
+        check,
+    )
     return replace(case, no_sync=case.run)
 
 
@@ -139,4 +150,6 @@ def _norm(sizes: Tensor) -> float:
 def _plot(path: Path, x: Tensor, k: int, name: str) -> None:
     from bench import spectrum  # it needs an extra
 
-    spectrum.draw(path, describe(name, len(x), k), torch.fft.fft(x), sfft.fft(x, k, "sparse"))
+    spectrum.draw(
+        path, describe(name, len(x), k), torch.fft.fft(x), {how: sfft.fft(x, k, how) for how in _PLOTTED}
+    )

@@ -142,6 +142,7 @@ def _prefetch(tile_ptr, warp, N: tl.constexpr, WARPS: tl.constexpr):
 
 @triton.jit
 def clmul(a_ptr, b_ptr, out_ptr, N: tl.constexpr, WARPS: tl.constexpr):
+    """One program writes the 2 N planes of one tile's unreduced products."""
     start, word = tl.program_id(0).to(tl.int64) * (N * WORDS), tl.arange(0, WORDS)
     _multiply(
         a_ptr + start + word, b_ptr + start + word, out_ptr + 2 * start + word, ptx.warp_index(), N, WARPS

@@ -1,4 +1,7 @@
-"""Arithmetic on packed elements, one result from each. One program owns `BLOCK` results in a row."""
+"""Arithmetic on packed elements, one result from each. One program owns `BLOCK` results in a row.
+
+Operands may broadcast. They share `sizes`, and each has its own in `strides`, as `elements.locate` describes.
+"""
 
 import triton
 import triton.language as tl

@@ -2,6 +2,7 @@
 
 That dimension is dealt out in turn to a power of two of `ways`, and each gives a partial result. One program
 owns `BLOCK` of those, of any mix of outputs and ways. The host then folds the partial results likewise.
+`sizes` and `strides` place each output's operands, as `elements.locate` describes.
 """
 
 import triton
@@ -56,3 +57,7 @@ def fold(
         total = elements.add(total, term)
         first += ways
     elements.store(out_ptr, index, live, stage, total, F)
+
+
+# Only narrow elements move faster when sizes are known multiples of 16. Wide ones are spared the variants.
+fold_wide = triton.jit(fold.fn, do_not_specialize=["count", "first", "length", "ways", "doublings"])

@@ -1,6 +1,7 @@
 """From the bitmap of hits to each packet's fingerprints.
 
-A packet's hits are a run of ranks, found from its two ends alone.
+A packet's hits are a run of ranks, found from its two ends alone. `hits` is the bitmap, each segment's first
+rank and each packet's. `out` is the values, their positions, and where each packet's share of them starts.
 """
 
 import triton

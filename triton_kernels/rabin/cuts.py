@@ -4,6 +4,7 @@ Each cut depends on the one before, but two chains of cuts soon meet and then ag
 into regions, and each guesses its entry, the first chunk that starts in it or later, by walking up from
 one region earlier. `mend` corrects the few wrong guesses in order. One program, a single warp, owns a region.
 
+`hits` is the bitmap and each segment's first rank, and `tables` is `entries`, `walked` and `counts`:
 `entries[r + 1]` is always where the walk from `walked[r]` left region r, after `counts[r + 1]` chunks.
 """
 

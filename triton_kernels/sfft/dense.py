@@ -30,16 +30,19 @@ def _load_sizes(stretch, first):
     """A block's magnitudes, with no square that could overflow, and their bits. NaN comes out on top."""
     spectrum_ptr, _, end = stretch
     DTYPE: tl.constexpr = spectrum_ptr.dtype.element_ty
-    ptx.prefetch(spectrum_ptr + 2 * tl.minimum(first + BLOCK + tl.arange(0, THREADS) * 16, end - 1))
+    LINE: tl.constexpr = 512 // DTYPE.primitive_bitwidth  # the bins in 128 bytes
+    ptx.prefetch(spectrum_ptr + 2 * tl.minimum(first + BLOCK + tl.arange(0, BLOCK // LINE) * LINE, end - 1))
     at = tl.arange(0, BLOCK)
     live = at < tl.minimum(end - first, BLOCK).to(tl.int32)
     pair_ptr = spectrum_ptr + 2 * first + (2 * at[:, None] + tl.arange(0, 2)[None, :])
     real, imag = tl.split(tl.abs(tl.load(pair_ptr, mask=live[:, None], other=0)))
     large, small = tl.where(real > imag, real, imag), tl.where(real > imag, imag, real)
     ratio = small / tl.where(large == 0, 1, large)
-    size = tl.abs(large * tl.sqrt(tl.fma(ratio, ratio, tl.full((), 1, DTYPE))))
+    size = large * tl.sqrt(tl.fma(ratio, ratio, tl.full((), 1, DTYPE)))
     BITS: tl.constexpr = tl.int64 if DTYPE.is_fp64() else tl.int32
-    return size, tl.where(live, size.to(BITS, bitcast=True), -1)
+    # A NaN may have its sign bit set, and `abs` doesn't clear that in doubles.
+    bits = tl.where(size == size, size.to(BITS, bitcast=True), (1 << (BITS.primitive_bitwidth - 1)) - 1)
+    return bits.to(DTYPE, bitcast=True), tl.where(live, bits, -1)
 
 
 @triton.jit

@@ -141,7 +141,11 @@ def _pack_steps(table, data_ptr, tile_ptr, count, head_size, WIDTH: tl.constexpr
 
 @triton.jit(do_not_specialize=["num_jobs", "stride"])
 def pack_tiles(jobs_ptr, num_jobs, stride, book, starts_ptr, WIDTH: tl.constexpr):
-    """One program writes one tile and its record, once the header is there."""
+    """One program writes one tile and its record, once the header is there.
+
+    Its threads go through the tile in steps, each with its own runs of elements. Shared memory holds the
+    code's 256 entries, then the stage in which `writer` joins the threads' bits.
+    """
     table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(2 * RUN * TABLE_BITS))
     tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # the last tiles counted are still cached
     job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)

@@ -86,7 +86,11 @@ def _segment_lengths(count):
 def unpack_tiles(
     jobs_ptr, num_jobs, stride, tables_ptr, status_ptr, WIDTH: tl.constexpr, CAPACITY: tl.constexpr
 ):
-    """One program writes one tile, and sums its checksum along the way."""
+    """One program writes one tile, and sums its checksum along the way. A thread owns one segment.
+
+    Shared memory holds the table and `CAPACITY` bytes of the tile's bits, as `unpack` lays them out, then
+    what `elements` needs to join decoded symbols with the raw planes.
+    """
     memory = ptx.shared_memory(unpack.shared_size(CAPACITY) + elements.shared_size(WIDTH))
     tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # a last tile is slower, so goes first
     job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)

@@ -104,7 +104,11 @@ def _entries_of_any(tile_ptr, at, size, book, alphabet, SHARE: tl.constexpr):
 
 @triton.jit(do_not_specialize=["num_symbols", "alphabet", "capacity"])
 def pack(symbols_ptr, book, out, status_ptr, num_symbols, alphabet, capacity, BYTES: tl.constexpr):
-    """One program packs one tile. It writes the words that end inside the tile, so none is written twice."""
+    """One program packs one tile. It writes the words that end inside the tile, so none is written twice.
+
+    In each step a thread has `SHARE` symbols in a row. Shared memory holds the code's 256 entries, then the
+    stage in which `writer` joins the threads' bits. `out` is the stream, tile starts and segment ends.
+    """
     stream_ptr, starts_ptr, ends_ptr = out
     LONGEST: tl.constexpr = SHORT_CODE if BYTES else MAX_LENGTH
     SHARE: tl.constexpr = 32 if BYTES else 8

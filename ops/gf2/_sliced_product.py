@@ -9,8 +9,8 @@ from torch import Tensor
 from bitwarp.ops._launch import launch, multiprocessors, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._tensors import ceil_div, upload
-from bitwarp.ops.gf2._bitslice import elements_of, planes_of
 from bitwarp.ops.gf2._elementwise import like_first
+from bitwarp.ops.gf2._transpose import elements_of, planes_of
 from bitwarp.reference import polynomial
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import blocked, unrolled

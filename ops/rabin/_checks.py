@@ -1,9 +1,17 @@
-"""Checking a ragged batch: packet i is `data[offsets[i]:offsets[i + 1]]`."""
+"""Checking a rolling hash's options, and a ragged batch: packet i is `data[offsets[i]:offsets[i + 1]]`."""
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import INTEGERS, check_tensor
+from bitwarp.ops._checks import INTEGERS, check_int, check_polynomial, check_tensor
+
+_MAX_WINDOW = 256
+
+
+def check_rolling(poly: int, window: int, mask_bits: int) -> tuple[str, int, int]:
+    poly = check_polynomial("poly", poly, 8, 63)
+    window = check_int("window", window, 1, _MAX_WINDOW)
+    return f"{poly:#x}", window, check_int("mask_bits", mask_bits, 0, poly.bit_length() - 1)
 
 
 def check_packets(data: Tensor, offsets: Tensor, device: torch.device | None = None) -> None:

@@ -1,0 +1,207 @@
+"""Small programs that between them call every op, and inputs of any size for them."""
+
+import dataclasses
+
+import torch
+
+from bitwarp import bucket, gf2, rabin, sfft, vlc
+from support import random_bytes, skewed_bytes
+
+BYTE_FIELD, FIELD, WIDE_FIELD = gf2.Field(8), gf2.Field(13), gf2.Field(70)
+
+
+def sort(keys, payload):
+    result = bucket.sort(keys, payload, num_buckets=9, hi=200)
+    return result.keys, *result.payloads, result.offsets
+
+
+def sort_in_two_passes(keys, payload):
+    result = bucket.sort(payload, keys, num_buckets=3000)
+    return result.keys, *result.payloads, result.offsets
+
+
+def partition(keys, payload):
+    ids, counts = bucket.assign(keys, num_buckets=9)
+    result = bucket.partition(ids, payload, num_buckets=9)
+    return counts, result.order, *result.payloads, result.offsets
+
+
+def partition_into(keys, payload):
+    ids, counts = bucket.assign(keys, num_buckets=9)
+    out = bucket.Partitioned(
+        counts.new_zeros(ids.shape), (payload.new_zeros(payload.shape),), counts.new_zeros(10)
+    )
+    return bucket.partition_into(out, ids, payload), out.order, *out.payloads, out.offsets
+
+
+def fingerprints(data, offsets):
+    return tuple(rabin.fingerprints(data, offsets, mask_bits=2))
+
+
+def fingerprints_into(data, offsets):
+    out = rabin.Fingerprints(*(offsets.new_zeros(data.shape) for _ in range(2)), torch.zeros_like(offsets))
+    return rabin.fingerprints_into(out, data, offsets, mask_bits=2), *out
+
+
+def chunk(data, offsets):
+    return rabin.chunk(data, window=4, mask_bits=3, min_size=9), rabin.duplicates(data, offsets)
+
+
+def chunk_into(data, offsets):
+    ends, count, firsts = (
+        offsets.new_zeros(data.shape[0] // 9 + 1),
+        offsets.new_zeros(()),
+        offsets.new_zeros(2),
+    )
+    status = rabin.chunk_into(ends, count, data, window=4, mask_bits=3, min_size=9)
+    return status | rabin.duplicates_into(firsts, data, offsets), ends, count, firsts
+
+
+def mul(a, b):
+    return FIELD.mul(a, b), FIELD.add(FIELD.square(a), FIELD.pow(b, -5)), FIELD.div(a, b), gf2.clmul(a, b)
+
+
+def fold(a, b):
+    field = WIDE_FIELD
+    return field.sum(a), field.dot(a, b, 0), field.matmul(a, b.transpose(0, 1)), field.evaluate(a, b[:, 0])
+
+
+def erasure_code(matrix, shards):
+    sliced = BYTE_FIELD.bitslice(shards)
+    return BYTE_FIELD.matmul(matrix, shards), BYTE_FIELD.mul(sliced, sliced).planes
+
+
+def hashes(key, message):
+    return gf2.ghash(key, message, message[:20]), gf2.polyval(key, message, state=key)
+
+
+def mul_bitsliced(a, b):
+    x, y = WIDE_FIELD.bitslice(a), WIDE_FIELD.bitslice(b)
+    return WIDE_FIELD.unbitslice(WIDE_FIELD.mul(x, y)), gf2.clmul(x, y).planes
+
+
+def code(symbols):
+    book = vlc.Codebook.from_data(symbols)
+    encoded = vlc.encode(symbols, book)
+    return encoded.stream, vlc.decode(encoded, book)
+
+
+def code_into(symbols, counts):
+    book = vlc.Codebook.empty(256, device=symbols.device)
+    encoded = vlc.Encoded.empty(symbols.shape[0], 0, device=symbols.device)
+    encoded = dataclasses.replace(encoded, stream=symbols.new_zeros(2 * symbols.shape[0]))
+    out = symbols.new_zeros(symbols.shape)
+    status = vlc.codebook_into(book, counts) | vlc.encode_into(encoded, symbols, book)
+    return status | vlc.decode_into(out, encoded, book), encoded.stream, out
+
+
+def compress(tensor):
+    blobs = vlc.compress({"whole": tensor, "part": tensor[:9]})
+    return blobs["whole"], blobs["part"], vlc.decompress(blobs["whole"], out=tensor.new_empty(tensor.shape))
+
+
+def compress_into(tensor):
+    blob, out = tensor.new_zeros(5 * tensor.shape[0] + 500, dtype=torch.uint8), tensor.new_zeros(tensor.shape)
+    return (
+        vlc.compress_into(blob, tensor) | vlc.decompress_into(out, blob),
+        vlc.compressed_size(blob),
+        blob,
+        out,
+    )
+
+
+def fft(x):
+    result = sfft.fft(x, 3, "sparse")
+    return result.indices, result.values, result.residual
+
+
+def between_bins(x):
+    found = sfft.tones(x, 2, 48000.0, method="sparse")
+    return found.frequencies, found.amplitudes, found.phases, sfft.ifft(x, 3, "dense").residual
+
+
+def fft_auto(x):
+    return sfft.fft(x, 3).indices, sfft.fft(x, 1, "sparse").indices
+
+
+def wide_code(symbols):
+    book = vlc.Codebook.from_data(symbols, alphabet_size=800)
+    return vlc.decode(vlc.encode(symbols, book), book), vlc.Codebook.from_counts(book.lengths).codewords
+
+
+def rows(device, size=100):
+    return random_bytes(size, device).int(), torch.randn(size, device=device)
+
+
+def packets(device, size=200):
+    return random_bytes(size, device), torch.tensor([0, size * 9 // 20, size], device=device)
+
+
+def elements(device, size=50):
+    return torch.randint(1 << 13, (2, size), dtype=torch.int16, device=device).unbind()
+
+
+def wide_elements(device, size=50):
+    return torch.randint(1 << 62, (2, size, 2), device=device).unbind()
+
+
+def matrices(device, size=210):
+    return torch.randint(1 << 62, (2, 3, size // 3 + 1, 2), device=device).unbind()
+
+
+def shards(device, size=200):
+    return random_bytes(12, device).view(3, 4), random_bytes(size // 4 * 4, device).view(4, size // 4)
+
+
+def keyed_message(device, size=100):
+    return random_bytes(16, device), random_bytes(size, device)
+
+
+def symbols(device, size=300):
+    return (skewed_bytes(size, device),)
+
+
+def counted_symbols(device, size=300):
+    return random_bytes(size, device), 1 + random_bytes(256, device).long()
+
+
+def wide_symbols(device, size=300):
+    return (3 * skewed_bytes(size, device).int(),)
+
+
+def floats(device, size=300):
+    return (torch.randn(size, device=device),)
+
+
+def tones(device, size=1000):
+    """Three tones, on bins that lie well apart."""
+    bins = (torch.randperm(3) * 8 + 1 + torch.randint(3, (3,))) * (size + 99) // 24
+    angles = torch.arange(size + 99, device=device)[:, None] * bins.to(device) % (size + 99)
+    waves = torch.exp(2j * torch.pi / (size + 99) * angles)
+    return ((waves * torch.tensor([1, 2j, 3], device=device)).sum(1) / (size + 99),)
+
+
+INPUTS = {
+    sort: rows,
+    sort_in_two_passes: rows,
+    partition: rows,
+    partition_into: rows,
+    fingerprints: packets,
+    fingerprints_into: packets,
+    chunk: packets,
+    chunk_into: packets,
+    mul: elements,
+    mul_bitsliced: wide_elements,
+    fold: matrices,
+    erasure_code: shards,
+    hashes: keyed_message,
+    code: symbols,
+    code_into: counted_symbols,
+    wide_code: wide_symbols,
+    compress: floats,
+    compress_into: floats,
+    fft: tones,
+    between_bins: tones,
+    fft_auto: tones,
+}
+SYNCING = {chunk, partition, fingerprints, code, wide_code, compress, fft_auto}

@@ -1,0 +1,70 @@
+"""The programs in examples/ run."""
+
+import os
+import re
+import runpy
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from support import ROOT, bits, data_file, on_gpu, random_bytes
+
+
+def test_compress_weights_example(fast_device, tmp_path, monkeypatch, capsys):
+    safetensors = pytest.importorskip("safetensors.torch")
+    weights = {"weight": torch.randn(100, 300).bfloat16(), "steps": torch.tensor(7)}
+    safetensors.save_file(weights, tmp_path / "model.safetensors")
+    monkeypatch.setattr("sys.argv", ["compress_weights.py", str(tmp_path / "model.safetensors")])
+    runpy.run_path(str(ROOT / "examples" / "compress_weights.py"), run_name="__main__")
+    assert re.fullmatch(
+        r"2 tensors, 60,008 bytes, .* \(6\d\.\d%\)\.\nEvery bit came back\.\n", capsys.readouterr().out
+    )
+
+
+@pytest.mark.parametrize("size", [0, 1000])
+def test_reed_solomon_example(cpu, tmp_path, monkeypatch, capsys, size):
+    (tmp_path / "file").write_bytes(bits(random_bytes(size, "cpu")))
+    monkeypatch.setattr(
+        "sys.argv", ["reed_solomon.py", str(tmp_path / "file"), "--lose", "9", "0", "1", "10"]
+    )
+    runpy.run_path(str(ROOT / "examples" / "reed_solomon.py"), run_name="__main__")
+    assert capsys.readouterr().out.endswith("Without shards [0, 1, 9, 10], every byte came back.\n")
+
+
+def test_redundancy_example(cpu, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("dpkt")
+    content = bits(random_bytes(30_000, "cpu"))
+    for name, each in ("first", content), ("copy", content), ("empty", b""):
+        (tmp_path / name).write_bytes(each)
+    for path, expected in (
+        (tmp_path, "30,000 of 60,000 (50.0%)"),
+        (data_file("pcap/dpkt/http.pcap"), "1,430 of 22,777"),
+    ):
+        monkeypatch.setattr("sys.argv", ["redundancy.py", str(path)])
+        runpy.run_path(str(ROOT / "examples" / "redundancy.py"), run_name="__main__")
+        assert expected in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("backend", "ranks"), [("gloo", 2), *on_gpu(("nccl", 1))])
+def test_all_gather_example(backend, ranks):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        place = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    settings = {"PYTHONPATH": str(ROOT), "TRITON_INTERPRET": "0", f"{backend.upper()}_SOCKET_IFNAME": "lo"}
+    settings |= {"CUDA_VISIBLE_DEVICES": ""} if backend == "gloo" else {}
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *place]
+    script = ROOT / "examples" / "all_gather.py"
+    result = subprocess.run([*command, script], env=os.environ | settings, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert (
+        len(re.findall(rf"sent 6\d\.\d% of the bytes over {backend}, and got the same", result.stdout))
+        == ranks
+    )
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    with pytest.raises(SystemExit, match=re.escape("pip install '.[examples]'")):
+        runpy.run_path(str(ROOT / "examples" / "compress_weights.py"))

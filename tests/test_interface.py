@@ -1,0 +1,90 @@
+"""The public interface, and results that users have saved, stay as they were released."""
+
+import inspect
+import io
+import re
+
+import pytest
+import torch
+
+import bitwarp
+from bitwarp import bucket, gf2, rabin, sfft, vlc
+from support import ROOT
+
+FAMILIES = [getattr(bitwarp, name) for name in bitwarp.__all__ if name.islower()]
+TEXT = torch.tensor(list(b"to be or not to be, that is the question; " * 9), dtype=torch.uint8)
+
+
+def describe(path, thing):
+    """A line for a function, and for a class also one for each of its public members."""
+    signature = inspect.signature(thing)
+    plain = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    yield f"{path}{inspect.Signature(plain)}"
+    for name in dir(thing) if inspect.isclass(thing) else ():
+        member = getattr(thing, name)
+        if inspect.isroutine(member) and name[0] != "_" and not hasattr(tuple, name):
+            yield from describe(f"{path}.{name}", member)
+        elif isinstance(member, property):
+            yield f"{path}.{name}"
+
+
+def interface():
+    for family in FAMILIES:
+        for name in family.__all__:
+            yield from describe(f"{family.__name__.split('.')[-1]}.{name}", getattr(family, name))
+
+
+def results():
+    book, field = vlc.Codebook.from_data(TEXT), gf2.Field(163)
+    return {
+        "fingerprints": rabin.fingerprints(TEXT, torch.tensor([0, 100, len(TEXT)]), mask_bits=3),
+        "chunks": next(rabin.chunk_stream([TEXT], mask_bits=4, min_size=64, device="cpu")),
+        "book": book,
+        "encoded": vlc.encode(TEXT, book),
+        "bitsliced": field.bitslice(field.tensor([1, 1 << 162])),
+        "sorted": bucket.sort(TEXT, num_buckets=4),
+        "spectrum": sfft.fft(TEXT.float(), 1),
+    }
+
+
+def test_the_interface_is_as_listed():
+    """Add to the list when the interface grows. What it has must keep working."""
+    assert list(interface()) == (ROOT / "tests" / "interface.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+def test_nothing_private_leaks(family):
+    assert sorted(name for name in vars(family) if name[0] != "_") == sorted(family.__all__)
+    assert all(getattr(family, name).__doc__ for name in family.__all__)
+
+
+def test_saved_results_name_no_private_module(cpu):
+    torch.save(results(), file := io.BytesIO())
+    assert not re.search(rb"bitwarp\.(ops|reference)", file.getvalue())
+
+
+def test_results_saved_by_the_first_release_open_for_good(cpu):
+    saved, fresh = torch.load(ROOT / "tests" / "blobs" / "v1-results.pt"), results()
+    for name in "fingerprints", "chunks", "sorted":
+        torch.testing.assert_close(saved[name], fresh[name])
+    assert torch.equal(vlc.decode(saved["encoded"], saved["book"]), TEXT)
+    assert gf2.Field(163).tolist(saved["bitsliced"]) == [1, 1 << 162]
+    assert (saved["spectrum"].indices.tolist(), saved["spectrum"].method) == ([0], "dense")
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: rabin.pipeline(5), TypeError, "batches must be iterable, got int"),
+        (lambda: list(rabin.pipeline([(TEXT, TEXT[:1], 3)])), TypeError, "batch 0 must be a pair"),
+        (lambda: list(rabin.chunk_stream([TEXT.float().numpy()])), TypeError, "must hold single bytes"),
+        (lambda: rabin.read_capture(None), TypeError, "path must be a str or a path"),
+        (lambda: vlc.Codebook([0], [1]).to("nowhere"), ValueError, "device must name a device"),
+        (lambda: vlc.Encoded.empty(1, 1, dtype=torch.half), TypeError, "dtype must be torch.uint8 or"),
+        (lambda: vlc.decompress(TEXT, out=TEXT.cfloat().conj()), ValueError, "out must be a plain tensor"),
+        (lambda: gf2.Field(8).unbitslice(gf2.Bitsliced(TEXT, 8, ())), TypeError, "a.field must be of type"),
+    ],
+)
+def test_errors_name_the_argument(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
