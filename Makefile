@@ -1,10 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Our kernels are those whose names aren't mangled C++.
-SANITIZER := PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --report-api-errors no \
-	--target-processes all --kernel-name-exclude kns=_Z
 
 .PHONY: run test lint sanitize
+.PRECIOUS: .venv/installed-%
 
 run: .venv/installed
 	@$(BIN)/python scripts/profile.py $(ARGS)
@@ -12,9 +10,12 @@ run: .venv/installed
 test: .venv/installed-test
 	$(BIN)/python -m pytest $(ARGS)
 
-sanitize: .venv/installed-test
-	$(SANITIZER) --tool memcheck $(BIN)/python -m pytest -m sanitize $(ARGS)
-	$(SANITIZER) --tool racecheck $(BIN)/python -m pytest -m sanitize $(ARGS)
+sanitize: sanitize-memcheck sanitize-racecheck
+
+# Our kernels are those whose names aren't mangled C++.
+sanitize-%: .venv/installed-test
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* --error-exitcode 1 --report-api-errors no \
+		--target-processes all --kernel-name-exclude kns=_Z $(BIN)/python -m pytest -m sanitize $(ARGS)
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

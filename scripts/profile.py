@@ -9,6 +9,7 @@ import re
 import sys
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parent.parent
 FAMILIES = ("bucket", "rabin", "gf2", "vlc", "sfft")
 _TAKE_FILES = ("rabin", "vlc", "sfft")
 
@@ -42,7 +43,16 @@ def parse_arguments() -> argparse.Namespace:
         "--plot", type=Path, metavar="IMAGE", help="for sfft: draw the bins over the spectrum"
     )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    parser.add_argument("--trace", type=Path, metavar="JSON", help="write a profiler trace of one call each")
+    parser.add_argument("--page", action="store_true", help="redo the tables and chart of docs/benchmarks.md")
     arguments = parser.parse_intermixed_args()
+    for path in filter(None, [arguments.plot, arguments.trace]):
+        if path.is_dir() or not path.parent.is_dir():
+            parser.error(f"{path} must name a file in a folder that exists")
+    if arguments.page and any(
+        value for name, value in vars(arguments).items() if name not in ("page", "json")
+    ):
+        parser.error("--page goes with --json alone")
     if arguments.file and arguments.family not in _TAKE_FILES:
         parser.error(f"{arguments.family} takes no file; {', '.join(_TAKE_FILES)} do")
     if arguments.size and (arguments.file or not arguments.family):
@@ -57,34 +67,46 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def run(arguments: argparse.Namespace) -> None:
+    from bench import page, report, runner
+    from bench.case import ON_GPU, Options
+    from bench.trace import Trace
+    from bitwarp.ops._extras import require
+
+    if arguments.page and not ON_GPU:
+        raise ValueError("--page needs a GPU")
+    if arguments.page or arguments.plot:
+        require("matplotlib", "plot", "--page" if arguments.page else "--plot")
+    given = {name: getattr(arguments, name) for name in ("file", "size", "fields", "tones", "plot", "page")}
+    options, trace = Options(**given, thorough=bool(arguments.family or arguments.page)), Trace()
+    families = [arguments.family] if arguments.family else FAMILIES
+    machine, rows = runner.run(families, options, trace if arguments.trace else None)
+
+    print((report.as_json if arguments.json else report.as_text)(machine, rows))
+    if arguments.trace:
+        trace.write(arguments.trace)
+    if not all(row.correct for row in rows):
+        raise ValueError("a result was wrong")
+    if arguments.page:
+        from bench import chart  # it needs the extra
+
+        page.update(ROOT / "docs" / "benchmarks.md", machine, rows)
+        chart.draw(ROOT / "docs" / "benchmarks.png", machine, rows)
+
+
 def main() -> None:
     arguments = parse_arguments()
     # This file would shadow the standard library's `profile`, which torch imports. The checkout goes first.
     sys.path.append(sys.path[0])
-    sys.path[0] = str(Path(__file__).resolve().parent.parent)
+    sys.path[0] = str(ROOT)
     import torch
 
     if not torch.cuda.is_available():
         os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as each kernel is defined
-    from bench import runner
-    from bench.case import Options
-    from bitwarp.ops._extras import require
-
-    options = Options(
-        arguments.file,
-        arguments.size,
-        arguments.fields,
-        arguments.tones,
-        arguments.plot,
-        bool(arguments.family),
-    )
     try:
-        if arguments.plot:
-            require("matplotlib", "plot", "--plot")
-        passed = runner.run([arguments.family] if arguments.family else FAMILIES, options, arguments.json)
+        run(arguments)
     except (OSError, ValueError, ModuleNotFoundError, torch.OutOfMemoryError) as error:
         sys.exit(f"profile.py: {str(error).splitlines()[0]}")
-    sys.exit(0 if passed else "profile.py: a result was wrong")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
+import dataclasses
 import io
 import json
 import re
+import runpy
 import subprocess
 import sys
 import wave
@@ -8,8 +10,9 @@ import wave
 import numpy as np
 import pytest
 
-from bench import files, runner
+from bench import files, page, quoted, report, runner
 from bench.case import Options
+from bench.trace import Trace
 from support import ON_GPU, ROOT, data_file
 
 SINE = np.sin(2 * np.pi * 50 / 1000 * np.arange(1000)) / 2
@@ -37,48 +40,86 @@ def npy(array):
 def test_main_job_checks_every_family():
     result = profile("--json")
     assert result.returncode == 0, result.stderr
-    report = json.loads(result.stdout)
-    assert report["interpreted"] != ON_GPU
-    assert {row["op"].split(".")[0].split()[0] for row in report["results"]} == {
-        "bucket",
-        "rabin",
-        "gf2",
-        "vlc",
-        "sfft",
-    }
-    assert all(row["correct"] and row["seconds"] > 0 for row in report["results"])
+    output = json.loads(result.stdout)
+    assert output["interpreted"] != ON_GPU
+    assert {row["family"] for row in output["results"]} == {"bucket", "rabin", "gf2", "vlc", "sfft"}
+    assert all(row["correct"] and row["seconds"] > 0 for row in output["results"])
 
 
-def test_a_capture_gives_its_payloads(capsys, device):
+def table(family, **options):
+    machine, rows = runner.run([family], Options(**options, thorough=True))
+    return report.as_text(machine, rows)
+
+
+def test_a_capture_gives_its_payloads(device):
     pytest.importorskip("dpkt")
-    assert runner.run(["rabin"], Options(data_file("pcap/zeek/q-in-q.pcap"), thorough=True), as_json=False)
-    assert "rabin.duplicates on q-in-q.pcap, 4 payloads" in capsys.readouterr().out
+    text = table("rabin", file=data_file("pcap/zeek/q-in-q.pcap"))
+    assert "rabin.duplicates on q-in-q.pcap, 4 payloads" in text
+    assert "WRONG" not in text
 
 
-def test_one_family_on_a_file_is_broken_down(tmp_path, capsys, device):
+def test_one_family_on_a_file_is_broken_down(tmp_path, device):
     (tmp_path / "notes.txt").write_text("to be or not to be " * 20)
-    assert runner.run(["rabin"], Options(tmp_path / "notes.txt", thorough=True), as_json=False)
-    text = capsys.readouterr().out
+    text = table("rabin", file=tmp_path / "notes.txt")
     assert re.search(r"rabin.fingerprints, \w+ on notes.txt, 380 B, by stage:", text)
     assert "mark_hits" in text
+    assert "WRONG" not in text
     assert ("host-to-device copy" if ON_GPU else "These are not GPU timings") in text
 
 
-def test_a_signal_is_compared_with_the_dense_fft_and_plotted(tmp_path, capsys, device):
+def test_a_signal_is_compared_with_the_dense_fft_and_plotted(tmp_path, device):
     pytest.importorskip("matplotlib")
     (tmp_path / "$x^$.npy").write_bytes(npy(SINE))
-    options = Options(tmp_path / "$x^$.npy", tones=2, plot=tmp_path / "plot.png", thorough=True)
-    assert runner.run(["sfft"], options, as_json=False)
-    text = capsys.readouterr().out
-    assert "missed 0 of 2" in text
+    text = table("sfft", file=tmp_path / "$x^$.npy", tones=2, plot=tmp_path / "plot.png")
+    assert text.count("missed 0 of 2") == 2
     assert "recover" in text
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_wrong_result_fails_the_run(monkeypatch, capsys, device):
     monkeypatch.setattr("bitwarp.reference.gf2.field.mul", lambda a, b, modulus: 0)
-    assert not runner.run(["gf2"], Options(size=64, fields=[8], thorough=True), as_json=False)
+    monkeypatch.setattr("sys.argv", ["profile.py", "gf2", "--size", "64", "--fields", "8"])
+    monkeypatch.setattr("sys.path", list(sys.path))
+    with pytest.raises(SystemExit, match="a result was wrong"):
+        runpy.run_path(str(ROOT / "scripts" / "profile.py"), run_name="__main__")
     assert "WRONG" in capsys.readouterr().out
+
+
+def test_a_trace_holds_one_call_of_each_case(tmp_path, device):
+    (tmp_path / 'a"b\\.npy').write_bytes(npy(SINE))
+    _, rows = runner.run(["sfft"], Options(tmp_path / 'a"b\\.npy', tones=2), trace := Trace())
+    trace.write(tmp_path / "trace.json")
+    names = {event.get("name") for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}
+    assert {f"sfft.Plan on {rows[0].input}", "recover" if ON_GPU else "bitwarp::sfft_fft"} <= names
+
+
+def test_the_page_keeps_its_prose_and_tells_quoted_peers_apart(tmp_path):
+    chart = pytest.importorskip("bench.chart", exc_type=ModuleNotFoundError)
+    machine = report.Machine("NVIDIA H100 80GB HBM3", 3e12, {"torch": "1", "Triton": "2"})
+    rows = [
+        report.Row(
+            op.split()[0].split(".")[0], op, name, True, "", 56e-6, 1 << 20, "B", None, 28e-6, peers, {}, None
+        )
+        for op, name, peers in [
+            ("bucket.sort", "2^14 rows", {"torch.sort": 42e-6}),
+            ("gf2 mul, bitsliced", "GF(2^32), 1 GiB", {}),
+            ("gf2.ghash", "1 GiB", {}),
+            ("sfft.Plan", "equal tones, n = 2^27, k = 1,000", {"torch.fft.fft": 280e-6}),
+        ]
+    ]
+    path = tmp_path / "page.md"
+    path.write_text(
+        "".join(f"Prose.\n<!-- {name} -->\nold\n<!-- end -->\n" for name in ("bucket", "fields", "map"))
+    )
+    page.update(path, machine, rows)
+    text = path.read_text("utf-8").replace("\N{MULTIPLICATION SIGN}", "x")
+    assert (text.count("Prose."), text.count("old")) == (3, 0)
+    assert "| **0.750x** torch.sort | **0.500x** rabinGPU |" in text
+    assert "| GpuBinFieldMult, quoted | 54.9 |" in text
+    assert "| n = 2^27 | 28.0 us: 10.0x (5.00x) |" in text
+    assert not quoted.seconds_for(dataclasses.replace(machine, gpu="another card"), rows[0])
+    chart.draw(tmp_path / "chart.png", machine, rows)
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_missing_file_gets_one_line(tmp_path):
@@ -88,7 +129,15 @@ def test_a_missing_file_gets_one_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["bucket", "file"], ["--size", "5"], ["vlc", "--size", "0"], ["vlc", "--tones", "3"]]
+    "arguments",
+    [
+        ["bucket", "file"],
+        ["--size", "5"],
+        ["vlc", "--size", "0"],
+        ["vlc", "--tones", "3"],
+        ["vlc", "--page"],
+        ["--trace", "absent/trace.json"],
+    ],
 )
 def test_arguments_that_make_no_sense(arguments):
     assert profile(*arguments).returncode == 2

@@ -10,7 +10,8 @@ from bitwarp import bucket
 
 
 def cases(options: Options) -> Iterator[Case]:
-    for rows in options.sizes([1 << 14, 1 << 20, 1 << 26], 2048):
+    powers = range(11, 27, 3) if options.page else (14, 20, 26)
+    for rows in options.sizes([1 << power for power in powers], 2048):
         keys = torch.randint(32, 1460, (rows,), dtype=torch.int32, device=DEVICE)
         yield _sort_case(keys, f"{describe_count(rows)} rows")
     if options.thorough:

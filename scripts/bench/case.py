@@ -24,6 +24,8 @@ class Options:
     plot: Path | None = None
     thorough: bool = False
     """Whether this family runs alone, and so has time for more cases."""
+    page: bool = False
+    """Whether to add the further sizes that the benchmarks page shows."""
 
     def sizes(self, on_gpu: list[int], interpreted: int) -> list[int]:
         return [self.size] if self.size else on_gpu if ON_GPU else [interpreted]

@@ -1,6 +1,7 @@
 """Arithmetic on random elements of the default fields, GHASH, and Reed-Solomon encoding."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from bitwarp.reference.gf2 import field as reference
 from bitwarp.reference.gf2 import hashes
 
 _CHECKED = 128
+_PAGE_SIZES = 1 << 16, 1 << 20, 1 << 24, 1 << 28
 _DATA_SHARDS, _PARITY_SHARDS = 10, 4
 
 
@@ -20,6 +22,9 @@ def cases(options: Options) -> Iterator[Case]:
     fields = [8, 32, 64, 128, *([256, 512, 1024, 2048] if options.thorough else [])] if ON_GPU else [32]
     for n in options.fields or fields:
         yield from _field_cases(gf2.Field(n), size, options.thorough)
+    for small in _PAGE_SIZES if options.page else ():
+        packed = next(case for case in _field_cases(gf2.Field(128), small, False) if "packed" in case.op)
+        yield replace(packed, no_sync=packed.run)
     if not options.fields:
         yield from on_each_path(_ghash_case(size))
         yield _reed_solomon_case(size)

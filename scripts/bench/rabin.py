@@ -24,7 +24,8 @@ def cases(options: Options) -> Iterator[Case]:
     if options.file:
         yield from _file_cases(options.file)
         return
-    for packets in options.sizes([1 << 14, 1 << 20], 32):
+    powers = range(8, 21, 3) if options.page else (14, 20)
+    for packets in options.sizes([1 << power for power in powers], 32):
         offsets = _offsets(packets)
         data, name = _noise(int(offsets[-1])), f"{describe_count(packets)} packets"
         yield from on_each_path(_fingerprints_case(data, offsets, name))

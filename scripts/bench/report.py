@@ -14,6 +14,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Row:
+    family: str
     op: str
     input: str
     correct: bool
@@ -33,7 +34,7 @@ def as_json(machine: Machine, rows: list[Row]) -> str:
         {
             **dataclasses.asdict(row),
             "work_per_second": row.work / row.seconds,
-            "share_of_copy": _share(machine, row),
+            "share_of_copy": share_of_copy(machine, row),
         }
         for row in rows
     ]
@@ -57,22 +58,21 @@ def as_text(machine: Machine, rows: list[Row]) -> str:
     return "\n".join(lines)
 
 
-def _share(machine: Machine, row: Row) -> float | None:
+def share_of_copy(machine: Machine, row: Row) -> float | None:
     if row.traffic_bytes and machine.copy_bytes_per_second:
         return row.traffic_bytes / row.seconds / machine.copy_bytes_per_second
     return None
 
 
 def _cells(machine: Machine, row: Row) -> list[str]:
-    rate, share = row.work / row.seconds, _share(machine, row)
-    scale, prefix = (1e9, "G") if rate >= 1e7 else (1e3, "k")
+    share = share_of_copy(machine, row)
     return [
         row.op,
         row.input,
-        _duration(row.seconds),
-        f"{_three_digits(rate / scale)} {prefix}{row.unit}/s",
+        duration(row.seconds),
+        throughput(row),
         f"{share:.0%}" if share else "-",
-        _duration(row.graph_seconds) if row.graph_seconds else "-",
+        duration(row.graph_seconds) if row.graph_seconds else "-",
         ", ".join(f"{seconds / row.seconds:.2f}x {name}" for name, seconds in row.peer_seconds.items())
         or "-",
         ("ok" if row.correct else "WRONG") + (f": {row.note}" if row.note else ""),
@@ -81,18 +81,24 @@ def _cells(machine: Machine, row: Row) -> list[str]:
 
 def _stages(row: Row) -> list[list[str]]:
     stages = {**row.stage_seconds, "host, and gaps": max(0, row.seconds - sum(row.stage_seconds.values()))}
-    cells = [[name, _duration(seconds), f"{seconds / row.seconds:.0%}"] for name, seconds in stages.items()]
+    cells = [[name, duration(seconds), f"{seconds / row.seconds:.0%}"] for name, seconds in stages.items()]
     if row.upload_seconds:
-        cells.append(["host-to-device copy, not counted above", _duration(row.upload_seconds), ""])
+        cells.append(["host-to-device copy, not counted above", duration(row.upload_seconds), ""])
     return cells
 
 
-def _three_digits(number: float) -> str:
-    return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}"
+def throughput(row: Row) -> str:
+    rate = row.work / row.seconds
+    scale, prefix = (1e9, "G") if rate >= 1e7 else (1e3, "k")
+    return f"{three_digits(rate / scale)} {prefix}{row.unit}/s"
 
 
-def _duration(seconds: float) -> str:
-    return f"{_three_digits(seconds * 1e6)} us" if seconds < 0.1 else f"{_three_digits(seconds)} s"
+def three_digits(number: float) -> str:
+    return f"{number:,.0f}" if number >= 99.95 else f"{number:#.3g}"
+
+
+def duration(seconds: float) -> str:
+    return f"{three_digits(seconds * 1e6)} us" if seconds < 0.1 else f"{three_digits(seconds)} s"
 
 
 def _table(cells: list[list[str]], alignments: str, indent: str = "") -> list[str]:

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import torch
 import triton
 
-from bench import files, interpreter, report, timing
+from bench import files, interpreter, timing
 from bench.case import ON_GPU, Case, Options
 from bench.report import Machine, Row
+from bench.trace import Trace
 from bitwarp import clmad
 
 
-def run(families: Sequence[str], options: Options, as_json: bool) -> bool:
-    """Print the report, and return whether every result was right."""
+def run(families: Sequence[str], options: Options, trace: Trace | None = None) -> tuple[Machine, list[Row]]:
     torch.manual_seed(0)
     if not ON_GPU:
         interpreter.speed_up()
@@ -29,8 +29,14 @@ def run(families: Sequence[str], options: Options, as_json: bool) -> bool:
         for case in importlib.import_module(f"bench.{family}").cases(options):
             print(f"running {case.op} on {case.input}", file=sys.stderr, flush=True)
             with clmad.disabled() if case.portable else contextlib.nullcontext():
-                rows.append(_measure(case, by_stage=options.thorough))
-    machine = Machine(
+                rows.append(_measure(family, case, by_stage=options.thorough and not options.page))
+                if trace:
+                    trace.record(f"{case.op} on {case.input}", case.run)
+    return _describe_machine(), rows
+
+
+def _describe_machine() -> Machine:
+    return Machine(
         gpu=torch.cuda.get_device_name() if ON_GPU else None,
         copy_bytes_per_second=timing.copy_bandwidth() if ON_GPU else None,
         versions={
@@ -40,11 +46,9 @@ def run(families: Sequence[str], options: Options, as_json: bool) -> bool:
             "CUDA": torch.version.cuda or "none",
         },
     )
-    print(report.as_json(machine, rows) if as_json else report.as_text(machine, rows))
-    return all(row.correct for row in rows)
 
 
-def _measure(case: Case, by_stage: bool) -> Row:
+def _measure(family: str, case: Case, by_stage: bool) -> Row:
     if ON_GPU:
         verdict, seconds = case.check(case.run()), timing.time_calls(case.run)
         stages = timing.device_stages(case.run) if by_stage else {}
@@ -52,6 +56,7 @@ def _measure(case: Case, by_stage: bool) -> Row:
         result, seconds, stages = timing.interpret(case.run)
         verdict = case.check(result)
     return Row(
+        family=family,
         op=case.op,
         input=case.input,
         correct=verdict.correct,

@@ -15,8 +15,7 @@ from bench import files
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_count
 from bitwarp import sfft
 
-MAP_SIZES, MAP_TONES = [1 << power for power in (20, 22, 24, 27, 29)], [1, 50, 1000, 16000]
-
+_MAP_SIZES, _MAP_TONES = [1 << power for power in (20, 22, 24, 27, 29)], [1, 50, 1000, 16000]
 _SIZES = (1 << 27, 1000), (1 << 24, 50), (1 << 29, 1000), (1 << 27, 16000)
 _AUTO_SIZES = (1 << 16, 50), (1 << 20, 50), (1 << 24, 50), (1 << 27, 1000)
 _FILE_TONES = 16
@@ -26,6 +25,9 @@ _NOT_SPARSE = 0.1
 
 
 def cases(options: Options) -> Iterator[Case]:
+    if options.page:
+        yield from _page_cases()
+        return
     if options.file:
         x, name = files.read_signal(options.file)
         k = options.tones or min(_FILE_TONES, len(x))
@@ -43,8 +45,8 @@ def cases(options: Options) -> Iterator[Case]:
         yield _tones_case(1 << 27, 10)
 
 
-def page_cases() -> Iterator[Case]:
-    yield from (_sparse_case(_equal_tones(n, k), k) for n in MAP_SIZES if _fits(n) for k in MAP_TONES)
+def _page_cases() -> Iterator[Case]:
+    yield from (_sparse_case(_equal_tones(n, k), k) for n in _MAP_SIZES if _fits(n) for k in _MAP_TONES)
     yield _sparse_case(_equal_tones(1 << 27, 1000), 1000, prefilter=1 << 15)
     for n, k in _AUTO_SIZES:
         yield _auto_case(_equal_tones(n, k), k, "equal tones")
@@ -52,7 +54,7 @@ def page_cases() -> Iterator[Case]:
     yield _tones_case(1 << 27, 10)
 
 
-def describe(name: str, n: int, k: int) -> str:
+def _describe(name: str, n: int, k: int) -> str:
     return f"{name}, n = {describe_count(n)}, k = {k:,}"
 
 
@@ -91,7 +93,7 @@ def _sparse_case(
 
     case = _case(
         "sfft.Plan, prefilter" if prefilter else "sfft.Plan",
-        describe(name, len(x), k),
+        _describe(name, len(x), k),
         x,
         lambda: plan(x),
         check,
@@ -107,7 +109,7 @@ def _auto_case(x: Tensor, k: int, name: str) -> Case:
         least = _norm(sizes.index_fill(0, sizes.topk(k).indices, 0)) / (_norm(sizes) or 1)
         return Verdict(error <= least + _EXACT, f"{result.method}, {note}")
 
-    case = _case("sfft.fft, auto", describe(name, len(x), k), x, lambda: sfft.fft(x, k), check)
+    case = _case("sfft.fft, auto", _describe(name, len(x), k), x, lambda: sfft.fft(x, k), check)
     return replace(case, peers={**case.peers, "fft and topk": lambda: torch.fft.fft(x).abs().topk(k)})
 
 
@@ -123,7 +125,7 @@ def _tones_case(n: int, k: int) -> Case:
         error = float((found.frequencies.sort().values.cpu() - bins).abs().max())
         return Verdict(error < 0.01, f"{found.method}, within {error:.0e} bin")
 
-    case = _case("sfft.tones", describe("real tones in noise", n, k), x, lambda: sfft.tones(x, k, n), check)
+    case = _case("sfft.tones", _describe("real tones in noise", n, k), x, lambda: sfft.tones(x, k, n), check)
     return replace(case, peers={"torch.fft.rfft": lambda: torch.fft.rfft(x)})
 
 
@@ -151,5 +153,5 @@ def _plot(path: Path, x: Tensor, k: int, name: str) -> None:
     from bench import spectrum  # it needs an extra
 
     spectrum.draw(
-        path, describe(name, len(x), k), torch.fft.fft(x), {how: sfft.fft(x, k, how) for how in _PLOTTED}
+        path, _describe(name, len(x), k), torch.fft.fft(x), {how: sfft.fft(x, k, how) for how in _PLOTTED}
     )

@@ -12,19 +12,22 @@ from bitwarp import vlc
 from bitwarp.reference.vlc import codebook, stream
 
 _CHECKED = 1 << 18
+_PAGE_SIZES = 1 << 20, 1 << 24
 
 
 def cases(options: Options) -> Iterator[Case]:
     if options.file:
         yield from _byte_cases(*files.read_bytes(options.file))
         return
-    (size,) = options.sizes([_default_size()], 8192)
-    if ON_GPU:
-        yield from _byte_cases(_source_text(size), "source text")
-        yield from _byte_cases((_gaussian(size).view(torch.int16) >> 7).byte(), "exponents")
-    else:
-        yield from _stream_cases(_source_text(size), "source text")
-    yield from _blob_cases(_gaussian(max(1, size // 2)), "bfloat16")
+    for size in _PAGE_SIZES if options.page else ():
+        yield from _blob_cases(_source_text(size), "source text")
+    for size in options.sizes([1 << 28, _default_size()] if options.page else [_default_size()], 8192):
+        if ON_GPU:
+            yield from _byte_cases(_source_text(size), "source text")
+            yield from _byte_cases((_gaussian(size).view(torch.int16) >> 7).byte(), "exponents")
+        else:
+            yield from _stream_cases(_source_text(size), "source text")
+        yield from _blob_cases(_gaussian(max(1, size // 2)), "bfloat16")
 
 
 def _default_size() -> int:

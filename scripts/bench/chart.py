@@ -1,0 +1,56 @@
+"""The chart of docs/benchmarks.md: throughput against size, for one op or two of each family."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter
+
+from bench import quoted
+from bench.report import Machine, Row
+
+# Each panel's title, a pattern for its rows' op and input, and what its sizes count.
+_PANELS = (
+    ("bucket.sort", r"bucket.sort on \S+ rows", "rows"),
+    ("rabin.fingerprints", r"rabin.fingerprints, clmad on .*", "bytes"),
+    ("Packed product in GF(2^128)", r"gf2 mul, packed, clmad on GF\(2\^128\).*", "elements"),
+    ("vlc.compress, source text", r"vlc.compress on source text.*", "bytes"),
+    ("vlc.decompress, source text", r"vlc.decompress on source text.*", "bytes"),
+    ("sfft.Plan, k = 1,000", r"sfft.Plan on .*k = 1,000", "samples"),
+)
+_EAGER, _GRAPH = "bitwarp", "bitwarp as a graph"
+_OURS = {"color": "tab:blue", "marker": "o", "markersize": 4}
+_STYLES: dict[str, dict] = {_EAGER: _OURS, _GRAPH: {**_OURS, "linestyle": "--", "fillstyle": "none"}}
+_PEER: dict = {"color": "tab:orange", "marker": "s", "markersize": 4}
+_QUOTED: dict = {"color": "black", "marker": "x", "linestyle": "none"}
+
+
+def draw(path: Path, machine: Machine, rows: list[Row]) -> None:
+    figure = Figure(figsize=(12, 7), layout="constrained")
+    figure.suptitle(f"{machine.gpu}, torch {machine.versions['torch']}, Triton {machine.versions['Triton']}")
+    for axes, (title, pattern, counted) in zip(figure.subplots(2, 3).flat, _PANELS, strict=True):
+        axes.set(title=title, xlabel=counted)
+        if chosen := [row for row in rows if re.fullmatch(pattern, f"{row.op} on {row.input}")]:
+            _draw_panel(axes, machine, chosen)
+    figure.savefig(path, dpi=100)
+
+
+def _draw_panel(axes: Axes, machine: Machine, rows: list[Row]) -> None:
+    curves = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row.work):
+        times = {_EAGER: row.seconds, _GRAPH: row.graph_seconds}
+        times |= {name.split(" (")[0]: seconds for name, seconds in row.peer_seconds.items()}
+        times |= {f"{name}, quoted": seconds for name, seconds in quoted.seconds_for(machine, row).items()}
+        for name, seconds in times.items():
+            if seconds:
+                curves[name].append((row.work, row.work / seconds / 1e9))
+    for name, points in curves.items():
+        style = _STYLES.get(name, _QUOTED if name.endswith("quoted") else _PEER)
+        axes.plot(*zip(*points, strict=True), label=name, **style)
+    axes.set_xscale("log", base=2)
+    axes.set(yscale="log", ylabel=f"G{rows[0].unit}/s")
+    axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")

@@ -1,0 +1,101 @@
+"""The tables of docs/benchmarks.md. Each stands between `<!-- NAME -->` and `<!-- end -->`."""
+
+import re
+from pathlib import Path
+
+from bench import quoted
+from bench.report import Machine, Row, duration, share_of_copy, three_digits, throughput
+
+_HEADER = (
+    "Op",
+    "Input",
+    "Time",
+    "As a graph",
+    "Throughput",
+    "Of copy",
+    "Peers in this process",
+    "Quoted",
+    "Note",
+)
+_FIELD = re.compile(r"GF\(2\^(\d+)\), 1 GiB")
+_PLAN = re.compile(r"equal tones, n = (\S+), k = (\S+)")
+
+
+def update(path: Path, machine: Machine, rows: list[Row]) -> None:
+    fields = [row for row in rows if _FIELD.fullmatch(row.input)]
+    plans = [row for row in rows if row.op == "sfft.Plan"]
+    in_grids = fields + [row for row in plans if not quoted.seconds_for(machine, row)]
+    listed = [row for row in rows if row not in in_grids]
+    parts = {"machine": _machine(machine), "fields": _fields(machine, fields), "map": _map(plans)}
+    for family in {row.family for row in rows}:
+        body = [_cells(machine, row) for row in listed if row.family == family]
+        parts[family] = _table([list(_HEADER), *body])
+
+    def fill(match: re.Match[str]) -> str:
+        return f"<!-- {match[1]} -->\n{parts[match[1]]}\n<!-- end -->"
+
+    page = re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", fill, path.read_text("utf-8"), flags=re.DOTALL)
+    path.write_text(page, "utf-8")
+
+
+def _machine(machine: Machine) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in machine.versions.items())
+    bandwidth = (machine.copy_bytes_per_second or 0) / 1e9
+    return f"Measured on an {machine.gpu}, whose copy bandwidth is {bandwidth:,.0f} GB/s, with {versions}."
+
+
+def _cells(machine: Machine, row: Row) -> list[str]:
+    share = share_of_copy(machine, row)
+    return [
+        f"`{row.op}`",
+        row.input,
+        duration(row.seconds),
+        duration(row.graph_seconds) if row.graph_seconds else "",
+        throughput(row),
+        f"{share:.0%}" if share else "",
+        *(_ratios(row, peers) for peers in (row.peer_seconds, quoted.seconds_for(machine, row))),
+        row.note,
+    ]
+
+
+def _ratios(row: Row, peers: dict[str, float]) -> str:
+    return ", ".join(f"{_ratio(seconds / row.seconds)} {name}" for name, seconds in peers.items())
+
+
+def _ratio(ratio: float) -> str:
+    text = f"{three_digits(ratio)}\N{MULTIPLICATION SIGN}"
+    return f"**{text}**" if ratio < 1 else text
+
+
+def _fields(machine: Machine, rows: list[Row]) -> str:
+    rates: dict[tuple[str, str], str] = {}
+    theirs: dict[tuple[str, str], str] = {}
+    for row in rows:
+        n = _FIELD.sub(r"\1", row.input)
+        rates[row.op.removeprefix("gf2 "), n] = three_digits(row.work / row.seconds / 1e9)
+        for name, seconds in quoted.seconds_for(machine, row).items():
+            theirs[f"{name}, quoted", n] = three_digits(row.work / seconds / 1e9)
+    return _grid("n", dict(sorted(rates.items(), key=lambda item: item[0][0])) | theirs)
+
+
+def _map(rows: list[Row]) -> str:
+    cells = {}
+    for row in rows:
+        dense, graph = row.peer_seconds["torch.fft.fft"], row.graph_seconds or row.seconds
+        place = _PLAN.sub(r"n = \1", row.input), _PLAN.sub(r"\2", row.input)
+        cells[place] = f"{duration(graph)}: {_ratio(dense / graph)} ({_ratio(dense / row.seconds)})"
+    return _grid("k", cells)
+
+
+def _grid(corner: str, cells: dict[tuple[str, str], str]) -> str:
+    """The columns' names are numbers."""
+    lines = dict.fromkeys(line for line, _ in cells)
+    columns = sorted({column for _, column in cells}, key=lambda name: int(name.replace(",", "")))
+    body = [[line, *(cells.get((line, column), "") for column in columns)] for line in lines]
+    return _table([[corner, *columns], *body])
+
+
+def _table(cells: list[list[str]]) -> str:
+    """In Markdown, without the columns that are empty."""
+    header, *body = zip(*(column for column in zip(*cells, strict=True) if any(column[1:])), strict=True)
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *body))
