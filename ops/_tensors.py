@@ -16,7 +16,7 @@ def as_device(device: Device) -> torch.device:
         device = torch.get_default_device() if device is None else torch.device(device)
     except (RuntimeError, TypeError) as error:
         raise ValueError(f"device must name a device, such as 'cuda' or 'cpu', got {device!r}") from error
-    if device.type not in ("cpu", "cuda"):
+    if device.type not in ("cpu", "cuda", "meta"):
         raise ValueError(f"device must be the CPU or a CUDA GPU, got '{device}'")
     if device.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device must be 'cpu', as torch finds no CUDA GPU here, got '{device}'")
