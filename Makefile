@@ -15,7 +15,8 @@ sanitize: sanitize-memcheck sanitize-racecheck
 # Our kernels are those whose names aren't mangled C++.
 sanitize-%: .venv/installed-test
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* --error-exitcode 1 --report-api-errors no \
-		--target-processes all --kernel-name-exclude kns=_Z $(BIN)/python -m pytest -m sanitize $(ARGS)
+		--target-processes all --destroy-on-device-error kernel --kernel-name-exclude kns=_Z \
+		$(BIN)/python -m pytest -m sanitize $(ARGS)
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

@@ -20,6 +20,7 @@ from triton.runtime.interpreter import InterpretedFunction
 
 from bench import interpreter
 from bitwarp import clmad
+from bounds import check_every_access
 from support import ON_GPU, use_kernels
 
 interpreter.speed_up()
@@ -70,6 +71,8 @@ def device(request, monkeypatch):
 
     monkeypatch.setattr(kernel_class, "run", counting_run)
     monkeypatch.setattr("bitwarp.ops._launch._compiled", {})  # so that first launches go through `run`
+    if not ON_GPU and request.node.get_closest_marker("sanitize"):
+        check_every_access(monkeypatch)
     yield torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
     if request.node.stash.get(PASSED, False):
         assert any(module.startswith("bitwarp.") for module in launched), "no kernel was launched"

@@ -9,11 +9,13 @@ import threading
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from triton.runtime.errors import InterpreterError
 
 from bitwarp import clmad, rabin, vlc
 from bitwarp.ops import _launch
+from bitwarp.triton_kernels.vlc import histogram
 from jobs import INPUTS, SYNCING, fft, fold, mul, mul_bitsliced, packets, sort, tones
-from support import ON_GPU, misaligned, strided
+from support import ON_GPU, misaligned, strided, use_kernels
 
 every_job = pytest.mark.parametrize("job", INPUTS, ids=lambda job: job.__name__)
 jobs_with_no_sync = pytest.mark.parametrize(
@@ -141,18 +143,28 @@ def test_two_threads_at_once(device, job):
     assert_same(results, [[result] * 20 for result in expected])
 
 
+@pytest.mark.sanitize
+@pytest.mark.skipif(ON_GPU, reason="compute-sanitizer does this on a GPU")
+def test_the_interpreter_notices_a_read_past_the_end(device):
+    data = torch.zeros(20, dtype=torch.uint8)
+    with pytest.raises(InterpreterError, match="12 bytes past an allocation"):
+        _launch.launch(histogram.count_bytes, 1, data, torch.zeros(256, dtype=torch.int64), 32, 1)
+
+
 def test_fresh_memory_is_poisoned_in_every_test(fast_device):
     assert torch.empty(9, device=fast_device).isnan().all()
     assert (sort(*INPUTS[sort](fast_device))[0].new_empty(9) == 2**31 - 1).all()
 
 
-@pytest.mark.gpu
 @pytest.mark.sanitize
 @every_job
-def test_agrees_with_the_reference_over_several_tiles(device, job):
-    inputs = INPUTS[job](device, 2101 if job in (mul, mul_bitsliced, fold) else 70_001)
-    expected, error = job(*(tensor.cpu() for tensor in inputs)), 1e-3 if INPUTS[job] is tones else 0
-    for path in contextlib.nullcontext, clmad.disabled:
+def test_agrees_with_the_reference_at_a_ragged_size(device, job):
+    size = 70_001 if ON_GPU and job not in (mul, mul_bitsliced, fold) else 2101
+    inputs, error = INPUTS[job](device, size), 1e-3 if INPUTS[job] is tones else 0
+    with pytest.MonkeyPatch.context() as patch:
+        use_kernels(lambda tensor: False, patch.setattr)
+        expected = job(*(tensor.cpu() for tensor in inputs))
+    for path in [contextlib.nullcontext, *([clmad.disabled] if ON_GPU else [])]:
         with path():
             torch.testing.assert_close(job(*inputs), expected, rtol=0, atol=error, check_device=False)
 

@@ -128,16 +128,26 @@ def or_shared(address, word):
 
 
 @triton.jit
-def copy_to_shared(mask, address, byte_ptr, available):
-    """Start to copy 16 aligned bytes. Only the first `available` are read; the rest arrive as zeros."""
-    size = tl.minimum(tl.maximum(available, 0), 16).to(tl.int32)
+def copy_to_shared(mask, address, byte_ptr):
+    """Start to copy 16 aligned bytes."""
     if INTERPRETED:
         byte = tl.arange(0, 16)[None, :]
-        data = tl.load(byte_ptr[:, None] + byte, mask=mask[:, None] & (byte < size[:, None]), other=0)
+        data = tl.load(byte_ptr[:, None] + byte, mask=mask[:, None], other=0)
         tl.store(_in_scratch(address[:, None] + byte, tl.uint8), data, mask=mask[:, None])
     else:
-        asm: tl.constexpr = "@$1 cp.async.cg.shared.global [$2], [$3], 16, $4;"
-        tl.inline_asm_elementwise(asm, "=r,b,r,l,r", [mask, address, byte_ptr, size], tl.int32, False, 1)
+        asm: tl.constexpr = "@$1 cp.async.cg.shared.global [$2], [$3], 16;"
+        tl.inline_asm_elementwise(asm, "=r,b,r,l", [mask, address, byte_ptr], tl.int32, False, 1)
+
+
+@triton.jit
+def copy_last_bytes(address, byte_ptr, count, thread):
+    """Copy fewer than 16 bytes, and add zeros up to 16. `cp.async` would touch all 16 in the buffer."""
+    byte = tl.load(byte_ptr + thread, mask=thread < count, other=0)
+    if INTERPRETED:
+        tl.store(_in_scratch(address + thread, tl.uint8), byte, mask=thread < 16)
+    else:
+        operands = [thread < 16, address + thread, byte.to(tl.int32)]
+        tl.inline_asm_elementwise("@$1 st.shared.u8 [$2], $3;", "=r,b,r,r", operands, tl.int32, False, 1)
 
 
 @triton.jit

@@ -25,11 +25,14 @@ def _stage_tile(stage, data_ptr, size, tile, thread):
     """Copy the tile, and before it the last segment of the tile before, to shared memory."""
     tile_ptr = data_ptr + tile * TILE
     available = tl.minimum(size - tile * TILE, TILE).to(tl.int32)
+    whole = available & -16
     for i in tl.static_range(SEGMENT // 16):
         at = 16 * (i * THREADS + thread)
-        ptx.copy_to_shared(at < available, stage + _padded(at), tile_ptr + at, available - at)
+        ptx.copy_to_shared(at < whole, stage + _padded(at), tile_ptr + at)
     at = 16 * thread - SEGMENT
-    ptx.copy_to_shared((at < 0) & (tile > 0), stage + _padded(at), tile_ptr + at, available - at)
+    ptx.copy_to_shared((at < 0) & (tile > 0), stage + _padded(at), tile_ptr + at)
+    if whole < available:
+        ptx.copy_last_bytes(stage + _padded(whole), tile_ptr + whole, available - whole, thread)
 
 
 @triton.jit

@@ -36,25 +36,29 @@ def find_segments(ends_ptr, origin, stream_size, live, LONGEST: tl.constexpr):
 
 @triton.jit
 def _copy_in(address, byte_ptr, start, end):
-    """Start to copy bytes `start`, a multiple of 16, to `end`, to the same offsets in shared memory."""
+    """Start to copy bytes `start` to `end`, both multiples of 16, to the same offsets in shared memory."""
     first = 0
     while first < end:
         at = first + 16 * tl.arange(0, THREADS)
-        ptx.copy_to_shared((at >= start) & (at < end), address + at, byte_ptr + at, -at + end)
+        ptx.copy_to_shared((at >= start) & (at < end), address + at, byte_ptr + at)
         first += 16 * THREADS
 
 
 @triton.jit
 def _stage(memory, source, first_bit, size, CAPACITY: tl.constexpr):
-    """Start to copy up to `size` bytes of the stream, from the cache line that holds this bit.
+    """Start to copy about `size` bytes of the stream, from the cache line that holds this bit.
 
     Returns where in the copy the tile's first bit would lie, and how many bits are copied.
     """
     stream_ptr, stream_size, _, origin = source
     wanted = tl.minimum(tl.maximum(first_bit >> 3, 0), stream_size).to(tl.int64)
     lead = ((stream_ptr + wanted).to(tl.int64) & (_LINE - 1)).to(tl.int32)
-    end = tl.minimum(lead + tl.minimum(size.to(tl.int64), stream_size - wanted), CAPACITY).to(tl.int32)
-    _copy_in(memory + TABLE_SIZE, stream_ptr + (wanted - lead), lead & -16, end)
+    end = tl.minimum((lead + size.to(tl.int64) + 15) & -16, lead + (stream_size - wanted))
+    end, line_ptr = tl.minimum(end, CAPACITY).to(tl.int32), stream_ptr + (wanted - lead)
+    whole = end & -16
+    _copy_in(memory + TABLE_SIZE, line_ptr, lead & -16, whole)
+    if whole < end:  # only where the stream ends
+        ptx.copy_last_bytes(memory + TABLE_SIZE + whole, line_ptr + whole, end - whole, tl.arange(0, THREADS))
     return (origin - 8 * (wanted - lead)).to(tl.int32), 8 * end
 
 
