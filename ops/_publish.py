@@ -12,6 +12,7 @@ def publish(status: type, *families: ModuleType) -> None:
     Pickles then name no private module, so what users save doesn't depend on where the code lives.
     """
     status.__module__ = "bitwarp"
+    torch.serialization.add_safe_globals([status])
     for family in families:
         path = family.__name__.replace(".ops", "")
         sys.modules[path] = family

@@ -1,7 +1,8 @@
 """The public interface, and results that users have saved, stay as they were released."""
 
 import inspect
-import io
+import pickle
+import pickletools
 import re
 
 import pytest
@@ -44,6 +45,9 @@ def results():
         "bitsliced": field.bitslice(field.tensor([1, 1 << 162])),
         "sorted": bucket.sort(TEXT, num_buckets=4),
         "spectrum": sfft.fft(TEXT.float(), 1),
+        "plan": sfft.Plan(1000, 3, device="cpu", seed=7),
+        "fields": [gf2.Field(8, 0x11D), gf2.Field(2048), gf2.Polynomials(9)],
+        "status": bitwarp.Status.OVERFLOW | bitwarp.Status.BAD_DATA,
     }
 
 
@@ -58,9 +62,10 @@ def test_nothing_private_leaks(family):
     assert all(getattr(family, name).__doc__ for name in family.__all__)
 
 
-def test_saved_results_name_no_private_module(cpu):
-    torch.save(results(), file := io.BytesIO())
-    assert not re.search(rb"bitwarp\.(ops|reference)", file.getvalue())
+def test_saved_results_name_nothing_private(cpu):
+    strings = [arg for _, arg, _ in pickletools.genops(pickle.dumps(results())) if isinstance(arg, str)]
+    private = {each for each in strings if re.match(r"bitwarp\.(ops|reference)|_", each)}
+    assert private == {"_rebuild_tensor_v2", "_load_from_bytes"}  # these two are torch's
 
 
 def test_results_saved_by_the_first_release_open_for_good(cpu):
@@ -70,6 +75,8 @@ def test_results_saved_by_the_first_release_open_for_good(cpu):
     assert torch.equal(vlc.decode(saved["encoded"], saved["book"]), TEXT)
     assert gf2.Field(163).tolist(saved["bitsliced"]) == [1, 1 << 162]
     assert (saved["spectrum"].indices.tolist(), saved["spectrum"].method) == ([0], "dense")
+    assert (saved["fields"], saved["status"]) == (fresh["fields"], fresh["status"])
+    assert saved["plan"].parameters.items() >= {"n": 1000, "k": 3, "seed": 7}.items()
 
 
 @pytest.mark.parametrize(

@@ -180,6 +180,7 @@ def test_a_thousand_calls_leave_no_memory_and_few_kernels(device, job):
     for _ in range(10):
         for args in inputs:
             job(*args)
+    gc.collect()
     assert torch.cuda.memory_allocated() == before
     # A kernel is compiled anew when some of its ints become 1 or multiples of 16, or its tiles change shape.
     compiled = {kernel.hash: kernel.name for kernel in _launch._compiled.values()}

@@ -1,6 +1,7 @@
 """`Field`."""
 
 import operator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,6 +44,12 @@ class Field(Polynomials):
     def modulus(self) -> int:
         """With its x^n bit."""
         return int(self._modulus, 16)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"n": self._n, "modulus": self._modulus}  # in hex, as `torch.load` refuses very long ints
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Field.__init__(self, state["n"], int(state["modulus"], 16))
 
     def mul(self, a: Values, b: Values) -> Values:
         """The product."""

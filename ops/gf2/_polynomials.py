@@ -65,6 +65,12 @@ class Polynomials:
     def __repr__(self) -> str:
         return self._name
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"n": self._n}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Polynomials.__init__(self, state["n"])
+
     def tensor(self, values: Any, device: Device = None) -> Tensor:
         """Pack an int, or nested lists of ints, each from 0 to 2^n - 1."""
         array = np.array(values, dtype=object)

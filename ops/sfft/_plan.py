@@ -112,5 +112,11 @@ class Plan:
         result: Result = fft_op(x, *options, True, self._tuning[:-1], self._tuning.edge_width)
         return Spectrum(*result, self._n)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.parameters
+
+    def __setstate__(self, parameters: dict[str, Any]) -> None:
+        Plan.__init__(self, **parameters)
+
     def __repr__(self) -> str:
         return f"Plan({', '.join(f'{name}={value!r}' for name, value in self.parameters.items())})"

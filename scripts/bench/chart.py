@@ -50,7 +50,7 @@ def _draw_panel(axes: Axes, machine: Machine, rows: list[Row]) -> None:
         style = _STYLES.get(name, _QUOTED if name.endswith("quoted") else _PEER)
         axes.plot(*zip(*points, strict=True), label=name, **style)
     axes.set_xscale("log", base=2)
-    axes.set(yscale="log", ylabel=f"G{rows[0].unit}/s")
+    axes.set(yscale="log", ylabel="GB/s" if rows[0].unit == "B" else f"billion {axes.get_xlabel()}/s")
     axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
