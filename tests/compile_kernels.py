@@ -73,6 +73,12 @@ def launch_everything():
     sfft.tones(rows.cfloat(), 3, method="sparse")
 
 
+def every_function():
+    modules = pkgutil.walk_packages(triton_kernels.__path__, f"{triton_kernels.__name__}.")
+    values = [value for module in modules for value in vars(importlib.import_module(module.name)).values()]
+    return [value for value in values if isinstance(value, JITFunction)]
+
+
 def flatten(value):
     if isinstance(value, list | tl.tuple):
         return [leaf for item in value for leaf in flatten(item)]
@@ -110,10 +116,12 @@ def main(architecture):
     _choice._verdict = lambda device: verdict(device) if _choice._disabled.get() else found
     launch_everything()
 
-    modules = pkgutil.walk_packages(triton_kernels.__path__, f"{triton_kernels.__name__}.")
-    values = [value for module in modules for value in vars(importlib.import_module(module.name)).values()]
-    missed = {value.__name__ for value in values if isinstance(value, JITFunction) and value not in compiled}
+    missed = {function.__name__ for function in every_function() if function not in compiled}
     assert missed == {"_in_scratch"}, f"never compiled: {missed}"  # that one serves the interpreter alone
+    # In a cache key, Triton puts constants of one name in an order that differs between processes.
+    for kernel in compiled:
+        constants = {(name, repr(value)) for (name, _), (value, _) in kernel.used_global_vals.items()}
+        assert len(dict(constants)) == len(constants), f"two constants share a name in {sorted(constants)}"
 
 
 if __name__ == "__main__":

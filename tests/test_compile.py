@@ -16,3 +16,14 @@ def test_every_kernel_compiles(architecture, tmp_path):
     command = [sys.executable, ROOT / "tests" / "compile_kernels.py", str(architecture)]
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_kernels_have_the_same_cache_keys_in_every_process():
+    """Otherwise each process would compile them anew."""
+    code = "import compile_kernels; print(*(each.cache_key for each in compile_kernels.every_function()))"
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"}
+    first, second = (
+        set(subprocess.check_output([sys.executable, "-c", code], env=environment).split()) for _ in range(2)
+    )
+    assert len(first) > 100
+    assert first == second

@@ -15,7 +15,8 @@ from bitwarp.triton_kernels.ptx.bits import swap_bytes
 # A kernel gets 48 KiB without opting in to more. Triton's own scans and reductions need a little of it.
 SHARED_LIMIT = tl.constexpr(47 * 1024 + 512)
 _scratch = np.zeros(SHARED_LIMIT.value, np.uint8)
-_SCRATCH_ADDRESS = tl.constexpr(_scratch.ctypes.data)
+# Triton keys its cache by constants, so a compiled kernel must not see one that differs between processes.
+_SCRATCH_ADDRESS = tl.constexpr(_scratch.ctypes.data if INTERPRETED else 0)
 
 
 @triton.jit

@@ -5,8 +5,8 @@ import triton.language as tl
 
 from bitwarp.triton_kernels.interpreter import block_size
 
-_ROWS = block_size(16)
-_BLOCK = tl.constexpr(256)
+_RANKED = block_size(16)
+_RIVALS = tl.constexpr(256)
 
 
 @triton.jit
@@ -33,37 +33,37 @@ def _write(w, out, place, wanted, frequency, real, imag):
 @triton.jit
 def rank(w, out, found, k):
     """Each row counts the candidates ahead of one. `changes` gets the best k values again, else zero."""
-    start = tl.program_id(0) * _ROWS
+    start = tl.program_id(0) * _RANKED
     while start < found:
-        slot = start + tl.arange(0, _ROWS)
+        slot = start + tl.arange(0, _RANKED)
         frequency, real, imag, power = _load_candidates(w, slot, found)
-        ahead = tl.zeros([_ROWS, _BLOCK], tl.int32)
+        ahead = tl.zeros([_RANKED, _RIVALS], tl.int32)
         first = 0
         while first < found:
-            other, _, _, other_power = _load_candidates(w, first + tl.arange(0, _BLOCK), found)
+            other, _, _, other_power = _load_candidates(w, first + tl.arange(0, _RIVALS), found)
             tied = (other_power[None, :] == power[:, None]) & (other[None, :] < frequency[:, None])
             ahead += (other_power[None, :] > power[:, None]) | tied
-            first += _BLOCK
+            first += _RIVALS
         place = tl.sum(ahead, 1)
         _write(w, out, place, (slot < found) & (place < k), frequency, real, imag)
         tl.store(w.changes + 2 * slot, tl.where(place < k, real, 0), mask=slot < found)
         tl.store(w.changes + 2 * slot + 1, tl.where(place < k, imag, 0), mask=slot < found)
-        start += tl.num_programs(0) * _ROWS
+        start += tl.num_programs(0) * _RANKED
 
 
 @triton.jit
 def fill_up(w, out, found, k):
     """With fewer than k candidates, the lowest other frequencies follow with the value zero, one to a row."""
-    start = tl.program_id(0) * _ROWS
+    start = tl.program_id(0) * _RANKED
     while (start < k) & (found < k):
-        frequency = start + tl.arange(0, _ROWS)
-        below, taken = tl.zeros([_ROWS, _BLOCK], tl.int32), tl.zeros([_ROWS, _BLOCK], tl.int32)
+        frequency = start + tl.arange(0, _RANKED)
+        below, taken = tl.zeros([_RANKED, _RIVALS], tl.int32), tl.zeros([_RANKED, _RIVALS], tl.int32)
         first = 0
         while first < found:
-            other = _load_candidates(w, first + tl.arange(0, _BLOCK), found)[0]
+            other = _load_candidates(w, first + tl.arange(0, _RIVALS), found)[0]
             below += other[None, :] < frequency[:, None]
             taken += other[None, :] == frequency[:, None]
-            first += _BLOCK
+            first += _RIVALS
         place = found + frequency - tl.sum(below, 1)
         _write(w, out, place, (tl.sum(taken, 1) == 0) & (place < k), frequency, 0, 0)
-        start += tl.num_programs(0) * _ROWS
+        start += tl.num_programs(0) * _RANKED
