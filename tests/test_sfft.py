@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bitwarp import sfft
 from bitwarp.reference import sfft as reference
-from support import on_gpu, read_wav
+from support import ON_GPU, on_gpu, read_wav
 
 ERROR = {torch.complex64: 1e-4, torch.complex128: 1e-7}
 
@@ -242,11 +242,20 @@ def test_dense_ties_go_to_the_lowest_bins(device, monkeypatch, n, k, dtype):
         ((1,), 1),
         ((20_001,), 300),
         ((99,), 99),
-        *on_gpu(((5_000_011,), 1), ((3, 1 << 20), 70_000), ((2, 60, 9000), 5), ((999, 64), 7)),
+        *on_gpu(((5_000_011,), 1), ((3, 1 << 20), 70_000), ((2, 60, 9000), 5)),
     ],
 )
 def test_dense_top_k_of_noise(device, shape, k, dtype):
-    x = torch.randn(shape, dtype=dtype, device=device)
+    check_dense_top_k(torch.randn(shape, dtype=dtype, device=device), k)
+
+
+@pytest.mark.parametrize("dtype", ERROR)
+def test_dense_top_k_of_more_signals_than_multiprocessors(dtype):
+    """torch's own top-k serves these, so the `device` fixture would see no kernel."""
+    check_dense_top_k(torch.randn((999, 64), dtype=dtype, device="cuda" if ON_GPU else "cpu"), 7)
+
+
+def check_dense_top_k(x, k):
     result, spectrum = sfft.fft(x, k, "dense"), torch.fft.fft(x)
     largest, energy = spectrum.abs().topk(k).values, spectrum.abs().square().sum(-1)
     assert torch.equal(result.values, spectrum.gather(-1, result.indices))
