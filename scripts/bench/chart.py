@@ -1,6 +1,7 @@
 """The chart of docs/benchmarks.md: throughput against size, for one op or two of each family."""
 
 import re
+import textwrap
 from collections import defaultdict
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def _draw_panel(axes: Axes, machine: Machine, rows: list[Row]) -> None:
                 curves[name].append((row.work, row.work / seconds / 1e9))
     for name, points in curves.items():
         style = _STYLES.get(name, _QUOTED if name.endswith("quoted") else _PEER)
-        axes.plot(*zip(*points, strict=True), label=name, **style)
+        axes.plot(*zip(*points, strict=True), label=textwrap.fill(name, 18), **style)
     axes.set_xscale("log", base=2)
     axes.set(yscale="log", ylabel="GB/s" if rows[0].unit == "B" else f"billion {axes.get_xlabel()}/s")
     axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))

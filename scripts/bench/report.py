@@ -90,7 +90,8 @@ def _stages(row: Row) -> list[list[str]]:
 def throughput(row: Row) -> str:
     rate = row.work / row.seconds
     scale, prefix = (1e9, "G") if rate >= 1e7 else (1e3, "k")
-    return f"{three_digits(rate / scale)} {prefix}{row.unit}/s"
+    unit = row.unit if row.unit in ("B", "mul") else f" {row.unit}s"
+    return f"{three_digits(rate / scale)} {prefix}{unit}/s"
 
 
 def three_digits(number: float) -> str:
