@@ -11,12 +11,15 @@ def publish(status: type, *families: ModuleType) -> None:
 
     Pickles then name no private module, so what users save doesn't depend on where the code lives.
     """
-    status.__module__ = "bitwarp"
-    torch.serialization.add_safe_globals([status])
+    _move(status, "bitwarp")
     for family in families:
         path = family.__name__.replace(".ops", "")
         sys.modules[path] = family
         for thing in map(vars(family).get, family.__all__):
             if isinstance(thing, type):
-                thing.__module__ = path
-                torch.serialization.add_safe_globals([thing])
+                _move(thing, path)
+
+
+def _move(kind: type, path: str) -> None:
+    kind.__module__ = path
+    torch.serialization.add_safe_globals([kind])

@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 import torch
 
+import bitwarp
 from bitwarp.reference import polynomial
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("BITWARP_TEST_DATA", ROOT.parent / "shared" / "data"))
 ON_GPU = torch.cuda.is_available() and os.environ.get("TRITON_INTERPRET") != "1"
+FAMILIES = [getattr(bitwarp, name) for name in bitwarp.__all__ if name.islower()]
 RESTIC_POLY = 0x3DA3358B4DC173
 FIBONACCI = [round(((1 + 5**0.5) / 2) ** i / 5**0.5) for i in range(1, 51)]
 

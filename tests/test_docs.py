@@ -7,13 +7,11 @@ import re
 import pytest
 import torch
 
-import bitwarp
-from support import ROOT
+from support import FAMILIES, ROOT
 
 PAGES = [
     path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in path.read_text()
 ]
-FAMILIES = [getattr(bitwarp, name) for name in bitwarp.__all__ if name.islower()]
 DOCSTRINGS = {
     each.__qualname__: (family, each.__doc__)
     for family in FAMILIES

@@ -10,9 +10,8 @@ import torch
 
 import bitwarp
 from bitwarp import bucket, gf2, rabin, sfft, vlc
-from support import ROOT
+from support import FAMILIES, ROOT
 
-FAMILIES = [getattr(bitwarp, name) for name in bitwarp.__all__ if name.islower()]
 TEXT = torch.tensor(list(b"to be or not to be, that is the question; " * 9), dtype=torch.uint8)
 
 

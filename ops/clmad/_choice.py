@@ -51,7 +51,7 @@ def _verdict(device: torch.device) -> Verdict:
         return Verdict(None, "inside clmad.disabled()")
     if INTERPRETED.value:
         return Verdict("ptxas", "Triton's interpreter stands in for it")
-    if device.type != "cuda" or not torch.cuda.is_available():
+    if device.type != "cuda":
         return Verdict(None, "it needs a CUDA GPU")
     index = torch.cuda.current_device() if device.index is None else device.index
     if index not in _verdicts:

@@ -4,11 +4,13 @@ import functools
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from bitwarp.ops._launch import launch
 from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.clmad._choice import assembler
-from bitwarp.ops.gf2._packed import degree_of, element_size
+from bitwarp.ops.gf2._packed import batch_shape, degree_of, element_size
+from bitwarp.ops.gf2._strides import in_elements, merge
 from bitwarp.reference import polynomial
 from bitwarp.triton_kernels.gf2.spec import Spec
 
@@ -41,6 +43,15 @@ class Arithmetic(NamedTuple):
             F=self.spec,
             BLOCK=self.block,
         )
+
+    def launch_on_pairs(
+        self, kernel: Any, a: Tensor, b: Tensor, out: Tensor, *args: Any, **constants: Any
+    ) -> None:
+        """For a kernel of `elementwise`, whose operands have one shape and any strides."""
+        shape = batch_shape(a, self.n)
+        (a, a_strides), (b, b_strides) = in_elements(a, self.n), in_elements(b, self.n)
+        layout = shape.numel(), *merge(shape, a_strides, b_strides)
+        self.launch(kernel, ceil_div(shape.numel(), self.block), a, b, out, *layout, *args, **constants)
 
 
 def field_arithmetic(modulus: str, device: torch.device, reflected: bool = False) -> Arithmetic:

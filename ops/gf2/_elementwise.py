@@ -6,10 +6,8 @@ from torch import Tensor
 
 from bitwarp.ops._launch import runs_kernels
 from bitwarp.ops._register import fake, op
-from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.gf2._arithmetic import Arithmetic, addition, field_arithmetic, unreduced_arithmetic
 from bitwarp.ops.gf2._packed import batch_shape, degree_of, from_ints, new_packed, to_ints
-from bitwarp.ops.gf2._strides import in_elements, merge
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import elementwise
 
@@ -53,13 +51,8 @@ def _twice_as_wide(a: Tensor, b: Tensor, n: int) -> Tensor:
 
 
 def combine(operation: str, a: Tensor, b: Tensor, arithmetic: Arithmetic) -> Tensor:
-    n = arithmetic.n
-    out = _twice_as_wide(a, b, n) if operation == "clmul" else like_first(a)
-    shape = batch_shape(a, n)
-    (a, a_strides), (b, b_strides) = in_elements(a, n), in_elements(b, n)
-    sizes, strides = merge(shape, a_strides, b_strides)
-    programs = ceil_div(shape.numel(), arithmetic.block)
-    arithmetic.launch(elementwise.combine, programs, a, b, out, shape.numel(), sizes, strides, OP=operation)
+    out = _twice_as_wide(a, b, arithmetic.n) if operation == "clmul" else like_first(a)
+    arithmetic.launch_on_pairs(elementwise.combine, a, b, out, OP=operation)
     return out
 
 

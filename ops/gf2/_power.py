@@ -7,11 +7,10 @@ from torch import Tensor
 
 from bitwarp.ops._launch import runs_kernels
 from bitwarp.ops._register import fake, op
-from bitwarp.ops._tensors import ceil_div, upload
+from bitwarp.ops._tensors import upload
 from bitwarp.ops.gf2._arithmetic import Arithmetic, field_arithmetic
 from bitwarp.ops.gf2._elementwise import like_first, map_in_field
-from bitwarp.ops.gf2._packed import batch_shape, degree_of, limb_shape
-from bitwarp.ops.gf2._strides import in_elements, merge
+from bitwarp.ops.gf2._packed import degree_of, limb_shape
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import elementwise
 from bitwarp.triton_kernels.gf2.elementwise import BY_BASE, BY_EARLIER, BY_FACTOR, BY_NOTHING
@@ -75,10 +74,6 @@ def _step(squarings: int, by: int) -> int:
 
 
 def _follow(steps: list[int], base: Tensor, factor: Tensor, arithmetic: Arithmetic) -> Tensor:
-    n, out = arithmetic.n, like_first(base)
-    shape = batch_shape(base, n)
-    (base, base_strides), (factor, factor_strides) = in_elements(base, n), in_elements(factor, n)
-    layout = shape.numel(), *merge(shape, base_strides, factor_strides)
-    chain, programs = upload(steps, torch.int32, base), ceil_div(shape.numel(), arithmetic.block)
-    arithmetic.launch(elementwise.power, programs, base, factor, out, *layout, chain, len(steps))
+    out, chain = like_first(base), upload(steps, torch.int32, base)
+    arithmetic.launch_on_pairs(elementwise.power, base, factor, out, chain, len(steps))
     return out

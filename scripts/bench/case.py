@@ -65,6 +65,10 @@ def on_each_path(case: Case) -> Iterator[Case]:
         yield replace(case, op=f"{case.op}, portable", portable=True)
 
 
+def noise(*shape: int) -> Tensor:
+    return torch.randint(256, shape, dtype=torch.uint8, device=DEVICE)
+
+
 def describe_count(count: int) -> str:
     return f"2^{count.bit_length() - 1}" if count.bit_count() == 1 and count > 1024 else f"{count:,}"
 

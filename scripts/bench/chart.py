@@ -33,7 +33,7 @@ def draw(path: Path, machine: Machine, rows: list[Row]) -> None:
     figure.suptitle(f"{machine.gpu}, torch {machine.versions['torch']}, Triton {machine.versions['Triton']}")
     for axes, (title, pattern, counted) in zip(figure.subplots(2, 3).flat, _PANELS, strict=True):
         axes.set(title=title, xlabel=counted)
-        if chosen := [row for row in rows if re.fullmatch(pattern, f"{row.op} on {row.input}")]:
+        if chosen := [row for row in rows if re.fullmatch(pattern, row.title)]:
             _draw_panel(axes, machine, chosen)
     figure.savefig(path, dpi=100)
 

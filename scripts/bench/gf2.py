@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, on_each_path
+from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, noise, on_each_path
 from bitwarp import gf2
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.reference.gf2 import hashes
@@ -30,10 +30,6 @@ def cases(options: Options) -> Iterator[Case]:
         yield _reed_solomon_case(size)
 
 
-def _noise(*shape: int) -> Tensor:
-    return torch.randint(256, shape, dtype=torch.uint8, device=DEVICE)
-
-
 def _sample(count: int) -> Tensor:
     return torch.cat([torch.randint(count, (_CHECKED,)), torch.tensor([0, count - 1])]).to(DEVICE)
 
@@ -41,7 +37,7 @@ def _sample(count: int) -> Tensor:
 def _field_cases(field: gf2.Field, size: int, thorough: bool) -> Iterator[Case]:
     zero = field.tensor(0)
     count = max(1, size // zero.nbytes)
-    a, b = _noise(2, count * zero.nbytes).view(field.dtype).view(2, count, *zero.shape)
+    a, b = noise(2, count * zero.nbytes).view(field.dtype).view(2, count, *zero.shape)
     x, y, sample = field.bitslice(a), field.bitslice(b), _sample(count)
     firsts, seconds = field.tolist(a[sample]), field.tolist(b[sample])
     products = [reference.mul(*pair, field.modulus) for pair in zip(firsts, seconds, strict=True)]
@@ -63,7 +59,7 @@ def _field_cases(field: gf2.Field, size: int, thorough: bool) -> Iterator[Case]:
 
 
 def _ghash_case(size: int) -> Case:
-    key, message = _noise(16), _noise(size)
+    key, message = noise(16), noise(size)
 
     def check(result: Tensor) -> Verdict:
         """The reference takes over for the last 4 KiB, from the state after three other pieces."""
@@ -81,8 +77,8 @@ def _ghash_case(size: int) -> Case:
 def _reed_solomon_case(size: int) -> Case:
     field, length = gf2.Field(8, 0x11D), -(-size // (_DATA_SHARDS * 256)) * 256
     matrix, shards, sample = (
-        _noise(_PARITY_SHARDS, _DATA_SHARDS),
-        _noise(_DATA_SHARDS, length),
+        noise(_PARITY_SHARDS, _DATA_SHARDS),
+        noise(_DATA_SHARDS, length),
         _sample(length),
     )
     columns = shards[:, sample].T.tolist()

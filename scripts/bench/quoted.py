@@ -24,8 +24,7 @@ _RATES = {
 
 def seconds_for(machine: Machine, row: Row) -> dict[str, float]:
     """What each would take for this row's work. On another card there is nothing to quote."""
-    title = f"{row.op} on {row.input}"
     known = _SECONDS | {pattern: (name, row.work / rate) for pattern, (name, rate) in _RATES.items()}
     return dict(
-        found for pattern, found in known.items() if machine.gpu == _CARD and re.fullmatch(pattern, title)
+        found for pattern, found in known.items() if machine.gpu == _CARD and re.fullmatch(pattern, row.title)
     )

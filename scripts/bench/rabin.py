@@ -9,7 +9,17 @@ import torch
 from torch import Tensor
 
 from bench import files
-from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, describe_count, on_each_path
+from bench.case import (
+    DEVICE,
+    ON_GPU,
+    Case,
+    Options,
+    Verdict,
+    describe_bytes,
+    describe_count,
+    noise,
+    on_each_path,
+)
 from bitwarp import rabin
 from bitwarp.reference import rabin as reference
 
@@ -27,14 +37,14 @@ def cases(options: Options) -> Iterator[Case]:
     powers = range(8, 21, 3) if options.page else (14, 20)
     for packets in options.sizes([1 << power for power in powers], 32):
         offsets = _offsets(packets)
-        data, name = _noise(int(offsets[-1])), f"{describe_count(packets)} packets"
+        data, name = noise(int(offsets[-1])), f"{describe_count(packets)} packets"
         yield from on_each_path(_fingerprints_case(data, offsets, name))
     if ON_GPU:
         yield _pipeline_case(data, offsets, name)
     if ON_GPU or options.thorough:
         twice = torch.cat([offsets, len(data) + offsets[1:]])
         yield _duplicates_case(data.repeat(2), twice, f"{name}, twice")
-        data = _noise(1 << 30) if ON_GPU and not options.size else data
+        data = noise(1 << 30) if ON_GPU and not options.size else data
         yield from _chunk_cases(data, describe_bytes(len(data)))
 
 
@@ -48,10 +58,6 @@ def _file_cases(path: Path) -> Iterator[Case]:
         offsets = offsets[: int((offsets < len(data)).sum()) + 1].clamp(max=len(data))
     yield from on_each_path(_fingerprints_case(data, offsets, name))
     yield from [_duplicates_case(data, offsets, name)] if capture else _chunk_cases(data, name)
-
-
-def _noise(size: int) -> Tensor:
-    return torch.randint(256, (size,), dtype=torch.uint8, device=DEVICE)
 
 
 def _offsets(packets: int) -> Tensor:

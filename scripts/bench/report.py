@@ -28,6 +28,10 @@ class Row:
     stage_seconds: dict[str, float]
     upload_seconds: float | None
 
+    @property
+    def title(self) -> str:
+        return f"{self.op} on {self.input}"
+
 
 def as_json(machine: Machine, rows: list[Row]) -> str:
     results = [
@@ -54,7 +58,7 @@ def as_text(machine: Machine, rows: list[Row]) -> str:
     lines += _table([header, *(_cells(machine, row) for row in rows)], "<<>>>><<")
     for row in rows:
         if row.stage_seconds:
-            lines += ["", f"{row.op} on {row.input}, by stage:", *_table(_stages(row), "<>>", indent="  ")]
+            lines += ["", f"{row.title}, by stage:", *_table(_stages(row), "<>>", indent="  ")]
     return "\n".join(lines)
 
 

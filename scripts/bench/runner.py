@@ -31,7 +31,7 @@ def run(families: Sequence[str], options: Options, trace: Trace | None = None) -
             with clmad.disabled() if case.portable else contextlib.nullcontext():
                 rows.append(_measure(family, case, by_stage=options.thorough and not options.page))
                 if trace:
-                    trace.record(f"{case.op} on {case.input}", case.run)
+                    trace.record(rows[-1].title, case.run)
     return _describe_machine(), rows
 
 
