@@ -1,4 +1,4 @@
-"""Bit tricks that take one or two instructions."""
+"""Bit tricks that take an instruction or a few."""
 
 import triton
 import triton.language as tl
@@ -14,6 +14,12 @@ def popcount(word):
         return ((((word + (word >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24).to(tl.int32)
     else:
         return tl.inline_asm_elementwise("popc.b32 $0, $1;", "=r,r", [word], tl.int32, True, 1)
+
+
+@triton.jit
+def trailing_zeros(word):
+    """The place of the lowest set bit of a signed word, or 32."""
+    return popcount(((word & -word) - 1).to(tl.uint32))
 
 
 @triton.jit

@@ -67,8 +67,7 @@ def _first_nearby(bitmap_ptr, size, position, HIT: tl.constexpr):
     word = tl.arange(0, _PROBES)
     bits = tl.load(bitmap_ptr + (position >> 5) + word, mask=word <= (size >> 5) - (position >> 5), other=0)
     bits = (bits if HIT else ~bits) & tl.where(word == 0, -1 << (position & 31).to(tl.int32), -1)
-    lowest = ptx.popcount(((bits & -bits) - 1).to(tl.uint32))
-    return tl.min(tl.where(bits != 0, 32 * word + lowest, 32 * _PROBES))
+    return tl.min(tl.where(bits != 0, 32 * word + ptx.trailing_zeros(bits), 32 * _PROBES))
 
 
 @triton.jit

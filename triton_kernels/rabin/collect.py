@@ -9,7 +9,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.interpreter import block_size
-from bitwarp.triton_kernels.rabin import bitmap, tables
+from bitwarp.triton_kernels.rabin import bitmap, packets, tables
 from bitwarp.triton_kernels.rabin.bitmap import SEGMENT
 from bitwarp.triton_kernels.search import last_at_most
 
@@ -56,9 +56,8 @@ def count_packets(offsets_ptr, hits, counts_ptr, status_ptr, size, num_packets, 
     packet = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     start = tl.load(offsets_ptr + tl.minimum(packet, num_packets))
     end = tl.load(offsets_ptr + tl.minimum(packet + 1, num_packets))
-    valid = (start >= 0) & (start <= end) & (end <= size)
+    start, end, valid = packets.checked(start, end, size)
     status.report(status_ptr, status.BAD_DATA, ~valid)
-    start, end = tl.where(valid, start, 0), tl.where(valid, end, 0)
 
     first = bitmap.rank(bitmap_ptr, ranks_ptr, tl.minimum(start + window - 1, end))
     count = tl.minimum(bitmap.rank(bitmap_ptr, ranks_ptr, end) - first, cap)

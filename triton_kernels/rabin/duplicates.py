@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import status
+from bitwarp.triton_kernels.rabin import packets
 from bitwarp.triton_kernels.search import last_at_most
 
 PIECE = tl.constexpr(1 << 14)
@@ -16,10 +17,7 @@ BLOCK = tl.constexpr(512)
 
 @triton.jit
 def _bounds(offsets_ptr, packet, size):
-    """A packet with invalid offsets counts as empty."""
-    start, end = tl.load(offsets_ptr + packet), tl.load(offsets_ptr + packet + 1)
-    valid = (start >= 0) & (start <= end) & (end <= size)
-    return tl.where(valid, start, 0), tl.where(valid, end, 0), valid
+    return packets.checked(tl.load(offsets_ptr + packet), tl.load(offsets_ptr + packet + 1), size)
 
 
 @triton.jit
@@ -108,8 +106,8 @@ def _search(data_ptr, offsets_ptr, size, packet, order_ptr):
 def resolve(data_ptr, offsets_ptr, firsts_ptr, refuted_ptr, order_ptr, places_ptr, size, num_packets):
     """One program owns `BLOCK` packets. A refuted one tries those of its hash, from its place in `order`."""
     packet = tl.program_id(0).to(tl.int64) * BLOCK
-    end, packets = tl.minimum(packet + BLOCK, num_packets), packet + tl.arange(0, BLOCK)
-    if tl.max(tl.load(refuted_ptr + packets, mask=packets < end, other=0)) != 0:
+    end, owned = tl.minimum(packet + BLOCK, num_packets), packet + tl.arange(0, BLOCK)
+    if tl.max(tl.load(refuted_ptr + owned, mask=owned < end, other=0)) != 0:
         while packet < end:
             if tl.load(refuted_ptr + packet) != 0:
                 others_ptr = order_ptr + tl.load(places_ptr + packet) + 1

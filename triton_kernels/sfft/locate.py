@@ -148,7 +148,6 @@ def vote(w, shared, residues, round_, spare, known, S: tl.constexpr):
 
         passed = _sieve(w, shared, round_, first, count, spare, S)
         while tl.max((passed != 0).to(tl.int32)) > 0:
-            lowest = ptx.popcount(((passed & -passed) - 1).to(tl.uint32))
-            _elect(w, residues, round_, first + lowest, passed != 0, spare, known, S)
+            _elect(w, residues, round_, first + ptx.trailing_zeros(passed), passed != 0, spare, known, S)
             passed &= passed - 1
         first_run += tl.num_programs(0) * THREADS
