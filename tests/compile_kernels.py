@@ -4,7 +4,6 @@ The ops run on CPU tensors against a stand-in driver, and each launch compiles i
 the compiler can't share a process, so `test_compile.py` starts this one.
 """
 
-import contextlib
 import importlib
 import pkgutil
 import sys
@@ -68,8 +67,7 @@ def launch_everything():
         rows.double()
     )
     for x in rows.cfloat(), rows.double():
-        with contextlib.suppress(RuntimeError):  # it goes on to gather at indices that were never written
-            sfft.fft(x, 3, "dense")
+        sfft.fft(x, 3, "dense")
     sfft.tones(rows.cfloat(), 3, method="sparse")
 
 

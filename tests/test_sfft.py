@@ -224,7 +224,9 @@ def test_norms_and_directions(anywhere, method, inverse, norm):
 
 
 @pytest.mark.parametrize("dtype", ERROR)
-@pytest.mark.parametrize(("n", "k"), [(30_000, 14_000), *on_gpu((3_000_000, 1_400_000))])
+@pytest.mark.parametrize(
+    ("n", "k"), [(30_000, 14_000), (3000, 1024), *on_gpu((3000, 1025), (3_000_000, 1_400_000))]
+)
 def test_dense_ties_go_to_the_lowest_bins(device, monkeypatch, n, k, dtype):
     monkeypatch.setattr("torch.fft.fft", lambda x, norm: x)  # whose rounding would break the ties
     sizes = torch.randint(4, (n,), device=device)

@@ -1,7 +1,6 @@
 """`torch.ops.bitwarp.sfft_fft`, which runs the path it is told to, and `sfft_auto`, which chooses."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from bitwarp.ops._register import fake, op
 from bitwarp.ops.sfft import _tuning
 from bitwarp.ops.sfft._dense import run_dense
 from bitwarp.ops.sfft._sparse import run_sparse
-from bitwarp.ops.sfft._transform import Result, Transform
+from bitwarp.ops.sfft._transform import Result, Transform, new_result
 from bitwarp.reference import sfft as reference
 
 
@@ -50,19 +49,11 @@ def auto_op(
     return run_dense(x, k, transform)
 
 
-@fake(fft_op, auto_op)
-def _allocate(x: Tensor, k: int, *options: Any) -> Result:
-    batch, dtype = x.shape[:-1], x.dtype.to_complex()
-    return (
-        x.new_empty((*batch, k), dtype=torch.int64),
-        x.new_empty((*batch, k), dtype=dtype),
-        x.new_empty(batch, dtype=dtype.to_real()),
-        x.new_empty((), dtype=torch.bool),
-    )
+fake(fft_op, auto_op)(new_result)
 
 
 def _run_sparse(x: Tensor, k: int, transform: Transform, seed: int, tuning: _tuning.Tuning | None) -> Result:
-    out, n = _allocate(x, k), x.shape[-1]
+    out, n = new_result(x, k), x.shape[-1]
     run_sparse(
         x.reshape(-1, n),
         out,
@@ -74,7 +65,7 @@ def _run_sparse(x: Tensor, k: int, transform: Transform, seed: int, tuning: _tun
 
 
 def _run_reference(x: Tensor, k: int, transform: Transform) -> Result:
-    out = _allocate(x, k)
+    out = new_result(x, k)
     if x.numel():
         samples = x.numpy(force=True) * (reference.window(x.shape[-1]) if transform.windowed else 1)
         for target, part in zip(

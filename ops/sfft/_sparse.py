@@ -49,7 +49,7 @@ def _run_rows(
         if x.is_complex()
         else (x, between, spacing, None)
     )
-    folded, grid = values.new_empty((rows * loops, bins)), (loops * bins // hashing.BLOCK.value, rows)
+    folded, grid = values.new_empty(size=(rows * loops, bins)), (loops * bins // hashing.BLOCK.value, rows)
     launch(
         hashing.fold,
         grid,

@@ -1,19 +1,23 @@
 """The k largest bins of a dense spectrum, and the share of the energy in the others, in one launch.
 
 Each of a signal's programs owns one stretch of its bins. Magnitudes order as their bits do, so histograms fix
-the k-th largest a digit at a time, from the top. A last pass writes the bins kept, in order of index.
+the k-th largest a digit at a time, from the top. A last pass writes the bins kept, in order of index. If
+they are few, one program then puts them in order of magnitude, and fetches their values.
 """
 
 import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.sfft.barrier import wait_for_all
 
 THREADS = tl.constexpr(512)
 BLOCK = tl.constexpr(8192)
 MAX_PROGRAMS = tl.constexpr(256)
+MAX_ORDERED = tl.constexpr(1024)  # ordering takes time in proportion to k, on one multiprocessor
 
+_RIVALS = block_size(16)
 _DIGIT_BITS = tl.constexpr(11)
 _DIGITS = tl.constexpr(1 << _DIGIT_BITS.value)
 
@@ -126,19 +130,41 @@ def _collect(stretch, state_ptr, cut, indices_ptr, sizes_ptr, k):
     return left, total
 
 
+@triton.jit
+def _put_in_order(spectrum_ptr, indices_ptr, values_ptr, sizes_ptr, k):
+    """Each bin's place is the number of those that are larger, or as large and before it."""
+    bits_ptr = sizes_ptr.to(tl.pointer_type(tl.int64 if sizes_ptr.dtype.element_ty.is_fp64() else tl.int32))
+    slot = tl.arange(0, MAX_ORDERED)
+    index, bits = tl.load(indices_ptr + slot, mask=slot < k), tl.load(bits_ptr + slot, mask=slot < k)
+    ahead = tl.zeros([_RIVALS, MAX_ORDERED], tl.int32)
+    first = 0
+    while first < k:
+        rival = first + tl.arange(0, _RIVALS)[:, None]
+        other = tl.load(bits_ptr + rival, mask=rival < k, other=-1)
+        ahead += (other > bits[None, :]) | ((other == bits[None, :]) & (rival < slot[None, :]))
+        first += _RIVALS
+    place = tl.sum(ahead, 0)
+    tl.debug_barrier()  # every index is read before any is overwritten
+    tl.store(indices_ptr + place, index, mask=slot < k)
+    for part in tl.static_range(2):
+        value = tl.load(spectrum_ptr + 2 * index + part, mask=slot < k)
+        tl.store(values_ptr + 2 * place + part, value, mask=slot < k)
+
+
 @triton.jit(do_not_specialize=["n", "k"])
-def select(spectrum_ptr, state_ptr, out, n, k):
+def select(spectrum_ptr, state_ptr, sizes_ptr, out, n, k):
     """The second index of the grid is the signal's. The launch must be cooperative."""
     counters, signal = ptx.shared_memory(4 * _DIGITS + 4), tl.program_id(1).to(tl.int64)
-    indices_ptr, sizes_ptr, residuals_ptr, is_sparse_ptr = out
+    indices_ptr, values_ptr, residuals_ptr, is_sparse_ptr = out
     state_ptr += signal * STATE_SIZE
+    indices_ptr, sizes_ptr = indices_ptr + signal * k, sizes_ptr + signal * k
     length = tl.cdiv(tl.cdiv(n.to(tl.int64), BLOCK), tl.num_programs(0)) * BLOCK
     start = tl.program_id(0) * length
     stretch = spectrum_ptr + 2 * (signal * n), start, tl.minimum(start + length, n)
 
     cut = _find_cut(stretch, counters, state_ptr, k)
     wait_for_all(state_ptr)
-    left, total = _collect(stretch, state_ptr, cut, indices_ptr + signal * k, sizes_ptr + signal * k, k)
+    left, total = _collect(stretch, state_ptr, cut, indices_ptr, sizes_ptr, k)
 
     energies_ptr = (state_ptr + _ENERGIES).to(tl.pointer_type(tl.float64))
     tl.store(energies_ptr + 2 * tl.program_id(0), left)
@@ -148,3 +174,5 @@ def select(spectrum_ptr, state_ptr, out, n, k):
         left, total = _sum_pairs(energies_ptr, tl.num_programs(0))
         tl.store(residuals_ptr + signal, left / tl.where(total == 0, 1, total))
         tl.store(is_sparse_ptr, False)
+        if k <= MAX_ORDERED:
+            _put_in_order(stretch[0], indices_ptr, values_ptr + 2 * (signal * k), sizes_ptr, k)
