@@ -59,7 +59,7 @@ def check_buffer(
 
 def as_int(name: str, value: Any) -> int:
     """Return the value as a plain int; NumPy's integers are welcome too."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+    if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
         raise TypeError(f"{name} must be an int, got {type(value).__name__}")
     return value if isinstance(value, int) else operator.index(value)
 

@@ -50,7 +50,8 @@ def launch(
     if INTERPRETED.value:
         kernel[x, y](*args, **constants)
         return
-    device = driver.active.get_current_device()
+    active = driver.active
+    device = active.get_current_device()
     traits = [kernel.fn, device, num_warps, maxnreg, ptxas, *constants.values()]
     addresses = _lower(args, traits)
     key = tuple(traits)
@@ -63,7 +64,7 @@ def launch(
             options = {"num_warps": num_warps, "maxnreg": maxnreg, "launch_cooperative_grid": cooperative}
             _compiled[key] = kernel[x, y](*args, **options, **constants)
     else:
-        where = x, y, 1, driver.active.get_current_stream(device)
+        where = x, y, 1, active.get_current_stream(device)
         no_hooks = None, None, None
         compiled.run(
             *where, compiled.function, compiled.packed_metadata, *no_hooks, *addresses, *constants.values()

@@ -25,7 +25,7 @@ class Status(enum.IntFlag):
 
 
 def new_status(like: Tensor) -> Tensor:
-    return like.new_zeros((), dtype=torch.int32)
+    return like.new_zeros(size=(), dtype=torch.int32)
 
 
 def status_of(flags: Status, like: Tensor) -> Tensor:

@@ -28,6 +28,11 @@ def gpu_by_default(device: Device) -> torch.device:
     return as_device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
 
 
+def contiguous_like(tensor: Tensor) -> Tensor:
+    """`tensor.new_empty(tensor.shape)`, in half the time."""
+    return torch.empty_like(tensor, memory_format=torch.contiguous_format)
+
+
 def aligned(tensor: Tensor) -> Tensor:
     """The tensor, or a copy if it isn't contiguous from a 16-byte boundary as vector loads need."""
     if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
@@ -44,7 +49,7 @@ def as_integers(tensor: Tensor) -> Tensor:
 def upload(values: Any, dtype: torch.dtype, like: Tensor) -> Tensor:
     """Send a few host values to `like`'s device. Pinning them avoids a sync and survives graph capture."""
     values = np.asarray(values)
-    host = torch.empty(values.shape, dtype=dtype, device="cpu", pin_memory=like.is_cuda)
+    host = torch.empty(size=values.shape, dtype=dtype, device="cpu", pin_memory=like.is_cuda)
     host.numpy()[...] = values
     return host.to(like.device, non_blocking=True)
 

@@ -134,10 +134,10 @@ def partition_into(out: Partitioned, ids: Tensor, *payloads: Tensor) -> Tensor:
 
 def _check_payloads(payloads: tuple[Tensor, ...], keys: Tensor) -> None:
     for i, payload in enumerate(payloads):
-        check_tensor(f"payloads[{i}]", payload, device=keys.device)
-        check_no_grad(f"payloads[{i}]", payload)
-        if payload.shape[:1] != keys.shape:
-            raise ValueError(f"payloads[{i}] must have {len(keys)} rows, got shape {tuple(payload.shape)}")
+        check_tensor(name := f"payloads[{i}]", payload, device=keys.device)
+        check_no_grad(name, payload)
+        if payload.ndim == 0 or payload.shape[0] != keys.shape[0]:
+            raise ValueError(f"{name} must have {len(keys)} rows, got shape {tuple(payload.shape)}")
 
 
 def _check_bounds(lo: float | None, hi: float | None, keys: Tensor) -> tuple[float | None, float | None]:

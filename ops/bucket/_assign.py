@@ -65,7 +65,7 @@ def buckets_between(keys: Tensor, number: int, lo: float | None, hi: float | Non
 
 def find_ranges(keys: Tensor) -> Tensor:
     programs = _count_shares(keys)
-    ranges = keys.new_empty((programs, 2), dtype=_bounds_dtype(keys))
+    ranges = keys.new_empty(size=(programs, 2), dtype=_bounds_dtype(keys))
     launch(assign.find_ranges, programs, keys, ranges, keys.numel(), num_warps=WARPS)
     return ranges
 

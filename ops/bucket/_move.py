@@ -1,6 +1,8 @@
 """Moving the rows of some columns into bucket order. A column of None stands for the rows' indices."""
 
+import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -72,30 +74,40 @@ def _sort_by_two_digits(keys: Tensor, buckets: Buckets, columns: _Pairs, offsets
     launch(count.find_offsets, blocks, sorted_keys, scratch, offsets, *sizes, KIND=buckets.kind)
 
 
+class _Tiling(NamedTuple):
+    warps: int
+    rows_per_thread: int
+    tiles: int
+    tiles_per_group: int
+    groups: int
+    scratch_size: int
+
+
+@functools.lru_cache(maxsize=256)
+def _tiling(rows: int, num_buckets: int, widest: int) -> _Tiling:
+    doubled = rows > _FEW_ROWS and num_buckets > _FEW_BUCKETS and widest < 8  # wider ones wouldn't fit
+    warps, rows_per_thread = WARPS * (2 if doubled else 1), 16 if rows > _FEW_ROWS else 4
+    tiles = ceil_div(rows, 32 * warps * rows_per_thread)
+    per_group = ceil_div(tiles, count.MAX_GROUPS.value)
+    groups = ceil_div(tiles, per_group)
+    return _Tiling(warps, rows_per_thread, tiles, per_group, groups, count.scratch_size(tiles))
+
+
 def _sort_by_digit(keys: Tensor, buckets: Buckets, shift: int, columns: _Pairs, offsets: Tensor) -> Tensor:
     """One stable pass. It returns the scratch, which holds the range of the buckets."""
     rows, (number, ranges, kind) = keys.numel(), buckets
     sources = tuple([source if source is None else as_integers(source) for source, _ in columns])
     targets = tuple([as_integers(target) for _, target in columns])
-    widest = max([target.element_size() for target in targets])
-    doubled = rows > _FEW_ROWS and number > _FEW_BUCKETS and widest < 8  # wider ones wouldn't fit
-    warps, rows_per_thread = WARPS * (2 if doubled else 1), 16 if rows > _FEW_ROWS else 4
-    tile = 32 * warps * rows_per_thread
-    tiles = ceil_div(rows, tile)
-    tiles_per_group = ceil_div(tiles, count.MAX_GROUPS.value)
-    groups, sizes = ceil_div(tiles, tiles_per_group), (rows, number, shift, tiles_per_group)
+    widest = max(map(Tensor.element_size, targets))
+    warps, rows_per_thread, tiles, tiles_per_group, groups, scratch_size = _tiling(rows, number, widest)
+    scratch, sizes = offsets.new_empty(scratch_size), (rows, number, shift, tiles_per_group)
 
-    scratch = offsets.new_empty(count.scratch_size(tiles))
     launch(
         count.count_digits,
         groups,
-        keys,
-        ranges,
-        scratch,
-        ranges.shape[0],
-        *sizes,
+        *(keys, ranges, scratch, ranges.shape[0], *sizes),
         KIND=kind,
-        TILE=tile,
+        TILE=32 * warps * rows_per_thread,
         num_warps=warps,
     )
     launch(count.scan_groups, _RADIX // count.SCAN_DIGITS.value, scratch, groups, num_warps=WARPS)

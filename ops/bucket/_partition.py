@@ -9,6 +9,7 @@ from torch import Tensor
 from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, new_status, status_of
+from bitwarp.ops._tensors import contiguous_like
 from bitwarp.ops.bucket._assign import Buckets, find_ranges
 from bitwarp.ops.bucket._move import move_by_reference, move_rows
 from bitwarp.triton_kernels.bucket import assign
@@ -29,7 +30,7 @@ def partition_op(columns: list[Tensor], num_buckets: int) -> tuple[list[Tensor],
 @fake(partition_op)
 def _allocate(columns: list[Tensor], num_buckets: int) -> tuple[list[Tensor], Tensor]:
     order = columns[0].new_empty(columns[0].shape, dtype=torch.int64)
-    payloads = [column.new_empty(column.shape) for column in columns[1:]]
+    payloads = map(contiguous_like, columns[1:])
     return [order, *payloads], order.new_empty(num_buckets + 1)
 
 
@@ -53,7 +54,7 @@ def _partition(columns: list[Tensor], results: list[Tensor], offsets: Tensor) ->
             return status_of(Status.BAD_DATA, ids)
         move_by_reference(numbers, sources, results, offsets)
         return new_status(ids)
-    ranges, status = find_ranges(ids), ids.new_empty((), dtype=torch.int32)
+    ranges, status = find_ranges(ids), ids.new_empty(size=(), dtype=torch.int32)
     launch(assign.check_ids, 1, ranges, status, len(ranges), num_buckets)
     move_rows(ids, Buckets(num_buckets, ranges, "ids"), sources, results, offsets)
     return status

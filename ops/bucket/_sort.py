@@ -6,6 +6,7 @@ from torch.types import Number
 
 from bitwarp.ops._launch import runs_kernels
 from bitwarp.ops._register import fake, op
+from bitwarp.ops._tensors import contiguous_like
 from bitwarp.ops.bucket._assign import buckets_between
 from bitwarp.ops.bucket._move import move_by_reference, move_rows
 from bitwarp.reference import bucket as reference
@@ -32,4 +33,4 @@ def _allocate(
     columns: list[Tensor], num_buckets: int, lo: Number | None, hi: Number | None
 ) -> tuple[list[Tensor], Tensor]:
     offsets = columns[0].new_empty(num_buckets + 1, dtype=torch.int64)
-    return [column.new_empty(column.shape) for column in columns], offsets
+    return list(map(contiguous_like, columns)), offsets

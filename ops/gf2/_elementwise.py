@@ -6,6 +6,7 @@ from torch import Tensor
 
 from bitwarp.ops._launch import runs_kernels
 from bitwarp.ops._register import fake, op
+from bitwarp.ops._tensors import contiguous_like
 from bitwarp.ops.gf2._arithmetic import Arithmetic, addition, field_arithmetic, unreduced_arithmetic
 from bitwarp.ops.gf2._packed import batch_shape, degree_of, from_ints, new_packed, to_ints
 from bitwarp.reference.gf2 import field as reference
@@ -35,7 +36,7 @@ def square_op(a: Tensor, modulus: str) -> Tensor:
 
 @fake(add_op, mul_op, square_op)
 def like_first(a: Tensor, *rest: object) -> Tensor:
-    return a.new_empty(a.shape)
+    return contiguous_like(a)
 
 
 @op("gf2_clmul")

@@ -46,7 +46,7 @@ def from_ints(values: Sequence[int], n: int, shape: Sequence[int], device: torch
 
 
 def new_packed(like: Tensor, shape: Sequence[int], n: int) -> Tensor:
-    return like.new_empty((*shape, *limb_shape(n)), dtype=dtype_of(n))
+    return like.new_empty(size=(*shape, *limb_shape(n)), dtype=dtype_of(n))
 
 
 def degree_of(modulus: str) -> int:

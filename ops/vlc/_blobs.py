@@ -61,7 +61,7 @@ def decompress(blob: Any, /, *, out: Any = None) -> Any:
         check_tensor(name, each, [torch.uint8], ndim=1, device=getattr(blobs[0], "device", None))
     if out is None:
         headers = read_headers(blobs, names) if blobs else []
-        outs = [blobs[0].new_empty(shape, dtype=dtype) for dtype, shape in headers]
+        outs = [blobs[0].new_empty(size=shape, dtype=dtype) for dtype, shape in headers]
     else:
         outs = _match_outs(blob, out, blobs)
     if blobs:

@@ -44,8 +44,8 @@ def _build(counts: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) 
 def build_codes(counts: Tensor, codewords: Tensor, lengths: Tensor, status: Tensor, max_length: int) -> None:
     """Fill in the optimal canonical code for each row of counts."""
     books, size = counts.shape
-    leaves, weights = torch.empty_like(counts), counts.new_empty((books, 3 * size))
-    leaves_upto = status.new_empty((books, max_length, 2 * size))
+    leaves, weights = torch.empty_like(counts), counts.new_empty(size=(books, 3 * size))
+    leaves_upto = status.new_empty(size=(books, max_length, 2 * size))
     by_rows = books, ceil_div(size, codebook.ROWS.value)
     launch(codebook.sort_symbols, by_rows, counts, leaves, status, size)
     scratch = leaves, weights, leaves_upto

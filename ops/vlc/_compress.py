@@ -39,7 +39,7 @@ def compress_op(tensors: list[Tensor]) -> list[Tensor]:
         contents, sources = [every_contents[i] for i in batch], [aligned(tensors[i]) for i in batch]
         jobs = describe(contents, sources, None)
         layout = _lay_out(jobs, contents, status)
-        bounds = itertools.pairwise(layout.starts[jobs.table[: len(batch) + 1]].tolist())
+        bounds = itertools.pairwise(layout.starts.take(jobs.table[: len(batch) + 1]).tolist())
         for i, each, (start, end) in zip(batch, contents, bounds, strict=True):
             blobs[i] = status.new_empty(each.tiles_offset + end - start, dtype=torch.uint8)
         _write(describe(contents, sources, [blobs[i] for i in batch]), contents, layout, status)
@@ -78,7 +78,7 @@ def _run_reference(tensor: Tensor) -> Tensor:
 def _lay_out(jobs: Jobs, contents: list[Contents], status: Tensor) -> _Layout:
     tiles, width = sum(each.tiles for each in contents), contents[0].width
     counts = new_byte_counts(jobs.num_jobs, tiles, status)
-    tile_counts = counts.new_empty((tiles, BYTE_VALUES.value), dtype=torch.uint16)
+    tile_counts = counts.new_empty(size=(tiles, BYTE_VALUES.value), dtype=torch.uint16)
     launch(compress.count_tiles, tiles, *jobs, tile_counts, counts, counts.shape[1], WIDTH=width)
     counts = counts.sum(1)
     book = torch.empty_like(counts), torch.empty_like(counts, dtype=torch.uint8)

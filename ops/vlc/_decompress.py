@@ -78,7 +78,7 @@ def _unpack(
     exact: bool,
 ) -> None:
     jobs, width = describe(contents, outs, blobs), contents[0].width
-    tables = status.new_empty((jobs.num_jobs, reader.TABLE_PITCH.value), dtype=torch.int16)
+    tables = status.new_empty(size=(jobs.num_jobs, reader.TABLE_PITCH.value), dtype=torch.int16)
     launch(
         decompress.open_headers, (jobs.num_jobs, reader.TABLE_PARTS.value), *jobs, tables, status, EXACT=exact
     )

@@ -29,7 +29,9 @@ fake(histogram_into_op)(fake_status)
 
 def new_byte_counts(books: int, tiles: int, like: Tensor) -> Tensor:
     """Zeroed counts for each book, in enough copies that few tiles share one."""
-    return like.new_zeros((books, min(1 + tiles // books // 64, 32), BYTE_VALUES.value), dtype=torch.int64)
+    return like.new_zeros(
+        size=(books, min(1 + tiles // books // 64, 32), BYTE_VALUES.value), dtype=torch.int64
+    )
 
 
 def _count(symbols: Tensor, out: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Describing tensors and their blobs to the kernels, many to a launch."""
 
+import functools
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
@@ -42,13 +43,19 @@ def batches(contents: Sequence[Contents]) -> Iterator[list[int]]:
 
 
 def describe(contents: Sequence[Contents], tensors: Sequence[Tensor], blobs: Sequence[Tensor] | None) -> Jobs:
-    headers = [each.describe() for each in contents]
+    tiles, counts, headers = zip(*map(_numbers_of, contents), strict=True)
     longest = max(map(len, headers))
-    numbers = [0, *itertools.accumulate(each.tiles for each in contents)]
-    header_format = struct.Struct(f"<{longest // 8}q")
-    for i, (each, tensor, header) in enumerate(zip(contents, tensors, headers, strict=True)):
+    numbers = [0, *itertools.accumulate(tiles)]
+    for i, header in enumerate(headers):
         place = (blobs[i].data_ptr(), blobs[i].numel()) if blobs else (0, 0)
-        numbers += tensor.data_ptr(), each.size // each.width, *place, each.header_size
-        numbers += header_format.unpack(header.ljust(longest, b"\0"))
+        numbers += tensors[i].data_ptr(), counts[i], *place, *header, *[0] * (longest - len(header))
     stride = (len(numbers) - 1) // len(contents) - 1
     return Jobs(upload(numbers, torch.int64, tensors[0]), len(contents), stride)
+
+
+@functools.lru_cache(maxsize=256)
+def _numbers_of(contents: Contents) -> tuple[int, int, tuple[int, ...]]:
+    """A job's tiles, its elements, and the end of its row: the header's size, then its start."""
+    header = contents.describe()
+    words = struct.unpack(f"<{len(header) // 8}q", header)
+    return contents.tiles, contents.size // contents.width, (contents.header_size, *words)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import struct
 from collections import Counter
 from typing import NamedTuple
@@ -87,7 +88,7 @@ _HEADER_KEYS = [key(index) for index in range(MAX_HEADER_SIZE // 4)]
 def checksum(data: bytes) -> int:
     words = struct.unpack(f"<{len(data) // 4}I", data)
     keys = _HEADER_KEYS if len(data) <= MAX_HEADER_SIZE else map(key, range(len(words)))
-    return sum(map(int.__mul__, words, keys)) % 2**64
+    return sum(map(operator.mul, words, keys)) % 2**64
 
 
 def tile_checksum(tile: bytes, end: int, header: bytes) -> int:
