@@ -9,7 +9,6 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
-from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.sfft.barrier import wait_for_all
 
 THREADS = tl.constexpr(512)
@@ -17,7 +16,7 @@ BLOCK = tl.constexpr(8192)
 MAX_PROGRAMS = tl.constexpr(256)
 MAX_ORDERED = tl.constexpr(1024)  # ordering takes time in proportion to k, on one multiprocessor
 
-_RIVALS = block_size(16)
+_RIVALS = tl.constexpr(16)
 _DIGIT_BITS = tl.constexpr(11)
 _DIGITS = tl.constexpr(1 << _DIGIT_BITS.value)
 
