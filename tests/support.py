@@ -29,6 +29,12 @@ def data_file(name):
     return DATA / name
 
 
+def uninterpreted(*folders):
+    """The environment of a child process that compiles its kernels, and imports from these folders first."""
+    path = [*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(path)}
+
+
 def use_kernels(predicate, set_attribute=setattr):
     """Choose which tensors go to the kernels and not the reference, whatever the environment says."""
     for name, module in list(sys.modules.items()):

@@ -1,6 +1,5 @@
 """The programs in examples/ run."""
 
-import os
 import re
 import runpy
 import socket
@@ -10,7 +9,7 @@ import sys
 import pytest
 import torch
 
-from support import ROOT, bits, data_file, on_gpu, random_bytes
+from support import ROOT, bits, data_file, on_gpu, random_bytes, uninterpreted
 
 
 def test_compress_weights_example(fast_device, tmp_path, monkeypatch, capsys):
@@ -52,11 +51,11 @@ def test_redundancy_example(cpu, tmp_path, monkeypatch, capsys):
 def test_all_gather_example(backend, ranks):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         place = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
-    settings = {"PYTHONPATH": str(ROOT), "TRITON_INTERPRET": "0", f"{backend.upper()}_SOCKET_IFNAME": "lo"}
+    settings = uninterpreted(ROOT) | {f"{backend.upper()}_SOCKET_IFNAME": "lo"}
     settings |= {"CUDA_VISIBLE_DEVICES": ""} if backend == "gloo" else {}
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *place]
     script = ROOT / "examples" / "all_gather.py"
-    result = subprocess.run([*command, script], env=os.environ | settings, capture_output=True, text=True)
+    result = subprocess.run([*command, script], env=settings, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert (
         len(re.findall(rf"sent 6\d\.\d% of the bytes over {backend}, and got the same", result.stdout))

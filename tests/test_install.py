@@ -1,6 +1,5 @@
 """What a wheel installs, and that it works away from the checkout."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -8,7 +7,7 @@ import sys
 
 import pytest
 
-from support import ROOT
+from support import ROOT, uninterpreted
 
 SOURCES = "ops", "reference", "triton_kernels"
 
@@ -31,8 +30,7 @@ def test_a_wheel_holds_bitwarp_alone_and_runs_every_family(tmp_path):
 
     program = "import torch, bitwarp\nprint(bitwarp.__file__, torch.cuda.is_initialized())\n"
     program += re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    environment = os.environ | {"PYTHONPATH": str(site), "TRITON_INTERPRET": "0"}
     output = subprocess.check_output(
-        [sys.executable, "-c", program], env=environment, cwd=tmp_path, text=True
+        [sys.executable, "-c", program], env=uninterpreted(site), cwd=tmp_path, text=True
     )
     assert output == f"{site / 'bitwarp' / '__init__.py'} False\n"
