@@ -65,6 +65,12 @@ def on_each_path(case: Case) -> Iterator[Case]:
         yield replace(case, op=f"{case.op}, portable", portable=True)
 
 
+def free_memory() -> int:
+    """The GPU's bytes that no tensor and no other process holds."""
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info()[0]
+
+
 def noise(*shape: int) -> Tensor:
     return torch.randint(256, shape, dtype=torch.uint8, device=DEVICE)
 

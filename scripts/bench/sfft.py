@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from bench import files
-from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_count
+from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_count, free_memory
 from bitwarp import sfft
 
 _MAP_SIZES, _MAP_TONES = [1 << power for power in (20, 22, 24, 27, 29)], [1, 50, 1000, 16000]
 _SIZES = (1 << 27, 1000), (1 << 24, 50), (1 << 29, 1000), (1 << 27, 16000)
-_AUTO_SIZES = (1 << 16, 50), (1 << 20, 50), (1 << 24, 50), (1 << 27, 1000)
+_AUTO_SIZES = (1 << 12, 50), (1 << 16, 50), (1 << 20, 50), (1 << 24, 50), (1 << 27, 1000)
 _FILE_TONES = 16
 _PLOTTED: tuple[Literal["sparse", "dense"], ...] = "dense", "sparse"
 _EXACT = 1e-4  # the relative error allowed on an exactly sparse signal
@@ -60,7 +60,7 @@ def _describe(name: str, n: int, k: int) -> str:
 
 def _fits(n: int) -> bool:
     """The check needs several times the signal."""
-    return 64 * n < torch.cuda.get_device_properties().total_memory
+    return 64 * n < free_memory()
 
 
 def _equal_tones(n: int, k: int) -> Tensor:

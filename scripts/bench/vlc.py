@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bench import files, nvcomp
-from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes
+from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, free_memory
 from bitwarp import vlc
 from bitwarp.reference.vlc import codebook, stream
 
@@ -31,8 +31,8 @@ def cases(options: Options) -> Iterator[Case]:
 
 
 def _default_size() -> int:
-    """4 GiB, where the host's time matters little, or less on a card without room for 16 of them."""
-    memory = torch.cuda.get_device_properties().total_memory if ON_GPU else 0
+    """4 GiB, where the host's time matters little, or less where there isn't room for 16 of them."""
+    memory = free_memory() if ON_GPU else 0
     return 1 << min(32, (memory // 32).bit_length())
 
 
