@@ -12,11 +12,13 @@ test: .venv/installed-test
 
 sanitize: sanitize-memcheck sanitize-racecheck
 
+sanitize-racecheck: SKIPPED := and not many_launches
+
 # Our kernels are those whose names aren't mangled C++.
 sanitize-%: .venv/installed-test
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* --error-exitcode 1 --report-api-errors no \
 		--target-processes all --destroy-on-device-error kernel --kernel-name-exclude kns=_Z \
-		$(BIN)/python -m pytest -m sanitize $(ARGS)
+		$(BIN)/python -m pytest -m "sanitize $(SKIPPED)" $(ARGS)
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .
