@@ -9,8 +9,8 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.gf2.transpose import WORDS
-from bitwarp.triton_kernels.gf2.unrolled import add, join_halves
-from bitwarp.triton_kernels.tuples import repeat
+from bitwarp.triton_kernels.gf2.unrolled import join_halves
+from bitwarp.triton_kernels.tuples import add, repeat
 
 BLOCK = tl.constexpr(32)
 _PREFETCHED = tl.constexpr(256)

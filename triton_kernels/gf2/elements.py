@@ -119,14 +119,6 @@ def zeros(COUNT: tl.constexpr, LENGTH: tl.constexpr, F: tl.constexpr):
 
 
 @triton.jit
-def add(a, b):
-    total = ()
-    for i in tl.static_range(len(a)):
-        total += (a[i] ^ b[i],)
-    return total
-
-
-@triton.jit
 def multiply(a, b, F: tl.constexpr):
     if F.lanes > 1:
         return (lanes.multiply(a[0], b[0], F),)

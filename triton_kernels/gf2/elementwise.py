@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels.gf2 import elements, limbs
+from bitwarp.triton_kernels.tuples import add
 
 # What a step of `power` multiplies by, after its squarings.
 BY_NOTHING, BY_BASE, BY_EARLIER, BY_FACTOR, CHOICES = (tl.constexpr(i) for i in range(5))
@@ -18,13 +19,12 @@ def _combine(a_ptr, b_ptr, out_ptr, at, live, stage, OP: tl.constexpr, F: tl.con
     if OP == "square":
         result = elements.square(a, F)
     elif OP == "add":
-        result = elements.add(a, elements.load(b_ptr, at[1], live, stage, F))
+        result = add(a, elements.load(b_ptr, at[1], live, stage, F), len(a))
     elif OP == "mul":
         result = elements.multiply(a, elements.load(b_ptr, at[1], live, stage, F), F)
     else:
-        result = limbs.multiply_unreduced(a, elements.load(b_ptr, at[1], live, stage, F), F)[
-            : (F.n + 31) // 32
-        ]
+        product = limbs.multiply_unreduced(a, elements.load(b_ptr, at[1], live, stage, F), F)
+        result = product[: (F.n + 31) // 32]
     elements.store(out_ptr, at[2], live, stage, result, F)
 
 

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels.gf2 import elements
+from bitwarp.triton_kernels.tuples import add
 
 
 @triton.jit(do_not_specialize=["doublings"])
@@ -54,7 +55,7 @@ def fold(
             )
         elif OP == "horner":
             total = elements.multiply(point, total, F)
-        total = elements.add(total, term)
+        total = add(total, term, len(total))
         first += ways
     elements.store(out_ptr, index, live, stage, total, F)
 

@@ -5,24 +5,12 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.gf2.transpose import WORDS
+from bitwarp.triton_kernels.tuples import add
 
 MAX_DEGREE = tl.constexpr(64)
 
 # One instruction does an AND and an XOR, so splitting saves nothing below this size.
 _SCHOOLBOOK = tl.constexpr(16)
-
-
-@triton.jit
-def add(a, b, LENGTH: tl.constexpr, SHIFT: tl.constexpr = 0):
-    """a + b * x^SHIFT, cut to `LENGTH` planes, which is the length of a.
-
-    Stating it keeps calls apart: Triton 3.6 compiles one body for all with the same total length.
-    """
-    tl.static_assert(len(a) == LENGTH)
-    total = a[:SHIFT]
-    for i in tl.static_range(SHIFT, min(len(a), SHIFT + len(b))):
-        total += (a[i] ^ b[i - SHIFT],)
-    return total + a[len(total) :]
 
 
 @triton.jit
