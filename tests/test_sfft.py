@@ -251,6 +251,12 @@ def test_dense_top_k_of_noise(device, shape, k, dtype):
     check_dense_top_k(torch.randn(shape, dtype=dtype, device=device), k)
 
 
+@pytest.mark.sanitize
+def test_dense_top_k_of_a_batch(device, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.sfft._dense.multiprocessors", lambda x: 3)  # the interpreter has one
+    check_dense_top_k(torch.randn((3, 501), dtype=torch.complex64, device=device), 7)
+
+
 @pytest.mark.parametrize("dtype", ERROR)
 def test_dense_top_k_of_more_signals_than_multiprocessors(dtype):
     """torch's own top-k serves these, so the `device` fixture would see no kernel."""
