@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from bench.case import free_memory
 from bitwarp import bucket, gf2, rabin, sfft, vlc
 from support import random_bytes
 
@@ -14,8 +15,7 @@ REPEATS = 5400  # 5 GiB in all
 
 @pytest.fixture(autouse=True)
 def _room():
-    torch.cuda.empty_cache()
-    if torch.cuda.mem_get_info()[0] < 40 << 30:
+    if free_memory() < 40 << 30:
         pytest.skip("needs 40 GiB of free GPU memory")
     yield
     torch.cuda.empty_cache()

@@ -77,6 +77,7 @@ def _sort_by_two_digits(keys: Tensor, buckets: Buckets, columns: _Pairs, offsets
 class _Tiling(NamedTuple):
     warps: int
     rows_per_thread: int
+    rows_per_tile: int
     tiles: int
     tiles_per_group: int
     groups: int
@@ -87,10 +88,11 @@ class _Tiling(NamedTuple):
 def _tiling(rows: int, num_buckets: int, widest: int) -> _Tiling:
     doubled = rows > _FEW_ROWS and num_buckets > _FEW_BUCKETS and widest < 8  # wider ones wouldn't fit
     warps, rows_per_thread = WARPS * (2 if doubled else 1), 16 if rows > _FEW_ROWS else 4
-    tiles = ceil_div(rows, 32 * warps * rows_per_thread)
+    per_tile = 32 * warps * rows_per_thread
+    tiles = ceil_div(rows, per_tile)
     per_group = ceil_div(tiles, count.MAX_GROUPS.value)
     groups = ceil_div(tiles, per_group)
-    return _Tiling(warps, rows_per_thread, tiles, per_group, groups, count.scratch_size(tiles))
+    return _Tiling(warps, rows_per_thread, per_tile, tiles, per_group, groups, count.scratch_size(tiles))
 
 
 def _sort_by_digit(keys: Tensor, buckets: Buckets, shift: int, columns: _Pairs, offsets: Tensor) -> Tensor:
@@ -99,29 +101,29 @@ def _sort_by_digit(keys: Tensor, buckets: Buckets, shift: int, columns: _Pairs, 
     sources = tuple([source if source is None else as_integers(source) for source, _ in columns])
     targets = tuple([as_integers(target) for _, target in columns])
     widest = max(map(Tensor.element_size, targets))
-    warps, rows_per_thread, tiles, tiles_per_group, groups, scratch_size = _tiling(rows, number, widest)
-    scratch, sizes = offsets.new_empty(scratch_size), (rows, number, shift, tiles_per_group)
+    tiling = _tiling(rows, number, widest)
+    scratch, sizes = offsets.new_empty(tiling.scratch_size), (rows, number, shift, tiling.tiles_per_group)
 
     launch(
         count.count_digits,
-        groups,
+        tiling.groups,
         *(keys, ranges, scratch, ranges.shape[0], *sizes),
         KIND=kind,
-        TILE=32 * warps * rows_per_thread,
-        num_warps=warps,
+        TILE=tiling.rows_per_tile,
+        num_warps=tiling.warps,
     )
-    launch(count.scan_groups, _RADIX // count.SCAN_DIGITS.value, scratch, groups, num_warps=WARPS)
+    launch(count.scan_groups, _RADIX // count.SCAN_DIGITS.value, scratch, tiling.groups, num_warps=WARPS)
     for i in range(0, len(targets), _COLUMNS_PER_LAUNCH):
         some = slice(i, i + _COLUMNS_PER_LAUNCH)
         launch(
             scatter.scatter,
-            tiles,
+            tiling.tiles,
             *(keys, scratch, offsets, sources[some], targets[some], *sizes),
             KIND=kind,
             WIDEST=widest,
-            WARPS=warps,
-            ROWS=rows_per_thread,
-            num_warps=warps,
+            WARPS=tiling.warps,
+            ROWS=tiling.rows_per_thread,
+            num_warps=tiling.warps,
             maxnreg=_REGISTERS,
         )
     return scratch

@@ -65,10 +65,8 @@ def _run_kernels(
     tiles, size = (start + out.numel() - 1) // TILE - start // TILE + 1, encoded[0].numel()
     sizes = size, total, start, start + out.numel()
     if out.dtype == torch.uint8 and max_length <= reader.TABLE_BITS.value:
-        table, status = (
-            encoded[2].new_empty(reader.TABLE_PITCH.value),
-            out.new_empty(size=(), dtype=torch.int32),
-        )
+        table = encoded[2].new_empty(reader.TABLE_PITCH.value)
+        status = out.new_empty(size=(), dtype=torch.int32)
         launch(decode.build_table, reader.TABLE_PARTS.value, book, table, status, book[1].numel())
         capacity, registers = budget_for(size * TILE / total, decode.ROWS_SIZE.value)
         launch(
