@@ -50,7 +50,7 @@ def fake(*ops: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _prepare_to_write(args: dict[str, Any], mutates: Sequence[str]) -> None:
-    """Tell autograd about the buffers, and refuse one that overlaps another argument.
+    """Tell autograd about the buffers, and refuse one that overlaps an input or another buffer.
 
     Strided inputs don't matter here, as ops work on copies of them.
     """
@@ -58,12 +58,13 @@ def _prepare_to_write(args: dict[str, Any], mutates: Sequence[str]) -> None:
     for name, arg in args.items():
         for tensor in arg if type(arg) is list else (arg,):
             if isinstance(tensor, Tensor) and tensor.is_contiguous() and (size := tensor.nbytes):
-                spans.append((start := tensor.data_ptr(), start + size, name))
+                spans.append((start := tensor.data_ptr(), start + size, name in mutates))
         if name in mutates:
             torch.autograd.graph.increment_version(arg)
-    reached: dict[str, int] = {}
-    for start, end, name in sorted(spans):
-        for other, other_end in reached.items():
-            if start < other_end and other != name and (name in mutates or other in mutates):
-                raise ValueError("out must not share memory with any other argument, or between its parts")
-        reached[name] = max(end, reached.get(name, 0))
+    used_upto = written_upto = 0
+    for start, end, written in sorted(spans):
+        if start < (used_upto if written else written_upto):
+            raise ValueError("out must not share memory with any other argument, or between its parts")
+        used_upto = max(used_upto, end)
+        if written:
+            written_upto = end

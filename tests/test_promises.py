@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.errors import InterpreterError
 
-from bitwarp import clmad, rabin, vlc
+from bitwarp import bucket, clmad, rabin, vlc
 from bitwarp.ops import _launch
 from bitwarp.triton_kernels.vlc import histogram
 from jobs import INPUTS, SYNCING, fft, fold, mul, mul_bitsliced, packets, sort, tones
@@ -74,6 +74,17 @@ def test_a_buffer_that_overlaps_an_input_is_refused():
     buffer = torch.zeros(999, dtype=torch.uint8)
     with pytest.raises(ValueError, match="out must not share memory"):
         vlc.compress_into(buffer[99:], buffer[:100])
+
+
+def test_buffers_that_overlap_each_other_are_refused(cpu):
+    ids, buffer = torch.tensor([1, 0, 1]), torch.zeros(9, dtype=torch.int64)
+    blob, (first, second, offsets) = vlc.compress(ids), buffer.split(3)
+    with pytest.raises(ValueError, match="out must not share memory"):
+        vlc.decompress([blob, blob], out=[first, buffer[2:5]])
+    with pytest.raises(ValueError, match="out must not share memory"):
+        bucket.partition_into(bucket.Partitioned(first, (first,), offsets), ids, ids)
+    assert bucket.partition_into(bucket.Partitioned(first, (second,), offsets), ids, ids) == 0
+    assert buffer.tolist() == [1, 0, 2, 0, 1, 1, 0, 1, 3]  # buffers may touch, and inputs may overlap
 
 
 def test_a_gradient_is_refused_not_dropped(fast_device):
