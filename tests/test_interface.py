@@ -78,6 +78,14 @@ def test_results_saved_by_the_first_release_open_for_good(cpu):
     assert saved["plan"].parameters.items() >= {"n": 1000, "k": 3, "seed": 7}.items()
 
 
+def test_map_location_moves_plans_and_codebooks(fast_device, tmp_path):
+    saved = sfft.Plan(1000, 3, device=fast_device), vlc.Codebook.from_data(TEXT.to(fast_device))
+    torch.save(saved, tmp_path / "saved.pt")
+    for where, expected in (None, fast_device.type), ("cpu", "cpu"), ("meta", "meta"):
+        plan, book = torch.load(tmp_path / "saved.pt", map_location=where)
+        assert plan.parameters["device"].type == book.lengths.device.type == expected
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

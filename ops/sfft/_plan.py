@@ -113,10 +113,11 @@ class Plan:
         return Spectrum(*result, self._n)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.parameters
+        """An empty tensor stands for the device, so that `torch.load`'s `map_location` moves the plan."""
+        return self.parameters | {"device": torch.empty(0, device=self._device)}
 
-    def __setstate__(self, parameters: dict[str, Any]) -> None:
-        Plan.__init__(self, **parameters)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Plan.__init__(self, **state | {"device": state["device"].device})
 
     def __repr__(self) -> str:
         return f"Plan({', '.join(f'{name}={value!r}' for name, value in self.parameters.items())})"
