@@ -9,7 +9,8 @@ import torch
 def publish(status: type, *families: ModuleType) -> None:
     """Make those paths importable, and let `torch.load` open the classes.
 
-    Pickles then name no private module, so what users save doesn't depend on where the code lives.
+    Pickles then name no private module, so what users save doesn't depend on where the code lives. Type
+    checkers find the paths through the stubs in `bitwarp/`.
     """
     _move(status, "bitwarp")
     for family in families:

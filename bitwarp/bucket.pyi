@@ -1,0 +1,1 @@
+from bitwarp.ops.bucket import *  # noqa: F403

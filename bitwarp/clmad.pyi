@@ -1,0 +1,1 @@
+from bitwarp.ops.clmad import *  # noqa: F403

@@ -1,0 +1,1 @@
+from bitwarp.ops.gf2 import *  # noqa: F403

@@ -1,0 +1,1 @@
+from bitwarp.ops.rabin import *  # noqa: F403

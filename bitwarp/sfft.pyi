@@ -1,0 +1,1 @@
+from bitwarp.ops.sfft import *  # noqa: F403

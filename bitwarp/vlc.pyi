@@ -1,0 +1,1 @@
+from bitwarp.ops.vlc import *  # noqa: F403
