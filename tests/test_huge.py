@@ -33,6 +33,26 @@ def test_bucket(device):
         assert (part == key).all()
 
 
+def test_assign_and_two_passes(device):
+    unit = torch.randint(1000, (PERIOD,), dtype=torch.int16, device=device)
+    keys, options = unit.repeat(REPEATS // 2), {"num_buckets": 1000, "lo": 0, "hi": 999}
+    ids, counts = bucket.assign(keys, **options)
+    assert repeats(ids, unit.int())
+    assert torch.equal(counts, unit.bincount(minlength=1000) * (REPEATS // 2))
+    del ids
+    result = bucket.sort(keys, **options)
+    assert torch.equal(result.offsets.diff(), counts)
+    assert all((part == key).all() for key, part in enumerate(result.keys.split(counts.tolist())))
+
+
+def test_partition(device):
+    unit = torch.randint(4, (PERIOD,), device=device)
+    result = bucket.partition(unit.repeat(REPEATS // 8), num_buckets=4)
+    starts = torch.arange(REPEATS // 8, device=device)[:, None] * PERIOD
+    for key, part in enumerate(result.order.split(result.offsets.diff().tolist())):
+        assert torch.equal(part, (starts + (unit == key).nonzero().T).flatten())
+
+
 def test_rabin(device):
     unit, offsets = random_bytes(PERIOD, device), torch.arange(REPEATS + 1, device=device) * PERIOD
     result, expected = (
@@ -57,6 +77,9 @@ def test_gf2_packed(device):
     field, unit = gf2.Field(8), random_bytes(PERIOD, device)
     a, one = unit.repeat(REPEATS - 1), field.tensor(1, device)
     assert repeats(field.square(a), field.square(unit))
+    assert repeats(field.pow(a, 11), field.pow(unit, 11))
+    assert repeats(field.div(a, a), field.div(unit, unit))
+    assert repeats(gf2.clmul(a, a), gf2.clmul(unit, unit))
     assert torch.equal(field.dot(a, a), field.dot(unit, unit))  # an odd number of repeats
     assert torch.equal(field.evaluate(a, one), field.sum(unit))
     assert torch.equal(gf2.ghash(unit[:16], a), gf2.ghash(unit[:16], *a.split(1 << 30)))
@@ -93,6 +116,17 @@ def test_blobs(device, dtype):
 def test_sfft(device):
     unit = torch.zeros(PERIOD, dtype=torch.complex64, device=device)
     unit[[7, 999_999]] = torch.tensor([2, 1j], device=device)
-    result = sfft.fft(torch.fft.ifft(unit).repeat(2200), 2, "sparse")  # more than 2^31 samples
+    x = torch.fft.ifft(unit).repeat(2200)  # more than 2^31 samples
+    result, tones = sfft.fft(x, 2, "sparse"), sfft.tones(x, 2, PERIOD, method="sparse")
     assert result.indices.tolist() == [7 * 2200, 999_999 * 2200]
     assert result.values.tolist() == pytest.approx([4400, 2200j], rel=1e-4)
+    assert tones.frequencies.tolist() == pytest.approx([7, -4], rel=1e-6)
+    assert tones.amplitudes.tolist() == pytest.approx([2 / PERIOD, 1 / PERIOD], rel=1e-3)
+
+
+def test_dense_fft(device):
+    unit, times = torch.zeros(5000, dtype=torch.complex64, device=device), 1 << 18
+    unit[[7, 4999]] = torch.tensor([2, 1j], device=device)
+    result = sfft.fft(torch.fft.ifft(unit).repeat(times), 2, "dense")  # more than 2^31 floats
+    assert result.indices.tolist() == [7 * times, 4999 * times]
+    assert result.values.tolist() == pytest.approx([2 * times, 1j * times], rel=1e-4)
