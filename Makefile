@@ -12,14 +12,12 @@ test: .venv/installed-test
 
 sanitize: sanitize-memcheck sanitize-racecheck
 
-sanitize-racecheck: SKIPPED := and not many_launches
-
-# Our kernels are those whose names aren't mangled C++. Each pytest worker holds a connection to the
-# sanitizer, and past its default of 10 they wait for ever.
+# Our kernels are those whose names aren't mangled C++. The tests run in one process, as pytest's workers
+# can hang while they start under the sanitizer.
 sanitize-%: .venv/installed-test
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* --error-exitcode 1 --report-api-errors no \
-		--target-processes all --max-connections 64 --destroy-on-device-error kernel \
-		--kernel-name-exclude kns=_Z $(BIN)/python -m pytest -m "sanitize $(SKIPPED)" $(ARGS)
+		--target-processes application-only --destroy-on-device-error kernel --kernel-name-exclude kns=_Z \
+		$(BIN)/python -m pytest -m sanitize -n0 $(ARGS)
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

@@ -84,15 +84,12 @@ def test_any_cut_is_caught(anywhere, kind, interpreted):
 
 
 @pytest.mark.parametrize("kind", ["coded", "bfloat16", "constant and stored"])
-@pytest.mark.parametrize(
-    "trials", [25 if ON_GPU else 5, pytest.param(500, marks=[pytest.mark.gpu, pytest.mark.many_launches])]
-)
 @pytest.mark.sanitize
-def test_kernels_and_reference_agree_on_resealed_damage(device, kind, trials):
+def test_kernels_and_reference_agree_on_resealed_damage(device, kind):
     """With the checksums right, the bounds checks and the decoder's own are all that is left."""
     tensor, blob = sample(kind)
     generator, tiles = random.Random(0), contents_of(tensor).tiles
-    for _ in range(trials):
+    for _ in range(500 if ON_GPU else 5):
         damaged = bytearray(blob)
         at = generator.choice([generator.randrange(80, len(blob)), generator.randrange(HEADER, HEADER + 36)])
         damaged[at] = generator.choice([0, 255, damaged[at] ^ 16, generator.randrange(256)])
