@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bitwarp.ops._gpu import check_gpu
+
 # `torch.library.custom_op` would do too, but its wrappers cost more time than many of our kernels take.
 _LIBRARY = torch.library.Library("bitwarp", "DEF")
 
@@ -26,8 +28,11 @@ def op(name: str, *, mutates: Sequence[str] = (), syncs: bool = False) -> Callab
         def run(*args: Any) -> Any:
             if mutates:
                 _prepare_to_write(dict(zip(parameters, args, strict=True)), mutates)
-            # Triton launches on the current device, whatever its arguments' is.
-            with torch.cuda.device_of(args[0][0] if isinstance(args[0], list) else args[0]):
+            first = args[0][0] if isinstance(args[0], list) else args[0]
+            if not first.is_cuda:
+                return body(*args)
+            check_gpu(index := first.get_device())
+            with torch.cuda.device(index):  # Triton launches on the current one, whatever its arguments' is
                 return body(*args)
 
         tags = [torch.Tag.pt2_compliant_tag, *([torch.Tag.cudagraph_unsafe] if syncs else [])]

@@ -1,10 +1,13 @@
 """Small conversions of tensors and sizes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from bitwarp.triton_kernels.interpreter import INTERPRETED
 
 Device = torch.device | str | int | None
 
@@ -25,7 +28,9 @@ def as_device(device: Device) -> torch.device:
 
 def gpu_by_default(device: Device) -> torch.device:
     """For functions that take their input from the host, and so have no tensor to follow."""
-    return as_device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() and not INTERPRETED.value else "cpu"
+    return as_device(device)
 
 
 def contiguous_like(tensor: Tensor) -> Tensor:
@@ -52,6 +57,11 @@ def upload(values: Any, dtype: torch.dtype, like: Tensor) -> Tensor:
     host = torch.empty(size=values.shape, dtype=dtype, device="cpu", pin_memory=like.is_cuda)
     host.numpy()[...] = values
     return host.to(like.device, non_blocking=True)
+
+
+def joined(tensors: Sequence[Tensor]) -> Tensor:
+    """`torch.cat`, but with no copy of a single tensor."""
+    return tensors[0] if len(tensors) == 1 else torch.cat(tuple(tensors))
 
 
 def as_bytes(tensor: Tensor) -> Tensor:

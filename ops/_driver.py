@@ -1,0 +1,64 @@
+"""The few things of CUDA's driver that torch has no way to ask for. The constants are those of `cuda.h`."""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterator
+from ctypes import byref, c_int, c_uint, c_void_p
+
+import torch
+
+_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+_THREAD_LOCAL = 1  # CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+_MULTIPROCESSORS = 1  # CU_DEV_RESOURCE_TYPE_SM
+
+
+class _Resource(ctypes.Structure):
+    """`CUdevResource`."""
+
+    _fields_ = (("kind", c_int), ("internal", ctypes.c_char * 92), ("count", c_uint), ("rest", c_int * 11))
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _call(name: str, *args: object) -> None:
+    if error := getattr(_library(), name)(*args):
+        raise RuntimeError(f"{name} failed with CUDA error {error}")
+
+
+def multiprocessors_of(stream: int) -> int | None:
+    """How many the stream's context may use. None if the driver can't say, as before CUDA 12.4."""
+    context, resource = c_void_p(), _Resource()
+    try:
+        _call("cuStreamGetCtx", c_void_p(stream), byref(context))
+        _call("cuCtxGetDevResource", context, byref(resource), _MULTIPROCESSORS)
+    except (AttributeError, RuntimeError):
+        return None
+    return resource.count
+
+
+def private_stream(device: torch.device) -> torch.cuda.Stream:
+    """A stream that lasts for good. `torch.cuda.Stream()` hands out the same 32 to everyone, in turn."""
+    handle, context, stream = c_int(), c_void_p(), c_void_p()
+    _call("cuDeviceGet", byref(handle), device.index)
+    _call("cuDevicePrimaryCtxRetain", byref(context), handle)
+    _call("cuCtxPushCurrent_v2", context)
+    try:
+        _call("cuStreamCreate", byref(stream), _NON_BLOCKING)
+    finally:
+        _call("cuCtxPopCurrent_v2", byref(context))
+    return torch.cuda.ExternalStream(stream.value, device)
+
+
+@contextlib.contextmanager
+def beside_captures() -> Iterator[None]:
+    """Let this thread allocate and wait while another captures a graph. By default that fails both."""
+    mode = c_int(_THREAD_LOCAL)
+    _call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    try:
+        yield
+    finally:
+        _call("cuThreadExchangeStreamCaptureMode", byref(mode))
