@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bitwarp import gf2
 from bitwarp.ops.gf2 import _fold
 from bitwarp.reference.gf2 import field as reference
-from support import on_gpu, random_bytes, random_elements
+from support import on_gpu, random_bytes, random_elements, use_kernels
 
 
 @pytest.fixture
@@ -87,6 +87,42 @@ def test_matmul_treats_shapes_as_torch_does(fast_device, n, shapes):
         return field.tensor([0, 1], fast_device)[bits.flatten()].view((*bits.shape, *field.tensor(0).shape))
 
     assert torch.equal(field.matmul(packed(a), packed(b)), packed(a @ b % 2))
+
+
+@given(st.data())
+@pytest.mark.parametrize("n", [8, 64, *on_gpu(13, 32, 128, 163)])
+def test_any_strides_and_alignment(device, short_steps, n, data):
+    """Multiples of 16 lead to the kernels that load whole vectors, if nothing else is in the way."""
+    field, sizes = gf2.Field(n), st.sampled_from([1, 2, 16, 17, 48])
+    shape = data.draw(st.tuples(st.integers(1, 2), st.sampled_from([1, 3, 16]), sizes))
+
+    def operand():
+        stored = [data.draw(st.sampled_from([size, size, 1])) for size in shape]
+        spare, start = data.draw(st.sampled_from([(0, 0), (0, 0), (16, 16), (16, 1), (3, 0)]))
+        whole = random_tensor(field, (*stored[:2], stored[2] + spare), device, data.draw(st.integers(0, 9)))
+        return whole[:, :, start : start + stored[2]].expand(*shape, *whole.shape[3:])
+
+    def everything(a, b):
+        points = b.select(dim, 0)
+        return (
+            field.mul(a, b),
+            field.sum(a, dim),
+            field.dot(a, b, dim),
+            field.evaluate(a.movedim(dim, 2), points),
+        )
+
+    a, b, dim = operand(), operand(), data.draw(st.integers(1, 2))
+    with pytest.MonkeyPatch.context() as patch:
+        use_kernels(lambda tensor: False, patch.setattr)
+        expected = everything(a.cpu(), b.cpu())
+    torch.testing.assert_close(everything(a, b), expected, rtol=0, atol=0, check_device=False)
+
+
+def test_more_dimensions_than_one_layout_has(device):
+    field, a, b = gf2.Field(1), torch.randint(2, (2, 1, 2, 1, 2, 3)), torch.randint(2, (3, 1, 2, 1, 3))
+    x, y = a.to(device, torch.uint8), b.to(device, torch.uint8)
+    assert field.mul(x, y).tolist() == (a * b).tolist()
+    assert field.dot(x, y).tolist() == ((a * b).sum(-1) % 2).tolist()
 
 
 @pytest.mark.gpu

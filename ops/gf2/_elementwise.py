@@ -53,7 +53,11 @@ def _twice_as_wide(a: Tensor, b: Tensor, n: int) -> Tensor:
 
 def combine(operation: str, a: Tensor, b: Tensor, arithmetic: Arithmetic) -> Tensor:
     out = _twice_as_wide(a, b, arithmetic.n) if operation == "clmul" else like_first(a)
-    arithmetic.launch_on_pairs(elementwise.combine, a, b, out, OP=operation)
+    a, b, count, layout, steps = arithmetic.pair_up(a, b)
+    side_by_side = layout is None or steps is not None
+    arithmetic.launch_each(
+        elementwise.combine, count, side_by_side, a, b, out, count, layout, OP=operation, STEPS=steps
+    )
     return out
 
 

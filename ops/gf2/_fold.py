@@ -1,7 +1,6 @@
 """`torch.ops.bitwarp.gf2_sum`, `gf2_dot` and `gf2_evaluate`. Each folds its operands' last dimension."""
 
 import functools
-import itertools
 import math
 from typing import NamedTuple
 
@@ -20,9 +19,10 @@ from bitwarp.ops.gf2._packed import (
     to_ints,
     to_rows,
 )
-from bitwarp.ops.gf2._strides import in_elements, merge
+from bitwarp.ops.gf2._strides import Steps, if_aligned, in_elements, layout_of, merge, steps_of
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import fold as kernels
+from bitwarp.triton_kernels.strided import hide
 
 _IN_FLIGHT = 4 << 20  # bytes of partial results that keep a large GPU's memory busy
 _IN_A_ROW = 64  # bytes that neighbouring threads should read together
@@ -74,11 +74,11 @@ def fold(operation: str, a: Tensor, b: Tensor, arithmetic: Arithmetic) -> Tensor
     (a, a_strides), (b, b_strides) = in_elements(a, n), in_elements(b, n)
     b_strides += (0,) if operation == "horner" else ()
     while True:
-        step = _plan_pass(shape, a_strides, b_strides, element_size(n))
+        step = _plan_pass(shape, a_strides, b_strides, element_size(n), arithmetic.spec.run)
         out = new_packed(a, (step.results,) if step.ways > 1 else shape[:-1], n)
-        programs = ceil_div(step.results, arithmetic.block)
-        arithmetic.launch(
-            kernels.fold_wide if n > 32 else kernels.fold, programs, a, b, out, *step.arguments, OP=operation
+        steps = if_aligned(step.steps, a, b)
+        arithmetic.launch_each(
+            kernels.fold, step.results, bool(steps), a, b, out, *step.arguments, OP=operation, STEPS=steps
         )
         if step.ways == 1:
             return out
@@ -93,11 +93,12 @@ class _Pass(NamedTuple):
     out_strides: tuple[int, ...]
     """Of the partial results, with the ways last."""
     arguments: tuple
-    """The kernel's, from `count` to `doublings`."""
+    """The kernel's, from `sizes` to `doublings`."""
+    steps: Steps
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan_pass(shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], size: int) -> _Pass:
+def _plan_pass(shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], size: int, run: int) -> _Pass:
     """For operands with strides a and b, and elements of `size` bytes."""
     rows, length = math.prod(shape[:-1]), shape[-1]
     along_rows = a[-1] == 1 and b[-1] <= 1
@@ -109,10 +110,17 @@ def _plan_pass(shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], s
     ways = 1 << doublings
 
     # Neighbouring threads should read neighbouring elements, so the ways go innermost or outermost.
-    dimensions = [*zip(shape[:-1], a, b, itertools.repeat(0), strict=False)]
-    dimensions.insert(len(dimensions) if along_rows else 0, (ways, 0, 0, 1))
+    axes = [(*axis, 0) for axis in zip(shape[:-1], a, b, strict=False)]
+    axes.insert(len(axes) if along_rows else 0, (ways, a[-1], b[-1], 1))
+    dimensions = merge(*zip(*axes, strict=True))
     row_strides = [math.prod(shape[d + 1 : -1]) for d in range(len(shape) - 1)]
     out_strides = (*(ways * stride for stride in row_strides), 1) if along_rows else (*row_strides, rows)
-    first = -(-length % ways)  # zeros in front change no power
-    layout = *merge(*zip(*dimensions, strict=True)), (a[-1], b[-1])
-    return _Pass(ways, rows * ways, out_strides, (rows * ways, *layout, first, length, ways, doublings))
+
+    late = -length % ways  # zeros in front change no power
+    starts, strides = (-late * a[-1], -late * b[-1]), (ways * a[-1], ways * b[-1])
+    steps = steps_of(dimensions, run)
+    if steps and (dimensions[0].size % run or any((starts[i] | strides[i]) * steps[i] % run for i in (0, 1))):
+        steps = None
+    sizes = hide(rows * ways, ceil_div(length, ways), late)
+    arguments = sizes, layout_of(dimensions), hide(*starts), hide(*strides), doublings
+    return _Pass(ways, rows * ways, out_strides, arguments, steps)

@@ -10,9 +10,10 @@ from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.gf2._arithmetic import Arithmetic, field_arithmetic
 from bitwarp.ops.gf2._fold import fold
 from bitwarp.ops.gf2._packed import batch_shape, degree_of, from_ints, new_packed, to_rows
-from bitwarp.ops.gf2._strides import merge
+from bitwarp.ops.gf2._strides import layout_of, merge
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import matmul as kernels
+from bitwarp.triton_kernels.strided import hide
 
 _WIDE = 512  # with fewer columns, most of a program would idle
 
@@ -48,7 +49,14 @@ def _new_product(a: Tensor, b: Tensor, modulus: str) -> Tensor:
 
 def _multiply_wide(a: Tensor, b: Tensor, out: Tensor, arithmetic: Arithmetic) -> Tensor:
     *batch, rows, columns = out.shape
-    programs = math.prod(batch) * ceil_div(rows, arithmetic.spec.lanes) * ceil_div(columns, arithmetic.block)
-    layout = *merge(tuple(batch), a.stride()[:-2], b.stride()[:-2]), a.stride()[-2:], b.stride(-2)
-    arithmetic.launch(kernels.wide_matmul, programs, a, b, out, (rows, a.shape[-1], columns), *layout)
+    run = arithmetic.spec.run
+    b_strides = [stride for size, stride in zip(b.shape, b.stride()[:-1], strict=False) if size > 1]
+    by_vectors = b.data_ptr() % 16 == 0 and math.gcd(columns, *b_strides) % run == 0
+    block = arithmetic.block(side_by_side=True)
+    layout = layout_of(merge(batch, a.stride()[:-2], b.stride()[:-2]))
+    programs = math.prod(batch) * ceil_div(rows, arithmetic.spec.lanes) * ceil_div(columns, block)
+    arguments = hide(rows, a.shape[-1], columns), layout, hide(*a.stride()[-2:], b.stride(-2))
+    arithmetic.launch(
+        kernels.wide_matmul, programs, block, a, b, out, *arguments, RUN=run if by_vectors else 1
+    )
     return out

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import as_int, check_int, check_tensor, check_type
+from bitwarp.ops._results import moved, register_result
 from bitwarp.ops._tensors import Device, as_device
 from bitwarp.ops.gf2._elementwise import add_op
 from bitwarp.ops.gf2._fold import sum_op
@@ -29,6 +30,12 @@ class Bitsliced:
     """The `Field` that they belong to, or plain `Polynomials`, as a product of `clmul` has."""
     shape: tuple[int, ...]
 
+    def to(self, device: torch.device | str | int) -> Self:
+        """The same values on another device."""
+        return moved(self, device)
+
+
+register_result(Bitsliced, "bitwarp.gf2.Bitsliced", ["planes"], ["field", "shape"])
 
 Values = TypeVar("Values", Tensor, Bitsliced)
 

@@ -75,5 +75,8 @@ def _step(squarings: int, by: int) -> int:
 
 def _follow(steps: list[int], base: Tensor, factor: Tensor, arithmetic: Arithmetic) -> Tensor:
     out, chain = like_first(base), upload(steps, torch.int32, base)
-    arithmetic.launch_on_pairs(elementwise.power, base, factor, out, chain, len(steps))
+    base, factor, count, layout, _ = arithmetic.pair_up(base, factor)
+    arithmetic.launch_each(
+        elementwise.power, count, layout is None, base, factor, out, count, layout, chain, len(steps)
+    )
     return out

@@ -11,22 +11,6 @@ from bitwarp.triton_kernels.gf2 import lanes, limbs
 
 
 @triton.jit
-def locate(index, sizes, strides):
-    """The offset of each flat index in a strided tensor.
-
-    Dimensions come innermost first, and the outermost has no size. A stride of None stands for zero.
-    """
-    at = tl.zeros_like(index)
-    for d in tl.static_range(len(sizes)):
-        if strides[d] is not None:
-            at += index % sizes[d] * strides[d]
-        index //= sizes[d]
-    if strides[len(sizes)] is not None:
-        at += index * strides[len(sizes)]
-    return at
-
-
-@triton.jit
 def staging(BLOCK: tl.constexpr, LIMBS: tl.constexpr):
     """Shared memory in which elements of up to `LIMBS` limbs change hands.
 
@@ -81,12 +65,22 @@ def _reflect(limb):
 
 
 @triton.jit
-def load(ptr, at, live, stage, F: tl.constexpr):
-    """The elements at these offsets, or zero where not `live`. Bits from n up are dropped."""
+def _lane_shifts(SPREAD: tl.constexpr, F: tl.constexpr):
+    return tl.expand_dims((tl.arange(0, F.lanes) * F.bits).to(tl.uint32), 1 if SPREAD else 0)
+
+
+@triton.jit
+def load(ptr, at, live, stage, F: tl.constexpr, SPREAD: tl.constexpr = False):
+    """The elements at these offsets, or zero where not `live`. Bits from n up are dropped.
+
+    A kernel that moves no vectors has neighbouring elements in neighbouring threads. With `SPREAD`, a word's
+    lanes come from far apart, and so from one thread.
+    """
     if F.lanes > 1:
         stored = tl.load(ptr + at, mask=live, other=0).to(tl.core.get_int_dtype(F.bits, False))
-        grouped = tl.reshape(stored, (at.shape[0] // F.lanes, F.lanes)).to(tl.uint32)
-        value = (tl.sum(grouped << (tl.arange(0, F.lanes) * F.bits).to(tl.uint32), 1),)
+        WORDS: tl.constexpr = at.shape[0] // F.lanes
+        grouped = tl.reshape(stored, (F.lanes, WORDS) if SPREAD else (WORDS, F.lanes)).to(tl.uint32)
+        value = (tl.sum(grouped << _lane_shifts(SPREAD, F), 0 if SPREAD else 1),)
     elif F.limbs == 1:
         value = (tl.load(ptr + at, mask=live, other=0).to(tl.uint64),)
     else:
@@ -99,12 +93,12 @@ def load(ptr, at, live, stage, F: tl.constexpr):
 
 
 @triton.jit
-def store(ptr, at, live, stage, value, F: tl.constexpr):
+def store(ptr, at, live, stage, value, F: tl.constexpr, SPREAD: tl.constexpr = False):
     """A program may call this once, as it leaves `stage` in use."""
     if F.reflected:
         value = _reflect(value[0]), _reflect(value[1])
     if F.lanes > 1:
-        grouped = value[0][:, None] >> (tl.arange(0, F.lanes) * F.bits).to(tl.uint32)[None, :]
+        grouped = tl.expand_dims(value[0], 0 if SPREAD else 1) >> _lane_shifts(SPREAD, F)
         tl.store(ptr + at, tl.reshape(grouped, at.shape).to(ptr.dtype.element_ty), mask=live)
     elif len(value) == 1:
         tl.store(ptr + at, value[0].to(ptr.dtype.element_ty), mask=live)

@@ -1,62 +1,68 @@
 """Arithmetic on packed elements, one result from each. One program owns `BLOCK` results in a row.
 
-Operands may broadcast. They share `sizes`, and each has its own in `strides`, as `elements.locate` describes.
+Operands may broadcast. `strided` says how `layout` and `STEPS` describe them.
 """
 
 import triton
 import triton.language as tl
 
+from bitwarp.triton_kernels import strided
 from bitwarp.triton_kernels.gf2 import elements, limbs
 from bitwarp.triton_kernels.tuples import add
 
 # What a step of `power` multiplies by, after its squarings.
 BY_NOTHING, BY_BASE, BY_EARLIER, BY_FACTOR, CHOICES = (tl.constexpr(i) for i in range(5))
+_MOST_IN_TAIL = tl.constexpr(256)  # elements at a time, or their addresses would cost every program registers
 
 
 @triton.jit
-def _combine(a_ptr, b_ptr, out_ptr, at, live, stage, OP: tl.constexpr, F: tl.constexpr):
-    a = elements.load(a_ptr, at[0], live, stage, F)
+def _combine(operands, first, live, stage, OP: tl.constexpr, STEPS: tl.constexpr, F: tl.constexpr):
+    a_ptr, b_ptr, out_ptr, layout = operands
+    at = strided.locate(first + strided.run_starts(live.shape[0], STEPS, F.run), layout)
+    a_ptr, a_at = strided.place(a_ptr, at[0], 0, STEPS, F.run)
+    b_ptr, b_at = strided.place(b_ptr, at[1], 1, STEPS, F.run)
+    a = elements.load(a_ptr, a_at, live, stage, F)
     if OP == "square":
         result = elements.square(a, F)
     elif OP == "add":
-        result = add(a, elements.load(b_ptr, at[1], live, stage, F), len(a))
+        result = add(a, elements.load(b_ptr, b_at, live, stage, F), len(a))
     elif OP == "mul":
-        result = elements.multiply(a, elements.load(b_ptr, at[1], live, stage, F), F)
+        result = elements.multiply(a, elements.load(b_ptr, b_at, live, stage, F), F)
     else:
-        product = limbs.multiply_unreduced(a, elements.load(b_ptr, at[1], live, stage, F), F)
+        product = limbs.multiply_unreduced(a, elements.load(b_ptr, b_at, live, stage, F), F)
         result = product[: (F.n + 31) // 32]
-    elements.store(out_ptr, at[2], live, stage, result, F)
+    elements.store(out_ptr, first + tl.arange(0, live.shape[0]), live, stage, result, F)
 
 
-@triton.jit(do_not_specialize=["count"])
+@triton.jit(do_not_specialize=["a_ptr", "b_ptr", "count"])
 def combine(
-    a_ptr, b_ptr, out_ptr, count, sizes, strides, OP: tl.constexpr, F: tl.constexpr, BLOCK: tl.constexpr
+    a_ptr,
+    b_ptr,
+    out_ptr,
+    count,
+    layout,
+    OP: tl.constexpr,
+    STEPS: tl.constexpr,
+    F: tl.constexpr,
+    BLOCK: tl.constexpr,
 ):
     """`OP` is "square", "add", "mul" or "clmul"."""
     stage = elements.staging(BLOCK, (F.n + 31) // 32 if OP == "clmul" else F.limbs)
-    first = tl.program_id(0).to(tl.int64) * BLOCK
-    index = first + tl.arange(0, BLOCK)
-    at = elements.locate(index, sizes, strides[0]), elements.locate(index, sizes, strides[1]), index
+    first, operands = tl.program_id(0).to(tl.int64) * BLOCK, (a_ptr, b_ptr, out_ptr, layout)
     if F.limbs > 1:
-        _combine(a_ptr, b_ptr, out_ptr, at, index < count, stage, OP, F)
+        _combine(operands, first, first + tl.arange(0, BLOCK) < count, stage, OP, STEPS, F)
     elif first + BLOCK <= count:  # with no mask, neighbouring elements move as one vector
-        _combine(a_ptr, b_ptr, out_ptr, at, tl.full((BLOCK,), True, tl.int1), stage, OP, F)
+        _combine(operands, first, tl.full((BLOCK,), True, tl.int1), stage, OP, STEPS, F)
     else:
-        _combine(a_ptr, b_ptr, out_ptr, at, index < count, stage, OP, F)
+        PART: tl.constexpr = min(BLOCK, _MOST_IN_TAIL)
+        while first < count:
+            _combine(operands, first, first + tl.arange(0, PART) < count, stage, OP, None, F)
+            first += PART
 
 
-@triton.jit(do_not_specialize=["count", "num_steps"])
+@triton.jit(do_not_specialize=["base_ptr", "factor_ptr", "count", "num_steps"])
 def power(
-    base_ptr,
-    factor_ptr,
-    out_ptr,
-    count,
-    sizes,
-    strides,
-    steps_ptr,
-    num_steps,
-    F: tl.constexpr,
-    BLOCK: tl.constexpr,
+    base_ptr, factor_ptr, out_ptr, count, layout, steps_ptr, num_steps, F: tl.constexpr, BLOCK: tl.constexpr
 ):
     """Follow an addition chain from the base. A step is its squarings * `CHOICES` + what it multiplies by.
 
@@ -64,7 +70,7 @@ def power(
     """
     stage = elements.staging(BLOCK, F.limbs)
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    live, base_at = index < count, elements.locate(index, sizes, strides[0])
+    live, base_at = index < count, strided.locate(index, layout)[0]
     result = elements.load(base_ptr, base_at, live, stage, F)
     i = 0
     while i < num_steps:
@@ -76,7 +82,7 @@ def power(
         if by == BY_BASE:  # loading it again leaves its registers free meanwhile
             other = elements.load(base_ptr, base_at, live, stage, F)
         if by == BY_FACTOR:
-            other = elements.load(factor_ptr, elements.locate(index, sizes, strides[1]), live, stage, F)
+            other = elements.load(factor_ptr, strided.locate(index, layout)[1], live, stage, F)
         if by != BY_NOTHING:
             result = elements.multiply(result, other, F)
         i += 1

@@ -7,7 +7,7 @@ element of b adds c * x^i. So b's bits become lane masks once, and then cost one
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels import ptx, strided
 from bitwarp.triton_kernels.gf2 import elements, lanes
 
 
@@ -16,7 +16,7 @@ def _load_column(column_ptr, stride, rows, F: tl.constexpr):
     """The first `rows` entries of a column of a, as the lanes of one scalar word."""
     word = tl.full((), 0, tl.uint32)
     for lane in tl.static_range(tl.constexpr(F.lanes)):
-        entry = tl.load(column_ptr + tl.cast(stride, tl.int64) * lane, mask=rows > lane, other=0)
+        entry = tl.load(column_ptr + stride * lane, mask=rows > lane, other=0)
         word |= (entry.to(tl.uint32) & ((1 << F.n) - 1)) << (F.bits * lane)
     return word
 
@@ -35,30 +35,40 @@ def _add_outer_product(totals, column, row, F: tl.constexpr):
     return totals
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["a_ptr", "b_ptr"])
 def wide_matmul(
-    a_ptr, b_ptr, out_ptr, shape, sizes, strides, a_steps, b_step, F: tl.constexpr, BLOCK: tl.constexpr
+    a_ptr, b_ptr, out_ptr, shape, layout, steps, RUN: tl.constexpr, F: tl.constexpr, BLOCK: tl.constexpr
 ):
-    """`shape` is (rows, inner, columns). `strides` locate a batch's a and b; b's columns lie side by side."""
-    rows, inner, columns = shape
-    row_groups, column_groups = (rows - 1) // F.lanes + 1, (columns - 1) // BLOCK + 1  # `cdiv` can overflow
+    """`shape` is (rows, inner, columns), and `layout` locates a batch's a and b, as `strided` describes.
+
+    `steps` is the strides of a's rows, of its columns and of b's rows; b's columns lie side by side. With a
+    `RUN` above 1, each row of b is whole vectors of that many elements.
+    """
+    rows, inner, columns = strided.reveal(shape[0]), strided.reveal(shape[1]), strided.reveal(shape[2], RUN)
+    a_steps, b_step = (strided.reveal(steps[0]), strided.reveal(steps[1])), strided.reveal(steps[2], RUN)
+    row_groups, column_groups = tl.cdiv(rows, F.lanes), tl.cdiv(columns, BLOCK)
     program = tl.program_id(0).to(tl.int64)
     first_row = program % row_groups * F.lanes
-    column = program // row_groups % column_groups * BLOCK + tl.arange(0, BLOCK)
-    batch, live = program // row_groups // column_groups, column < columns
-    a_ptr += elements.locate(batch, sizes, strides[0]) + first_row * a_steps[0]
-    b_ptr += elements.locate(batch, sizes, strides[1])
+    first_column, column = program // row_groups % column_groups * BLOCK, tl.arange(0, BLOCK)
+    batch = program // row_groups // column_groups
+    live = column < tl.minimum(columns - first_column, BLOCK).to(tl.int32)
+    at = strided.locate(batch, layout)
+    a_ptr += at[0] + first_row * a_steps[0]
+    b_ptr += at[1] + first_column
+    if RUN > 1:
+        b_ptr = strided.aligned(b_ptr)
 
     totals, k = elements.zeros(BLOCK, F.lanes, F), 0
-    row = elements.load(b_ptr, column, live, None, F)[0]
+    row = elements.load(b_ptr, column, live, None, F, RUN == 1)[0]
     while k < inner:
         k += 1
         b_ptr += b_step
-        next_row = elements.load(b_ptr, column, live & (k < inner), None, F)[0]
+        next_row = elements.load(b_ptr, column, live & (k < inner), None, F, RUN == 1)[0]
         totals = _add_outer_product(totals, _load_column(a_ptr, a_steps[0], rows - first_row, F), row, F)
         a_ptr, row = a_ptr + a_steps[1], next_row
 
-    out_ptr += (batch * rows + first_row) * columns
+    out_ptr += (batch * rows + first_row) * columns + first_column
     for lane in tl.static_range(tl.constexpr(F.lanes)):
-        elements.store(out_ptr, column, live & (first_row + lane < rows), None, (totals[lane] >> F.slack,), F)
+        total = (totals[lane] >> F.slack,)
+        elements.store(out_ptr, column, live & (first_row + lane < rows), None, total, F, RUN == 1)
         out_ptr += columns

@@ -10,6 +10,8 @@ class Spec:
     """The width of a limb, which is 64, or of each of the lanes that share a 32-bit word."""
     lanes: int
     limbs: int
+    run: int
+    """The elements in a vector of 16 bytes: 1 if each is whole vectors, 0 if neither divides the other."""
     slack: int
     """Products are reduced with the element moved up this far, so that x^n lies just past its top."""
     ones: int
