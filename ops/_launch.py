@@ -1,33 +1,25 @@
 """Launching kernels."""
 
-import functools
-import threading
+import contextlib
 from typing import Any
 
-import torch
+import triton
 from torch import Tensor
-from triton import knobs
 from triton.runtime import driver
 
+from bitwarp.ops._assembler import assembling_with
 from bitwarp.triton_kernels.interpreter import INTERPRETED
+from bitwarp.triton_kernels.strided import Hidden
+
+# The quick launch calls Triton's private launcher, so it serves only the versions it has been tested with.
+QUICK = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
 
 _compiled: dict[tuple, Any] = {}
-_compiling = threading.Lock()  # Triton's choice of assembler holds for the whole process
 
 
 def runs_kernels(tensor: Tensor) -> bool:
     """Whether this input goes to the kernels. Otherwise it goes to the reference."""
     return tensor.is_cuda or INTERPRETED.value
-
-
-def multiprocessors(tensor: Tensor) -> int:
-    """How many the tensor's GPU has. The interpreter counts as one."""
-    return _count_multiprocessors(tensor.get_device()) if tensor.is_cuda else 1
-
-
-@functools.cache
-def _count_multiprocessors(index: int) -> int:
-    return torch.cuda.get_device_properties(index).multi_processor_count
 
 
 def launch(
@@ -58,11 +50,19 @@ def launch(
     compiled = _compiled.get(key)
     if compiled is None:
         assert list(constants) == kernel.arg_names[len(args) :]
-        with _compiling, knobs.nvidia.scope():
-            if ptxas:
-                knobs.nvidia.ptxas = knobs.nvidia.ptxas_blackwell = ptxas
-            options = {"num_warps": num_warps, "maxnreg": maxnreg, "launch_cooperative_grid": cooperative}
-            _compiled[key] = kernel[x, y](*args, **options, **constants)
+        assembler: Any = assembling_with(ptxas) if ptxas else contextlib.nullcontext({})
+        with assembler as assembler_options:
+            compiled = kernel[x, y](
+                *args,
+                num_warps=num_warps,
+                maxnreg=maxnreg,
+                launch_cooperative_grid=cooperative,
+                enable_fp_fusion=True,  # Triton's default differs between versions
+                **assembler_options,
+                **constants,
+            )
+        if QUICK:
+            _compiled[key] = compiled
     else:
         where = x, y, 1, active.get_current_stream(device)
         no_hooks = None, None, None
@@ -80,6 +80,8 @@ def _lower(args: tuple, traits: list) -> tuple:
         elif type(arg) is tuple:
             traits.append(str(len(arg)))
             arg = _lower(arg, traits)
+        elif type(arg) is Hidden:
+            traits.append(str(len(arg)))
         elif arg is None:
             traits.append(None)
         else:

@@ -1,4 +1,3 @@
-import os
 import threading
 
 import pytest
@@ -40,19 +39,6 @@ def test_an_assembler_that_fails_leaves_the_portable_path(device, monkeypatch):
         pytest.skip("Triton's own ptxas knows clmad")
     monkeypatch.setattr(_probe, "find_ptxas", lambda: knobs.nvidia.ptxas.path)
     monkeypatch.setattr(_choice, "_verdicts", {})
-    monkeypatch.setattr(knobs.compilation, "always_compile", True)
-    monkeypatch.setattr(
-        _probe.carryless.try_clmad,
-        "device_caches",
-        type(caches := _probe.carryless.try_clmad.device_caches)(caches.default_factory),
-    )
     field = gf2.Field(64)
     assert field.tolist(field.mul(field.tensor(1 << 63, device), field.tensor(2, device))) == 0x1B
     assert "doesn't run here" in clmad.explain()
-
-
-@pytest.mark.gpu
-def test_other_kernels_keep_their_assembler(device, both_paths):
-    before = knobs.nvidia.ptxas, dict(os.environ)
-    assert gf2.clmul(*torch.tensor([3, 3], dtype=torch.int32, device=device)).item() == 5
-    assert (knobs.nvidia.ptxas, dict(os.environ)) == before

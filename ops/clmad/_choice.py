@@ -6,6 +6,7 @@ from contextvars import ContextVar
 
 import torch
 
+from bitwarp.ops._gpu import why_unusable
 from bitwarp.ops._tensors import Device, gpu_by_default
 from bitwarp.ops.clmad._probe import Verdict, probe
 from bitwarp.triton_kernels.interpreter import INTERPRETED
@@ -55,6 +56,8 @@ def _verdict(device: torch.device) -> Verdict:
         return Verdict(None, "it needs a CUDA GPU")
     index = torch.cuda.current_device() if device.index is None else device.index
     if index not in _verdicts:
+        if problem := why_unusable(index):
+            return Verdict(None, problem)
         with torch.cuda.device(index):
             if torch.cuda.is_current_stream_capturing():
                 return Verdict(None, "it hasn't been tested yet, and can't be while a graph is captured")

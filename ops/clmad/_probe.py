@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from triton import knobs
-from triton.errors import TritonError
 
 from bitwarp.ops._extras import how_to_install
 from bitwarp.ops._launch import launch
@@ -41,7 +40,7 @@ def probe(device: torch.device) -> Verdict:
     words = torch.tensor(rows.view(np.int64), device=device)
     try:
         launch(carryless.try_clmad, 1, words, num_warps=1, ptxas=ptxas)
-    except (TritonError, RuntimeError) as error:
+    except Exception as error:  # of any kind, from a Triton that finds its assembler in some new way
         return Verdict(None, f"the code from {ptxas} doesn't run here: {' '.join(str(error).split())[:200]}")
     expected = [polynomial.multiply(a, b) ^ (high << 64 | low) for a, b, low, high in rows.tolist()]
     if [high << 64 | low for _, _, low, high in words.view(torch.uint64).tolist()] != expected:
