@@ -1,12 +1,14 @@
 """The public interface, and results that users have saved, stay as they were released."""
 
 import inspect
+import io
 import pickle
 import pickletools
 import re
 
 import pytest
 import torch
+from torch.utils import _pytree as pytree
 
 import bitwarp
 from bitwarp import bucket, gf2, rabin, sfft, vlc
@@ -76,6 +78,45 @@ def test_results_saved_by_the_first_release_open_for_good(cpu):
     assert (saved["spectrum"].indices.tolist(), saved["spectrum"].method) == ([0], "dense")
     assert (saved["fields"], saved["status"]) == (fresh["fields"], fresh["status"])
     assert saved["plan"].parameters.items() >= {"n": 1000, "k": 3, "seed": 7}.items()
+
+
+def every_result_type():
+    kinds = ["fingerprints", "chunks", "book", "encoded", "bitsliced", "sorted", "spectrum"]
+    others = bucket.assign(TEXT), bucket.partition(TEXT, TEXT, num_buckets=256), sfft.tones(TEXT.float(), 1)
+    return [*map(results().get, kinds), *others, rabin.Capture(TEXT, TEXT, TEXT, {"udp": 1}, 0)]
+
+
+def test_results_are_pytrees_and_can_be_moved(cpu):
+    found = every_result_type()
+    classes = {thing for family in FAMILIES for thing in vars(family).values() if isinstance(thing, type)}
+    assert classes - set(map(type, found)) == {gf2.Field, gf2.Polynomials, sfft.Plan}
+    for result in found:
+        (before, structure), (after, moved) = map(pytree.tree_flatten, [result, result.to("meta")])
+        tensors = [pair for pair in zip(before, after, strict=True) if isinstance(pair[0], torch.Tensor)]
+        assert (structure, len(tensors) > 0) == (moved, True)
+        assert all(there.is_meta and there.shape == here.shape for here, there in tensors)
+
+
+def test_an_exported_program_takes_and_gives_results(cpu):
+    field, book = gf2.Field(163), vlc.Codebook.from_data(TEXT)
+
+    class Everything(torch.nn.Module):
+        def forward(self, x, sliced, encoded, book):
+            return (
+                sfft.fft(x, 1),
+                sfft.tones(x, 1),
+                field.mul(sliced, sliced),
+                vlc.decode(encoded, book),
+                encoded,
+            )
+
+    inputs = TEXT.float(), field.bitslice(field.tensor([3])), vlc.encode(TEXT, book), book
+    program = torch.export.export(Everything(), inputs)
+    torch.export.save(program, file := io.BytesIO())
+    for each in program, torch.export.load(io.BytesIO(file.getvalue())):
+        spectrum, tones, squares, text, encoded = each.module()(*inputs)
+        assert (spectrum.n, spectrum.indices.tolist(), tones.method) == (len(TEXT), [0], "dense")
+        assert (field.tolist(squares), encoded.dtype, torch.equal(text, TEXT)) == ([5], torch.uint8, True)
 
 
 def test_map_location_moves_plans_and_codebooks(fast_device, tmp_path):

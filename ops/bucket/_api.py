@@ -15,6 +15,7 @@ from bitwarp.ops._checks import (
     check_tensor,
     check_type,
 )
+from bitwarp.ops._results import moved
 from bitwarp.ops.bucket._assign import assign_op
 from bitwarp.ops.bucket._partition import partition_into_op, partition_op
 from bitwarp.ops.bucket._sort import sort_op
@@ -30,6 +31,10 @@ class Sorted(NamedTuple):
     payloads: tuple[Tensor, ...]
     offsets: Tensor
 
+    def to(self, device: torch.device | str | int) -> "Sorted":
+        """The same rows on another device."""
+        return moved(self, device)
+
 
 class Assigned(NamedTuple):
     """Where keys would go."""
@@ -39,6 +44,10 @@ class Assigned(NamedTuple):
     counts: Tensor
     """Each bucket's number of keys, in int64."""
 
+    def to(self, device: torch.device | str | int) -> "Assigned":
+        """The same result on another device."""
+        return moved(self, device)
+
 
 class Partitioned(NamedTuple):
     """Rows in bucket order. Bucket `b` is rows `offsets[b]` to `offsets[b + 1]`."""
@@ -47,6 +56,10 @@ class Partitioned(NamedTuple):
     """Where each row came from, in int64."""
     payloads: tuple[Tensor, ...]
     offsets: Tensor
+
+    def to(self, device: torch.device | str | int) -> "Partitioned":
+        """The same rows on another device."""
+        return moved(self, device)
 
 
 def sort(

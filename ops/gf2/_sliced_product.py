@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch, multiprocessors, runs_kernels
+from bitwarp.ops._gpu import multiprocessor, multiprocessors
+from bitwarp.ops._launch import launch, runs_kernels
 from bitwarp.ops._register import fake, op
 from bitwarp.ops._tensors import ceil_div, upload
 from bitwarp.ops.gf2._elementwise import like_first
@@ -16,7 +17,7 @@ from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import blocked, unrolled
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
-_RESIDENT_WARPS = 8  # on one multiprocessor, at the registers that `blocked` needs
+_REGISTERS_PER_WARP = 32 * 256  # `blocked` needs all that a thread can have
 
 
 class _Barrett(NamedTuple):
@@ -48,8 +49,8 @@ def mul_bitsliced_op(a: Tensor, b: Tensor, modulus: str) -> Tensor:
         launch(unrolled.mul, tiles, a, b, out, N=n, TAPS=taps, INVERSE_TAPS=inverse_taps, num_warps=1)
         return out
 
-    warps = _count_warps(n)
-    programs = min(tiles, multiprocessors(a) * (_RESIDENT_WARPS // warps))
+    warps = _count_warps(n, a)
+    programs = min(tiles, multiprocessors(a) * (_resident_warps(a) // warps))
     shifts = upload([-tap for tap in taps] + [n - tap for tap in inverse_taps], torch.int32, a)
     launch(
         blocked.mul,
@@ -79,7 +80,7 @@ def clmul_bitsliced_op(a: Tensor, b: Tensor) -> Tensor:
     if n <= unrolled.MAX_DEGREE.value:
         launch(unrolled.mul, tiles, a, b, out, N=n, TAPS=None, INVERSE_TAPS=None, num_warps=1)
     else:
-        warps = _count_warps(n)
+        warps = _count_warps(n, a)
         launch(blocked.clmul, tiles, a, b, out, N=n, WARPS=warps, num_warps=warps)
     return out
 
@@ -89,7 +90,11 @@ def _twice_the_planes(a: Tensor, b: Tensor) -> Tensor:
     return a.new_empty(a.shape[0], 2 * a.shape[1], a.shape[2])
 
 
-def _count_warps(n: int) -> int:
+def _resident_warps(like: Tensor) -> int:
+    return multiprocessor(like).registers // _REGISTERS_PER_WARP
+
+
+def _count_warps(n: int, like: Tensor) -> int:
     """As many as there are pairs of diagonals to keep busy."""
     pairs = ceil_div(n, 2 * blocked.BLOCK.value)
-    return 1 if INTERPRETED.value else min(_RESIDENT_WARPS, 1 << pairs.bit_length() - 1)
+    return 1 if INTERPRETED.value else min(_resident_warps(like), 1 << pairs.bit_length() - 1)

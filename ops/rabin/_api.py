@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import INT64_MAX, check_buffer, check_int, check_type
+from bitwarp.ops._results import moved
 from bitwarp.ops.rabin._checks import check_packets, check_rolling
 from bitwarp.ops.rabin._duplicates import duplicates_into_op, duplicates_op
 from bitwarp.ops.rabin._fingerprints import fingerprints_into_op, fingerprints_op
@@ -20,6 +21,10 @@ class Fingerprints(NamedTuple):
     positions: Tensor
     """Where each window's last byte lies within its packet."""
     offsets: Tensor
+
+    def to(self, device: torch.device | str | int) -> "Fingerprints":
+        """The same fingerprints on another device."""
+        return moved(self, device)
 
 
 def fingerprints(

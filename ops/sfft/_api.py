@@ -1,12 +1,13 @@
 """`fft` and `ifft`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import check_choice, check_int, check_no_grad, check_real, check_tensor
+from bitwarp.ops._results import moved, register_result
 from bitwarp.ops.sfft._paths import auto_op, fft_op
 from bitwarp.ops.sfft._transform import NORMS, Result
 from bitwarp.ops.sfft._tuning import MAX_N, MAX_SPARSE_K
@@ -25,6 +26,10 @@ class FromEitherPath:
     def method(self) -> Literal["sparse", "dense"]:
         """The path that ran. Reading it syncs."""
         return "sparse" if self.is_sparse else "dense"
+
+    def to(self, device: torch.device | str | int) -> Self:
+        """The same result on another device."""
+        return moved(self, device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +55,9 @@ class Spectrum(FromEitherPath):
         return self.values.new_zeros((*self.values.shape[:-1], self.n)).scatter_(
             -1, self.indices, self.values
         )
+
+
+register_result(Spectrum, "bitwarp.sfft.Spectrum", ["indices", "values", "residual", "is_sparse"], ["n"])
 
 
 def fft(

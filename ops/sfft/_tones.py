@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from bitwarp.ops._checks import check_int, check_real
+from bitwarp.ops._results import register_result
 from bitwarp.ops.sfft._api import FromEitherPath, Method, check_signal, largest_bins
 from bitwarp.ops.sfft._peaks import peaks_op
 
@@ -28,6 +29,9 @@ class Tones(FromEitherPath):
     """The share of the windowed signal's energy outside the bins that the tones were fitted to."""
     is_sparse: Tensor
     """`method` as a bool scalar on the device."""
+
+
+register_result(Tones, "bitwarp.sfft.Tones", ["frequencies", "amplitudes", "phases", "residual", "is_sparse"])
 
 
 def tones(

@@ -1,15 +1,16 @@
 """`encode` and `decode`, and the value that passes between them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import INTEGERS, check_buffer, check_dtype, check_int, check_tensor, check_type
+from bitwarp.ops._results import moved, register_result
 from bitwarp.ops._tensors import Device, as_device
-from bitwarp.ops.vlc._codebook import Codebook
+from bitwarp.ops.vlc._codebook import Codebook, book_on
 from bitwarp.ops.vlc._decode import decode_into_op, decode_op
 from bitwarp.ops.vlc._encode import encode_into_op, encode_op, index_sizes, new_index
 
@@ -35,9 +36,7 @@ class Encoded:
 
     def to(self, device: torch.device | str | int) -> Self:
         """The same stream and index on another device."""
-        parts = self.stream, self.tile_starts, self.segment_ends
-        stream, starts, ends = (part.to(as_device(device)) for part in parts)
-        return replace(self, stream=stream, tile_starts=starts, segment_ends=ends)
+        return moved(self, device)
 
     @classmethod
     def empty(
@@ -49,6 +48,11 @@ class Encoded:
         return cls(
             stream, *new_index(num_symbols, stream), num_symbols, check_dtype("dtype", dtype, INTEGERS)
         )
+
+
+register_result(
+    Encoded, "bitwarp.vlc.Encoded", ["stream", "tile_starts", "segment_ends"], ["num_symbols", "dtype"]
+)
 
 
 def encode(symbols: Tensor, book: Codebook) -> Encoded:
@@ -64,7 +68,7 @@ def encode(symbols: Tensor, book: Codebook) -> Encoded:
         ('11010000', 5, [2, 0, 1])
     """
     check_tensor("symbols", symbols, INTEGERS, ndim=1)
-    book = _book_on(symbols.device, book, may_copy=True)
+    book = book_on(symbols.device, book, may_copy=True)
     stream, starts, ends = encode_op(symbols, book.codewords, book.lengths, book.max_length)
     return Encoded(stream, starts, ends, symbols.shape[0], symbols.dtype)
 
@@ -82,7 +86,7 @@ def encode_into(out: Encoded, symbols: Tensor, book: Codebook) -> Tensor:
     buffers = {"stream": out.stream, "tile_starts": out.tile_starts, "segment_ends": out.segment_ends}
     for name, buffer in buffers.items():
         check_buffer(f"out.{name}", buffer, buffer.dtype, symbols.device)
-    book = _book_on(symbols.device, book, may_copy=False)
+    book = book_on(symbols.device, book, may_copy=False)
     return encode_into_op(symbols, book.codewords, book.lengths, book.max_length, *buffers.values())
 
 
@@ -100,7 +104,7 @@ def decode(
     if out is None:
         out = encoded.stream.new_empty(stop - start, dtype=encoded.dtype)
     check_buffer("out", out, encoded.dtype, encoded.stream.device, [stop - start])
-    _decode(decode_op, out, encoded, _book_on(out.device, book, may_copy=True), start)
+    _decode(decode_op, out, encoded, book_on(out.device, book, may_copy=True), start)
     return out
 
 
@@ -110,21 +114,12 @@ def decode_into(out: Tensor, encoded: Encoded, book: Codebook, start: int = 0) -
     check_buffer("out", out, encoded.dtype, encoded.stream.device)
     check_int("len(out)", len(out), 0, encoded.num_symbols)
     start = check_int("start", start, 0, encoded.num_symbols - len(out))
-    return _decode(decode_into_op, out, encoded, _book_on(out.device, book, may_copy=False), start)
+    return _decode(decode_into_op, out, encoded, book_on(out.device, book, may_copy=False), start)
 
 
 def _decode(op: Callable, out: Tensor, encoded: Encoded, book: Codebook, start: int) -> Tensor:
     parts = [encoded.stream, encoded.tile_starts, encoded.segment_ends]
     return op(out, parts, [book.codewords, book.lengths], book.max_length, encoded.num_symbols, start)
-
-
-def _book_on(device: torch.device, book: Codebook, may_copy: bool) -> Codebook:
-    check_type("book", book, Codebook)
-    if book.lengths.device == device:
-        return book
-    if not may_copy:
-        raise ValueError(f"book must be on {device}, as copying it would sync; got {book.lengths.device}")
-    return book.to(device)
 
 
 def _check_encoded(name: str, encoded: Encoded) -> None:

@@ -1,0 +1,52 @@
+"""What every result type shares: it is a pytree of tensors, and so can be moved, exported and mapped over."""
+
+import io
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from bitwarp.ops._tensors import as_device
+
+_T = TypeVar("_T")
+
+
+def moved(result: _T, device: torch.device | str | int) -> _T:
+    place = as_device(device)
+    return pytree.tree_map_only(Tensor, lambda tensor: tensor.to(place), result)
+
+
+def register_result(
+    kind: type, name: str, tensors: Sequence[str], others: Sequence[str] = (), build: Callable | None = None
+) -> None:
+    """Make the `tensors` attributes leaves, and the `others` part of the structure.
+
+    `build`, or else the class, takes them in that order. `torch.export.save` stores `name`, so it must stay.
+    """
+
+    def flatten(result: Any) -> tuple[list[Any], tuple]:
+        return [getattr(result, each) for each in tensors], tuple([getattr(result, each) for each in others])
+
+    def flatten_with_keys(result: Any) -> tuple[list[Any], tuple]:
+        leaves, context = flatten(result)
+        return list(zip(map(pytree.GetAttrKey, tensors), leaves, strict=True)), context
+
+    def unflatten(leaves: Iterable[Any], context: tuple) -> Any:
+        return (build or kind)(*leaves, *context)
+
+    pytree.register_pytree_node(
+        kind,
+        flatten,
+        unflatten,
+        serialized_type_name=name,
+        to_dumpable_context=_dump,
+        from_dumpable_context=lambda text: torch.load(io.BytesIO(bytes.fromhex(text)), weights_only=True),
+        flatten_with_keys_fn=flatten_with_keys,
+    )
+
+
+def _dump(context: tuple) -> str:
+    torch.save(context, file := io.BytesIO())
+    return file.getvalue().hex()
