@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch, multiprocessors
+from bitwarp.ops._gpu import multiprocessors
+from bitwarp.ops._launch import launch
 from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.sfft._transform import Result, Transform, new_result
 from bitwarp.triton_kernels.sfft import dense

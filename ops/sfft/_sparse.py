@@ -5,12 +5,14 @@ import functools
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch, multiprocessors
+from bitwarp.ops._gpu import multiprocessors
+from bitwarp.ops._launch import launch
 from bitwarp.ops._tensors import upload
 from bitwarp.ops.sfft._transform import Result, Transform
 from bitwarp.ops.sfft._tuning import Tuning, random_choices
 from bitwarp.triton_kernels.sfft import hashing, locate, recover, workspace
 from bitwarp.triton_kernels.sfft.spec import Spec
+from bitwarp.triton_kernels.strided import hide
 
 _MOST_SCRATCH = 1 << 25  # int64s, for the signals of one launch
 
@@ -24,16 +26,19 @@ def run_sparse(x: Tensor, out: Result, transform: Transform, tuning: Tuning, see
     choices = random_choices(n, tuning.loops, tuning.taps // 2 * tuning.bins, seed)
     table = upload(choices, torch.int64, x)
     pitch = workspace.scratch_size(tuning.loops, tuning.bins, tuning.capacity)
-    step = max(1, min(multiprocessors(x), _MOST_SCRATCH // pitch))
+    programs = multiprocessors(x)
+    step = max(1, min(programs, _MOST_SCRATCH // pitch))
     if rows <= step:
-        return _run_rows(x, out, table, pitch, transform, tuning)
+        return _run_rows(x, out, table, pitch, programs, transform, tuning)
     flat = out[0].view(rows, -1), out[1].view(rows, -1), out[2].view(rows)
     for part, *results in zip(*(each.split(step) for each in (x, *flat)), strict=True):
-        _run_rows(part, (results[0], results[1], results[2], out[3]), table, pitch, transform, tuning)
+        _run_rows(
+            part, (results[0], results[1], results[2], out[3]), table, pitch, programs, transform, tuning
+        )
 
 
 def _run_rows(
-    x: Tensor, out: Result, table: Tensor, pitch: int, transform: Transform, tuning: Tuning
+    x: Tensor, out: Result, table: Tensor, pitch: int, programs: int, transform: Transform, tuning: Tuning
 ) -> None:
     (rows, n), bins, loops = x.shape, tuning.bins, tuning.loops
     indices, values, residuals, is_sparse = out
@@ -45,9 +50,9 @@ def _run_rows(
 
     between, spacing = x.stride() if rows > 1 else (0, x.stride(1))
     signals = (
-        (torch.view_as_real(x), 2 * between, 2 * spacing, 1)
+        (torch.view_as_real(x), hide(2 * between, 2 * spacing), 1)
         if x.is_complex()
-        else (x, between, spacing, None)
+        else (x, hide(between, spacing), None)
     )
     folded, grid = values.new_empty(size=(rows * loops, bins)), (loops * bins // hashing.BLOCK.value, rows)
     launch(
@@ -64,7 +69,7 @@ def _run_rows(
     )
     launch(
         recover.recover,
-        (multiprocessors(x) // rows, rows),
+        (programs // rows, rows),
         torch.view_as_real(torch.fft.fft(folded)),
         memory,
         _heavy_residues(x, tuning) if tuning.prefilter else None,

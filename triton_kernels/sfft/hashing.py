@@ -17,6 +17,7 @@ import math
 import triton
 import triton.language as tl
 
+from bitwarp.triton_kernels import strided
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 from bitwarp.triton_kernels.sfft.workspace import PEAK, PROBES, STATE_SIZE
 
@@ -62,13 +63,13 @@ def response(distance, S: tl.constexpr):
 
 @triton.jit
 def _load_sample(signals, time, n, WINDOWED: tl.constexpr):
-    """`signals` is (pointer, the distances between signals and samples, and the imaginary part's or None)."""
-    ptr = signals[0] + tl.program_id(1).to(tl.int64) * signals[1] + time * signals[2]
+    """`signals` is (pointer, the hidden strides of signals and samples, the imaginary part's or None)."""
+    ptr = signals[0] + tl.program_id(1) * strided.reveal(signals[1][0]) + time * strided.reveal(signals[1][1])
     real = tl.load(ptr)
-    if signals[3] is None:
+    if signals[2] is None:
         imag = tl.zeros_like(real)
     else:
-        imag = tl.load(ptr + signals[3])
+        imag = tl.load(ptr + signals[2])
     if WINDOWED:
         sigmas = ((time.to(tl.float64) / n - 0.5) * WINDOW_SIGMAS).to(real.dtype)
         real, imag = real * tl.exp(-0.5 * sigmas * sigmas), imag * tl.exp(-0.5 * sigmas * sigmas)
