@@ -125,6 +125,27 @@ def test_damage_gives_a_warning_or_a_refusal(read, name):
         assert torch.equal(capture.offsets.sort().values, capture.offsets)
 
 
+@pytest.mark.parametrize("name", ["zeek/wikipedia.pcap", "pcapng_le/test001.pcapng"])
+def test_a_flipped_bit_in_a_gzip_file_never_gives_wrong_bytes(read, name):
+    """Flips near the end can make the file look cut off, so those are all tried."""
+    content = gzip.compress(data_file(f"pcap/{name}").read_bytes(), mtime=0)
+    whole, size = packets(read(content)), 8 * len(content)
+    for bit in [*random.Random(0).sample(range(size), 1000), *range(size - 300, size)]:
+        damaged = bytearray(content)
+        damaged[bit // 8] ^= 1 << bit % 8
+        with contextlib.suppress(ValueError):
+            assert packets(read(damaged)) == whole, bit
+
+
+def test_a_damaged_capture_in_a_gzip_file_is_kept_only_if_the_checksum_vouches_for_it(read):
+    content = gzip.compress(pcap(101, IPV4) + bytes(99_999))
+    with pytest.warns(UserWarning, match="damaged .* after 1 whole frames"):
+        assert packets(read(content)) == [IPV4]
+    for wrong in content[:-8] + bytes(4) + content[-4:], content[:-9]:
+        with pytest.raises(ValueError, match="file is a damaged gzip file"):
+            read(wrong)
+
+
 @pytest.mark.parametrize(
     "content", [b"", b"\n\r\r\nsome notes", gzip.compress(b"some notes", mtime=0), b"\x1f\x8b"]
 )

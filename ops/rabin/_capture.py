@@ -15,7 +15,9 @@ from torch import Tensor
 
 from bitwarp.ops._checks import check_choice
 from bitwarp.ops._extras import require
+from bitwarp.ops._results import moved
 from bitwarp.ops._tensors import Device, as_device
+from bitwarp.ops.rabin._gzip import check_rest
 
 _PROTOCOLS = {"frames": (), "payloads": ("tcp", "udp"), "tcp": ("tcp",), "udp": ("udp",)}
 
@@ -31,6 +33,10 @@ class Capture(NamedTuple):
     """How many records were left out, by reason."""
     num_shortened: int
     """How many packets come from frames that weren't captured whole, as with `tcpdump -s`."""
+
+    def to(self, device: torch.device | str | int) -> "Capture":
+        """The same packets on another device."""
+        return moved(self, device)
 
 
 def read_capture(path: str | os.PathLike, content: str = "frames", *, device: Device = None) -> Capture:
@@ -88,6 +94,8 @@ def _read_packets(
             else:
                 yield number, packet, len(frame) >= on_wire
     except (EOFError, DamagedError) as error:
+        if isinstance(file, gzip.GzipFile):
+            check_rest(file, cut_off=isinstance(error, EOFError))
         state, cause = ("cut off", "") if isinstance(error, EOFError) else ("damaged", f" ({error})")
         skipped[state] += 1
         warnings.warn(
