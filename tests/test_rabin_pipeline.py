@@ -1,9 +1,13 @@
+import gc
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from bitwarp import rabin
+from bitwarp.ops.rabin import _pipeline
 from support import ON_GPU, random_bytes
 
 SIZE = 1 << 22 if ON_GPU else 3000
@@ -88,3 +92,54 @@ def test_memory_is_bounded(device):
     before = torch.cuda.memory_allocated()
     assert sum(1 for _ in rabin.pipeline([batch(SIZE)] * 100)) == 100
     assert torch.cuda.max_memory_allocated() - before < 7 * SIZE
+
+
+@pytest.mark.parametrize("third", [broken, lambda: (random_bytes(9, "cpu"), torch.tensor([0, 10]))])
+def test_an_error_frees_the_buffers_with_no_garbage_collection(fast_device, third, monkeypatch):
+    upload, buffers = _pipeline._Pipeline._upload, []
+
+    def noting_upload(pipeline, tensor):
+        buffers.append(weakref.ref(copy := upload(pipeline, tensor)))
+        return copy
+
+    monkeypatch.setattr(_pipeline._Pipeline, "_upload", noting_upload)
+    list(rabin.pipeline([batch(99)], device=fast_device))  # compiling leaves cycles of its own
+    gc.disable()
+    try:
+        list(rabin.pipeline((third() if i == 2 else batch(99) for i in range(9)), device=fast_device))
+    except (OSError, ValueError):
+        buffers.append(lambda: None)
+    finally:
+        alive = [buffer for buffer in buffers if buffer() is not None]
+        gc.enable()
+    assert (alive, isinstance(buffers[-1], weakref.ref)) == ([], False)
+
+
+def test_results_hold_their_own_bytes_and_no_pinned_memory(fast_device):
+    for result in rabin.pipeline([batch(SIZE)] * 2, device=fast_device):
+        assert all(part.untyped_storage().nbytes() == part.nbytes > 0 for part in result)
+        assert not any(part.is_pinned() for part in result)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["global", "thread_local"])
+def test_beside_graph_captures_in_another_thread(device, mode):
+    batches, done = [batch(SIZE >> shift) for shift in (0, 3, 1, 5)], threading.Event()
+    expected = {len(result.values) for result in rabin.pipeline(batches)}
+
+    def run_until_done():
+        endless = (batches[i % 4] for i, _ in enumerate(iter(done.is_set, True)))
+        return {len(result.values) for result in rabin.pipeline(endless)}
+
+    with ThreadPoolExecutor(1) as pool:
+        totals, count = pool.submit(run_until_done), torch.zeros((), device=device)
+        try:
+            for _ in range(70):  # twice round torch's pool of streams
+                graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode=mode):
+                    count += 1
+                    done.wait(0.005)
+                graph.replay()
+        finally:
+            done.set()
+    assert (totals.result(), count.item()) == (expected, 70)

@@ -1,15 +1,19 @@
 """Fingerprinting batches that lie in host memory, with the copies overlapping the kernels."""
 
+import contextlib
 import functools
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import check_int, check_iterable
+from bitwarp.ops._driver import beside_captures, private_stream
+from bitwarp.ops._gpu import check_gpu
 from bitwarp.ops._tensors import Device, gpu_by_default
 from bitwarp.ops.rabin._api import PACKET_POLY, Fingerprints, check_options
 from bitwarp.ops.rabin._capture import Capture
@@ -50,6 +54,8 @@ def pipeline(
     options = check_options(poly, window, mask_bits, max_per_packet)
     depth = check_int("streams", streams, 1, _MAX_STREAMS)
     place = torch.empty(0, device=gpu_by_default(device)).device
+    if place.type == "cuda":
+        check_gpu(place.index)
     return _Pipeline(options, place, depth).run(check_iterable("batches", batches))
 
 
@@ -58,38 +64,44 @@ class _Flight(NamedTuple):
 
     number: int
     inputs: list[Tensor]
-    outputs: list[Tensor]
-    """The status and the fingerprints, on the host."""
     uploaded: Any
-    done: Any
+    result: Future[Fingerprints | None]
 
 
 class _Pipeline:
     def __init__(self, options: _Options, device: torch.device, depth: int) -> None:
         self._options, self._device, self._depth = options, device, depth
         self._module = torch.get_device_module(device)
+        self._undisturbed: Any = beside_captures if device.type == "cuda" else contextlib.nullcontext
         self._density = 0.0  # fingerprints per byte in the last batch
+        self._collectors = ThreadPoolExecutor(depth)  # copying a result can take longer than an upload
 
     def run(self, batches: Iterator[Any]) -> Iterator[Fingerprints]:
+        with self._collectors:
+            yield from self._run(batches)
+
+    def _run(self, batches: Iterator[Any]) -> Iterator[Fingerprints]:
         flights: deque[_Flight] = deque()
-        starts, failure = itertools.starmap(self._start, enumerate(batches)), None
+        starts = itertools.starmap(self._start, enumerate(batches))
         while True:
             try:
-                flights.append(newest := next(starts))
+                flights.append(next(starts))
             except StopIteration:
                 break
-            except Exception as error:
-                failure = error
-                break
+            except Exception:
+                yield from self._finish_all(flights)
+                raise
+            uploaded = flights[-1].uploaded
             try:
                 if len(flights) == self._depth:
                     yield self._finish(flights.popleft())
             finally:
-                newest.uploaded.synchronize()  # from here on the caller may write to that batch
+                self._wait(uploaded)  # from here on the caller may write to that batch
+        yield from self._finish_all(flights)
+
+    def _finish_all(self, flights: deque[_Flight]) -> Iterator[Fingerprints]:
         while flights:
             yield self._finish(flights.popleft())
-        if failure is not None:
-            raise failure
 
     def _start(self, number: int, batch: Any) -> _Flight:
         data, offsets = _check_batch(number, batch)
@@ -103,24 +115,34 @@ class _Pipeline:
                 inputs[0].new_empty(size, dtype=torch.int64) for size in (capacity, capacity, len(offsets))
             ]
             status = fingerprints_into_op(*inputs, *out, *self._options)
-            return _Flight(number, inputs, _download([status, *out]), uploaded, self._mark())
+            result = self._collectors.submit(self._collect, _download([status, *out]), self._mark())
+            return _Flight(number, inputs, uploaded, result)
+
+    def _collect(self, downloads: list[Tensor], done: Any) -> Fingerprints | None:
+        self._wait(done)
+        return None if downloads[0] else _trimmed(*downloads[1:])
 
     def _finish(self, flight: _Flight) -> Fingerprints:
-        flight.done.synchronize()
-        status, values, positions, shares = flight.outputs
-        if status:
+        result = flight.result.result()
+        if result is None:
             try:
                 with self._on_stream(flight.number):
-                    values, positions, shares = _download(fingerprints_op(*flight.inputs, *self._options))
+                    downloads = _download(fingerprints_op(*flight.inputs, *self._options))
                     self._mark().synchronize()
             except ValueError as error:
                 raise ValueError(f"batch {flight.number}: {error}") from None
-        total = int(shares[-1])
-        self._density = total / max(1, len(flight.inputs[0]))
-        return Fingerprints(values[:total], positions[:total], shares)
+            result = _trimmed(*downloads)
+        self._density = len(result.values) / max(1, len(flight.inputs[0]))
+        return result
 
-    def _on_stream(self, number: int) -> Any:
-        return self._module.stream(_stream(self._device, number % self._depth))
+    @contextlib.contextmanager
+    def _on_stream(self, number: int) -> Iterator[None]:
+        with self._undisturbed(), self._module.stream(_stream(self._device, number % self._depth)):
+            yield
+
+    def _wait(self, event: Any) -> None:
+        with self._undisturbed():
+            event.synchronize()
 
     def _mark(self) -> Any:
         event = self._module.Event()
@@ -134,12 +156,18 @@ class _Pipeline:
 
 @functools.cache
 def _stream(device: torch.device, index: int) -> Any:
-    """Pipelines share their streams, because torch keeps a pool of memory for each."""
-    return torch.cuda.Stream(device) if device.type == "cuda" else None
+    """Pipelines share their streams, as torch keeps a pool of memory for each. Nothing else gets them."""
+    return private_stream(device) if device.type == "cuda" else None
 
 
 def _download(tensors: Iterable[Tensor]) -> list[Tensor]:
     return [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+
+
+def _trimmed(values: Tensor, positions: Tensor, shares: Tensor) -> Fingerprints:
+    """Copies of the exact size, which free the pinned buffers. torch's would each start a team of threads."""
+    parts = values[: shares[-1]], positions[: shares[-1]], shares
+    return Fingerprints(*(torch.from_numpy(part.numpy().copy()) for part in parts))
 
 
 def _check_batch(number: int, batch: Any) -> tuple[Tensor, Tensor]:
