@@ -11,6 +11,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 from bitwarp.triton_kernels.ptx.bits import swap_bytes
+from bitwarp.triton_kernels.ptx.warp import assert_no_copies
 
 # A kernel gets 48 KiB without opting in to more. Triton's own scans and reductions need a little of it.
 SHARED_LIMIT = tl.constexpr(47 * 1024 + 512)
@@ -112,6 +113,7 @@ def store_shared_vector(mask, address, words):
 @triton.jit
 def increment_shared(address):
     """Atomically add 1 to a word. Threads that name the same word cost one pass between them."""
+    assert_no_copies(address)
     if INTERPRETED:
         tl.atomic_add(_in_scratch(address, tl.int32), 1)
     else:

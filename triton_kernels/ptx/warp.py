@@ -2,10 +2,29 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import num_threads
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
 WARP = tl.constexpr(32)
+
+
+@triton.jit
+def assert_one_each(values):
+    """Refuse to compile unless there is one element for each thread.
+
+    Code that works by warps takes element i to lie in thread i. Only the count can be asserted here. Where
+    the compiler really puts them is checked by the compile tests.
+    """
+    if not INTERPRETED:
+        tl.static_assert(values.numel == num_threads(), "a tensor must have one element for each thread")
+
+
+@triton.jit
+def assert_no_copies(values):
+    """Refuse to compile if there are fewer elements than threads, as several would then act on each."""
+    if not INTERPRETED:
+        tl.static_assert(values.numel >= num_threads(), "a tensor must have an element for each thread")
 
 
 @triton.jit
@@ -32,6 +51,7 @@ def sync_warp():
 @triton.jit
 def same_bit(word, BIT: tl.constexpr):
     """Which threads of this warp have this bit of their word as this thread does, as a bit mask."""
+    assert_one_each(word)
     if INTERPRETED:
         bit = tl.reshape((word >> BIT) & 1, (word.numel // WARP, WARP)).to(tl.uint32)
         ones = tl.sum(bit << tl.arange(0, WARP).to(tl.uint32), 1, keep_dims=True)

@@ -49,7 +49,7 @@ def _fingerprint(lookup, data_ptr, size, start, R: tl.constexpr):
     return _append_word(lookup, value, word, next_word, shift, R.window % 8, R)
 
 
-@triton.jit(do_not_specialize=["size", "num_packets", "cap"])
+@triton.jit(do_not_specialize=["size", "num_packets", "cap", "window"])
 def count_packets(offsets_ptr, hits, counts_ptr, status_ptr, size, num_packets, cap, window):
     """One lane checks one packet's offsets, and writes its first rank and, to `counts[p + 1]`, its count."""
     bitmap_ptr, ranks_ptr, first_ranks_ptr = hits

@@ -76,6 +76,7 @@ def mark_hits(
     """
     tile = tl.program_id(0).to(tl.int64)
     thread = tl.arange(0, THREADS)
+    ptx.assert_one_each(thread)
     lookup = ptx.shared_memory(tables.SIZE + (THREADS + 1) * _PITCH)
     stage = lookup + tables.SIZE + _PITCH
     _stage_tile(stage, data_ptr, size, tile, thread)

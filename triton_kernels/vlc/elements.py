@@ -100,6 +100,7 @@ def fetch_raw(sink, offset, low, high):
 def _cut_into_pieces(memory, run, within, SIZE: tl.constexpr):
     """Pass each group's lap through shared memory, to share it out as pieces smaller than runs."""
     thread = tl.arange(0, THREADS)
+    ptx.assert_one_each(thread)
     group = thread // GROUP_SEGMENTS
     lap, turn = memory + group * LAP, group * (GROUP_SEGMENTS * SIZE) & (LAP - 1)  # turning keeps banks apart
     ptx.store_shared_vector(True, lap + ((thread & (GROUP_SEGMENTS - 1)) * RUN ^ turn), run)

@@ -8,7 +8,8 @@ from bitwarp.triton_kernels.vlc import planes
 from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, THREADS, TILE, load_vectors, symbols_in_tile
 
 _VECTORS = tl.constexpr(8)
-_BLOCK = tl.constexpr(4096)
+_COUNTERS = tl.constexpr(4096)
+_BLOCK = tl.constexpr(2048)  # Triton passes this many addresses through shared memory, beside the counters
 
 
 @triton.jit
@@ -49,19 +50,20 @@ def count_bytes(symbols_ptr, counts_ptr, num_symbols, copies):
 
 @triton.jit(do_not_specialize=["num_symbols", "alphabet"])
 def count_any(symbols_ptr, counts_ptr, status_ptr, num_symbols, alphabet):
-    """One program counts one tile of any integers. Those from `_BLOCK` up go straight to global memory."""
-    tile, low = tl.program_id(0).to(tl.int64), tl.arange(0, _BLOCK)
-    counters = ptx.shared_memory(4 * (_BLOCK + 1))  # the spare one takes what isn't counted here
-    ptx.store_shared(counters + 4 * low, tl.zeros([_BLOCK], tl.int32))
+    """One program counts one tile of any integers. Those from `_COUNTERS` up go straight to global memory."""
+    tile, low = tl.program_id(0).to(tl.int64), tl.arange(0, _COUNTERS)
+    counters = ptx.shared_memory(4 * (_COUNTERS + 1))  # the spare one takes what isn't counted here
+    ptx.store_shared(counters + 4 * low, tl.zeros([_COUNTERS], tl.int32))
     tl.debug_barrier()
     size, first = symbols_in_tile(num_symbols, tile), 0
     while first < size:
-        live = first + low < size
-        symbol = tl.load(symbols_ptr + tile * TILE + first + low, mask=live, other=0).to(tl.int64)
-        known = live & (symbol >= 0) & (symbol < alphabet)
-        status.report(status_ptr, status.BAD_DATA, tl.max((live & ~known).to(tl.int32)) > 0)
-        ptx.increment_shared(counters + 4 * tl.where(known & (symbol < _BLOCK), symbol, _BLOCK).to(tl.int32))
-        tl.atomic_add(counts_ptr + symbol, 1, mask=known & (symbol >= _BLOCK), sem="relaxed")
+        at = first + tl.arange(0, _BLOCK)
+        symbol = tl.load(symbols_ptr + tile * TILE + at, mask=at < size, other=0).to(tl.int64)
+        known = (at < size) & (symbol >= 0) & (symbol < alphabet)
+        status.report(status_ptr, status.BAD_DATA, tl.max(((at < size) & ~known).to(tl.int32)) > 0)
+        counter = tl.where(known & (symbol < _COUNTERS), symbol, _COUNTERS).to(tl.int32)
+        ptx.increment_shared(counters + 4 * counter)
+        tl.atomic_add(counts_ptr + symbol, 1, mask=known & (symbol >= _COUNTERS), sem="relaxed")
         first += _BLOCK
     tl.debug_barrier()
     counts = ptx.load_shared(counters + 4 * low).to(tl.int64)

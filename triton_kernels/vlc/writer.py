@@ -55,6 +55,7 @@ def place_in_step(SHARE: tl.constexpr, ABREAST: tl.constexpr):
 def _scan(totals, bits, ABREAST: tl.constexpr):
     """The running total of the threads' bits, in the order of their symbols, and the total. A barrier."""
     thread = tl.arange(0, THREADS)
+    ptx.assert_one_each(thread)
     parts = tl.reshape(bits, (_WARPS, ptx.WARP // ABREAST, ABREAST))
     running = tl.cumsum(parts, 1)
     if ABREAST > 1:
