@@ -105,16 +105,15 @@ def test_every_form_of_tile_whole_and_ragged(anywhere, dtype):
     check(*tensors)
 
 
-def test_every_dtype_keeps_every_bit(fast_device):
+def test_every_dtype_keeps_every_bit(anywhere, interpreted):
     torch.use_deterministic_algorithms(False)  # torch can't poison the rarest of them
-    check(
-        *(random_bytes(1600, fast_device).clamp_(max=1 if d == torch.bool else 255).view(d) for d in DTYPES)
-    )
+    size = 48 if interpreted else 1600
+    check(*(random_bytes(size, anywhere).clamp_(max=1 if d == torch.bool else 255).view(d) for d in DTYPES))
 
 
-def test_strided_tensors_keep_every_bit(fast_device):
+def test_strided_tensors_keep_every_bit(anywhere):
     torch.use_deterministic_algorithms(False)
-    data = random_bytes(60, fast_device).view(6, 10)
+    data = random_bytes(60, anywhere).view(6, 10)
     for dtype in torch.bool, torch.uint3:
         assert bits(vlc.decompress(vlc.compress(data.view(dtype).T))) == bits(data.T)
 
@@ -244,6 +243,7 @@ BLOB = torch.zeros(300, dtype=torch.uint8)
         (lambda: vlc.decompress(BLOB.int()), TypeError, "blob must have dtype torch.uint8"),
         (lambda: vlc.decompress([BLOB], out=BLOB), ValueError, r"out must match blob, which needs out\[0\]"),
         (lambda: vlc.decompress(BLOB, out=BLOB[::2]), ValueError, "out must be contiguous"),
+        (lambda: vlc.decompress(BLOB, max_bytes=-1), ValueError, "max_bytes must be from 0"),
         (lambda: vlc.compressed_size(BLOB[:9]), ValueError, "blob must start with a header"),
     ],
 )

@@ -1,6 +1,9 @@
+import functools
+import io
 import itertools
 import json
 import operator
+import pickle
 
 import pytest
 import torch
@@ -8,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitwarp import Status, vlc
+from bitwarp.ops._checks import INTEGERS
 from bitwarp.reference.vlc import codebook as reference
 from support import FIBONACCI, data_file, huffman_cost, random_bytes
 
@@ -115,3 +119,91 @@ def test_bad_counts(anywhere, counts, message):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.sanitize
+def test_a_small_alphabet_in_each_dtype(anywhere, dtype):
+    symbols = torch.randint(16, (5000,), device=anywhere)
+    out = torch.empty(16, dtype=torch.int64, device=anywhere)
+    assert vlc.histogram_into(out, symbols.to(dtype)) == Status.OK
+    assert torch.equal(out, symbols.bincount())
+
+
+def test_a_book_made_under_the_meta_device_keeps_its_code(fast_device):
+    with torch.device("meta"):
+        books = vlc.Codebook([0, 2, 3], [1, 2, 2]), vlc.Codebook.from_counts([5, 1, 1])
+        blank = vlc.Codebook.empty(3)
+    symbols = torch.tensor([2, 0, 1], dtype=torch.uint8, device=fast_device)
+    for book in books:
+        assert vlc.encode(symbols, book).stream.tolist() == [0b11010000]
+    with pytest.raises(ValueError, match="got one on the meta device, which holds no code"):
+        vlc.encode(symbols, blank)
+    with pytest.raises(ValueError, match="codewords must have values"):
+        vlc.Codebook(blank.codewords, blank.lengths)
+
+
+def by_torch(book, **options):
+    torch.save(book, file := io.BytesIO(), **options)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=not options)
+
+
+every_way_to_store = pytest.mark.parametrize(
+    "store",
+    [
+        by_torch,
+        functools.partial(by_torch, _use_new_zipfile_serialization=False),
+        lambda b: pickle.loads(pickle.dumps(b)),
+    ],
+    ids=["torch", "torch's older format", "pickle"],
+)
+
+
+@every_way_to_store
+def test_a_sound_book_loads(fast_device, store):
+    symbols = torch.tensor([2, 0, 1], dtype=torch.uint8, device=fast_device)
+    book = store(vlc.Codebook([0, 2, 3], [1, 2, 2]).to(fast_device))
+    assert vlc.encode(symbols, book).stream.tolist() == [0b11010000]
+    blank = store(vlc.Codebook.empty(3, device=fast_device))
+    assert vlc.codebook_into(blank, torch.tensor([5, 1, 1], device=fast_device)) == Status.OK
+    assert vlc.encode(symbols, blank).stream.tolist() == [0b11010000]
+
+
+def test_a_loaded_book_can_be_compiled_with(fast_device):
+    book = by_torch(vlc.Codebook([0, 2, 3], [1, 2, 2]).to(fast_device))
+    encode = torch.compile(
+        lambda symbols: vlc.encode(symbols, book).stream, fullgraph=True, backend="aot_eager"
+    )
+    assert encode(torch.tensor([2, 0, 1], dtype=torch.uint8, device=fast_device)).tolist() == [0b11010000]
+
+
+@every_way_to_store
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("codewords", torch.tensor([0, 1, 3]), "must be prefix-free"),
+        ("codewords", torch.tensor([0, 2, 1 << 20]), "must fit in its length"),
+        ("codewords", torch.tensor([0, 2, -1]), r"codewords\[2\] must be from 0"),
+        ("codewords", torch.tensor([0]), r"codewords must have shape \(3,\)"),
+        ("codewords", torch.tensor([0]).expand(3), "codewords must be contiguous"),
+        ("codewords", torch.tensor([0, 2, 3]).byte(), "codewords must have dtype torch.int64"),
+        ("lengths", torch.tensor([1, 2, 12]).byte(), r"lengths\[2\] must be from 0 to 2"),
+        ("lengths", [1, 2, 2], "lengths must be a torch.Tensor"),
+        ("max_length", 99, "max_length must be from 1 to 32"),
+    ],
+)
+def test_a_bad_book_is_refused_before_it_is_used(cpu, store, name, value, message):
+    book, symbols = vlc.Codebook([0, 2, 3], [1, 2, 2]), torch.zeros(9, dtype=torch.uint8)
+    encoded = vlc.encode(symbols, book)
+    setattr(book, name, value)
+    for use in lambda b: vlc.encode(symbols, b), lambda b: vlc.decode_into(symbols, encoded, b.to("cpu")):
+        with pytest.raises((TypeError, ValueError), match=message):
+            use(store(book))
+
+
+@pytest.mark.sanitize
+def test_a_book_that_is_overwritten_keeps_the_kernels_in_bounds(device):
+    book, symbols = vlc.Codebook(range(256), [8] * 256).to(device), torch.arange(256, device=device).byte()
+    encoded = vlc.encode(symbols, book)
+    book.codewords.fill_(1 << 25)
+    assert vlc.decode_into(symbols, encoded, book) == Status.BAD_DATA

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from bitwarp import Status, vlc
+from bitwarp.ops.vlc import _decompress
 from bitwarp.ops.vlc._jobs import contents_of
 from bitwarp.reference.vlc import blob as reference
 from support import ON_GPU, bits, byte_tensor
@@ -145,6 +146,67 @@ def test_the_damaged_one_of_many_is_named(anywhere):
     blobs = {"a": byte_tensor(blob, anywhere), "b": byte_tensor(flip(blob, 8 * len(blob) - 1), anywhere)}
     with pytest.raises(ValueError, match=r"blob\['b'\] is damaged"):
         vlc.decompress(blobs)
+
+
+def test_naming_the_damaged_one_decodes_nothing_again(fast_device, monkeypatch):
+    count, calls = 5000 if ON_GPU else 50, []  # on a GPU, several launches for each width
+    blobs = vlc.compress(
+        [torch.ones(9, dtype=[torch.half, torch.int8][i % 2], device=fast_device) for i in range(count)]
+    )
+    for i in count - 3, count - 2:
+        blobs[i][-1] ^= 1
+    step = getattr(_decompress, name := "_unpack" if ON_GPU else "_run_reference")
+    monkeypatch.setattr(_decompress, name, lambda *args, **kwargs: calls.append(1) or step(*args, **kwargs))
+    with pytest.raises(ValueError, match=rf"blob\[{count - 3}\] is damaged"):
+        vlc.decompress(blobs)
+    assert len(calls) == (4 if ON_GPU else count - 2)
+
+
+def with_zeroed_records(size, blob_size):
+    """A blob whose header is sound, and claims `size` bytes."""
+    contents = reference.Contents("uint8", (size,), 1, size)
+    header = contents.describe(blob_size, reference.checksum(contents.describe(blob_size)))
+    return byte_tensor(header.ljust(blob_size, b"\0"), "cuda" if ON_GPU else "cpu")
+
+
+def test_a_large_claim_over_zeroed_records_is_refused_before_anything_is_allocated(monkeypatch):
+    blob = with_zeroed_records(4 << 30, HEADER + (4 << 20))
+    monkeypatch.setattr(torch.Tensor, "new_empty", None)
+    with pytest.raises(ValueError, match="blob is damaged: tile 0 can't end at byte 0"):
+        vlc.decompress(blob)
+
+
+def test_a_lack_of_memory_is_blamed_only_if_the_records_are_sound(cpu, monkeypatch):
+    def no_memory(*args, **kwargs):
+        raise torch.OutOfMemoryError
+
+    sound, damaged = byte_tensor(sample("bfloat16")[1], cpu), with_zeroed_records(1 << 20, 1 << 19)
+    monkeypatch.setattr(torch.Tensor, "new_empty", no_memory)
+    with pytest.raises(ValueError, match="blob is damaged: tile 0"):
+        vlc.decompress(damaged)
+    with pytest.raises(torch.OutOfMemoryError):
+        vlc.decompress(sound)
+
+
+@pytest.mark.parametrize("tile", range(3))
+def test_each_wrong_record_is_named(cpu, tile):
+    blob = vlc.compress(zeros := torch.zeros(70_000, dtype=torch.uint8))
+    assert torch.equal(vlc.decompress(blob), zeros)
+    (end,) = struct.unpack_from("<q", bits(blob), HEADER + 16 * tile)
+    for wrong in end - 16, end + 8, end + 32768, -(2**63), 2**63 - 16:
+        blob[HEADER + 16 * tile :][:8] = torch.tensor([wrong]).view(torch.uint8)
+        with pytest.raises(ValueError, match=f"tile {tile} can't end at byte {wrong}"):
+            vlc.decompress(blob)
+
+
+def test_max_bytes_limits_all_the_blobs_together(cpu, monkeypatch):
+    tensors = [torch.zeros(1000), torch.zeros(9, dtype=torch.uint8)]
+    blobs = vlc.compress(tensors)
+    assert all(map(torch.equal, vlc.decompress(blobs, max_bytes=4009), tensors))
+    monkeypatch.setattr(torch.Tensor, "new_empty", None)
+    for out in None, tensors:
+        with pytest.raises(ValueError, match="must hold at most max_bytes = 4008 bytes, got 4009"):
+            vlc.decompress(blobs, out=out, max_bytes=4008)
 
 
 def test_checksum_keys_are_odd_and_distinct_so_two_flips_never_cancel():

@@ -160,6 +160,30 @@ def test_damage_is_reported(anywhere, dtype, damage):
         vlc.decode(dataclasses.replace(encoded, **damage(encoded)), book)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32])
+def test_a_first_start_that_would_decode_to_other_symbols(anywhere, dtype):
+    book = vlc.Codebook([0, 2, 3], [1, 2, 2])
+    encoded = vlc.encode(torch.tensor([1, 2, 2], dtype=dtype, device=anywhere), book)
+    assert vlc.decode(encoded, book).tolist() == [1, 2, 2]
+    encoded.tile_starts[0] += 1
+    with pytest.raises(ValueError, match="damaged"):
+        vlc.decode(encoded, book)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32])
+@pytest.mark.parametrize(("tile", "change"), [(1, -(2**16)), (1, 1), (2, 1), (2, -(2**16))])
+def test_each_tile_start_is_checked(anywhere, dtype, tile, change):
+    """In a code of one length, the segments decode from any start that is a multiple of 2^16 bits away."""
+    book = vlc.Codebook(range(4), [2] * 4)
+    symbols = torch.randint(4, (32768 + 300,)).tolist()
+    starts, ends = map(torch.tensor, reference.index(symbols, [2] * 4))
+    stream = byte_tensor(reference.encode(symbols, range(4), [2] * 4), "cpu")
+    starts[tile] += change
+    encoded = vlc.Encoded(stream, starts, ends.short(), len(symbols), dtype).to(anywhere)
+    with pytest.raises(ValueError, match="damaged"):
+        vlc.decode(encoded, book, 32768, 32770)
+
+
 def test_a_range_checks_only_its_own_segments(anywhere):
     symbols = skewed_bytes(1000, anywhere)
     book = book_for(symbols)

@@ -6,14 +6,15 @@ from typing import Any, TypeVar, overload
 import torch
 from torch import Tensor
 
-from bitwarp.ops._checks import check_buffer, check_no_grad, check_tensor
+from bitwarp.ops._checks import INT64_MAX, check_buffer, check_int, check_no_grad, check_tensor
 from bitwarp.ops.vlc._compress import compress_into_op, compress_op
 from bitwarp.ops.vlc._decompress import decompress_into_op, decompress_op
-from bitwarp.ops.vlc._headers import read_headers
+from bitwarp.ops.vlc._headers import check_records, read_headers
 from bitwarp.ops.vlc._jobs import contents_of
 from bitwarp.reference.vlc.blob import MAX_DIMENSIONS
 
 _Key = TypeVar("_Key")
+_MOST_BY_CODING = 8  # times a blob's size, at one bit a byte. Only constant tiles hold more
 
 
 @overload
@@ -41,29 +42,35 @@ def compress(tensor: Any, /) -> Any:
 
 
 @overload
-def decompress(blob: Tensor, /, *, out: Tensor | None = None) -> Tensor: ...
-@overload
-def decompress(blob: Sequence[Tensor], /, *, out: Sequence[Tensor] | None = None) -> list[Tensor]: ...
+def decompress(blob: Tensor, /, *, out: Tensor | None = None, max_bytes: int | None = None) -> Tensor: ...
 @overload
 def decompress(
-    blob: Mapping[_Key, Tensor], /, *, out: Mapping[_Key, Tensor] | None = None
+    blob: Sequence[Tensor], /, *, out: Sequence[Tensor] | None = None, max_bytes: int | None = None
+) -> list[Tensor]: ...
+@overload
+def decompress(
+    blob: Mapping[_Key, Tensor], /, *, out: Mapping[_Key, Tensor] | None = None, max_bytes: int | None = None
 ) -> dict[_Key, Tensor]: ...
-def decompress(blob: Any, /, *, out: Any = None) -> Any:
+def decompress(blob: Any, /, *, out: Any = None, max_bytes: int | None = None) -> Any:
     """The tensor that `compress` was given, on the blob's device; likewise for a list or a dict of blobs.
 
     It syncs to read the header, unless `out` has the right dtype and shape already, and to verify the
     checksums. `out` must be contiguous, and `torch.compile(fullgraph=True)` needs it.
 
-    A blob that is cut short, damaged or foreign raises `ValueError`, and leaves `out` undefined.
+    A blob that is cut short, damaged or foreign raises `ValueError`, and leaves `out` undefined. So do
+    blobs that hold more than `max_bytes` between them, before anything is allocated. Give that limit for
+    blobs you don't trust: a sound one can hold 1,024 times its own size.
     """
     names, blobs = _flatten("blob", blob)
     for name, each in zip(names, blobs, strict=True):
         check_tensor(name, each, [torch.uint8], ndim=1, device=getattr(blobs[0], "device", None))
+    limit = INT64_MAX if max_bytes is None else check_int("max_bytes", max_bytes, 0)
     if out is None:
-        headers = read_headers(blobs, names) if blobs else []
-        outs = [blobs[0].new_empty(size=shape, dtype=dtype) for dtype, shape in headers]
+        outs = _allocate(blobs, names, limit) if blobs else []
     else:
         outs = _match_outs(blob, out, blobs)
+        if max_bytes is not None:
+            _check_size("out", sum(each.numel() * each.element_size() for each in outs), limit)
     if blobs:
         decompress_op(blobs, outs, "\n".join(names))
     return _rebuild(blob, outs)
@@ -117,6 +124,28 @@ def _rebuild(like: Any, tensors: list[Tensor]) -> Any:
     if isinstance(like, Mapping):
         return dict(zip(like, tensors, strict=True))
     return tensors if isinstance(like, list | tuple) else tensors[0]
+
+
+def _allocate(blobs: list[Tensor], names: list[str], limit: int) -> list[Tensor]:
+    """The tensors that the headers ask for. The records must bear out a claim that is large, or can't be met.
+
+    Reading them takes one more sync, so other claims are left to the kernels, which check the records too.
+    """
+    headers = read_headers(blobs, names)
+    size = sum(header.contents.size for header in headers)
+    _check_size("blob", size, limit)
+    if size > _MOST_BY_CODING * sum(map(Tensor.numel, blobs)):
+        check_records(blobs, headers, names)
+    try:
+        return [blobs[0].new_empty(size=contents.shape, dtype=dtype) for dtype, contents in headers]
+    except RuntimeError:  # the CPU's allocator raises nothing more specific
+        check_records(blobs, headers, names)
+        raise
+
+
+def _check_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(f"{name} must hold at most max_bytes = {limit} bytes, got {size}")
 
 
 def _check_source(name: str, tensor: Tensor, first: Tensor) -> None:

@@ -1,12 +1,14 @@
 """`Codebook`: a prefix code, given by the user or built from counts."""
 
+import contextlib
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import INTEGERS, check_buffer, check_int, check_tensor, check_type
+from bitwarp.ops._results import moved, register_result
 from bitwarp.ops._tensors import Device, as_device
 from bitwarp.ops.vlc._build import MAX_ALPHABET, MAX_COUNT, codebook_into_op, codebook_op
 from bitwarp.ops.vlc._histogram import histogram_into_op, histogram_op
@@ -39,18 +41,11 @@ class Codebook:
     max_length: int
     """A limit on the codewords' length. Bytes take the fastest path if it is 11 or less."""
 
+    _unchecked = False
+
     def __init__(self, codewords: Sequence[int] | Tensor, lengths: Sequence[int] | Tensor) -> None:
-        words = _check_table("codewords", codewords, (1 << _MAX_LENGTH) - 1)
-        sizes = _check_table("lengths", lengths, _MAX_LENGTH)
-        if len(words) != len(sizes):
-            raise ValueError(f"codewords and lengths must be equally long, got {len(words)} and {len(sizes)}")
-        for symbol, (word, size) in enumerate(zip(words, sizes, strict=True)):
-            if word >> size:
-                raise ValueError(f"codewords[{symbol}] must fit in its length of {size} bits, got {word:#b}")
-        if clash := reference.find_prefix(words, sizes):
-            first, second = (f"symbol {symbol}'s {words[symbol]:0{sizes[symbol]}b}" for symbol in clash)
-            raise ValueError(f"codewords must be prefix-free, but {first} begins {second}")
-        device = codewords.device if isinstance(codewords, Tensor) else None
+        words, sizes = _check_code(codewords, lengths, _MAX_LENGTH)
+        device = codewords.device if isinstance(codewords, Tensor) else _default_device()
         self.codewords = torch.tensor(words, dtype=torch.int64, device=device)
         self.lengths = torch.tensor(sizes, dtype=torch.uint8, device=device)
         self.max_length = max(1, *sizes)
@@ -86,7 +81,7 @@ class Codebook:
         `max_length` defaults to 11 for up to 256 symbols, and to 20 for more.
         """
         if not isinstance(counts, Tensor):
-            counts = torch.tensor(_check_table("counts", counts, MAX_COUNT))
+            counts = torch.tensor(_check_table("counts", counts, MAX_COUNT), device=_default_device())
         check_tensor("counts", counts, INTEGERS, ndim=1)
         check_int("len(counts)", len(counts), 1, MAX_ALPHABET)
         book = cls.empty(len(counts), max_length=max_length, device=counts.device)
@@ -105,8 +100,7 @@ class Codebook:
 
     def to(self, device: torch.device | str | int) -> Self:
         """The same code on another device. `encode` and `decode` copy a book from elsewhere on each call."""
-        place = as_device(device)
-        return self._of(self.codewords.to(place), self.lengths.to(place), self.max_length)
+        return moved(self, device)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -114,11 +108,53 @@ class Codebook:
     def __repr__(self) -> str:
         return f"<Codebook of {len(self)} symbols, up to {self.max_length} bits, on {self.lengths.device}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"codewords": self.codewords, "lengths": self.lengths, "max_length": self.max_length}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A book that passes the constructor's checks here is spared them, and their sync, when it is used.
+
+        One that fails may yet be sound: torch's older file format fills the tensors only after this.
+        """
+        self.codewords, self.lengths = state["codewords"], state["lengths"]
+        self.max_length, self._unchecked = state["max_length"], True
+        _check_parts("book", self)
+        with contextlib.suppress(ValueError):
+            self._unchecked = not any(_check_code(self.codewords, self.lengths, self.max_length)[1])
+
     @classmethod
-    def _of(cls, codewords: Tensor, lengths: Tensor, max_length: int) -> Self:
+    def _of(cls, codewords: Tensor, lengths: Tensor, max_length: int, unchecked: bool = False) -> Self:
         book = object.__new__(cls)
-        book.codewords, book.lengths, book.max_length = codewords, lengths, max_length
+        book.codewords, book.lengths, book.max_length, book._unchecked = (
+            codewords,
+            lengths,
+            max_length,
+            unchecked,
+        )
         return book
+
+
+register_result(
+    Codebook, "bitwarp.vlc.Codebook", ["codewords", "lengths"], ["max_length", "_unchecked"], Codebook._of
+)
+
+
+def book_on(device: torch.device, book: Codebook, may_copy: bool) -> Codebook:
+    """Check the book that an op was given, and bring it to the op's device."""
+    _check_parts("book", book)
+    if book._unchecked and not book.lengths.is_meta:
+        try:
+            _check_code(book.codewords, book.lengths, book.max_length)
+        except ValueError as error:
+            raise ValueError(f"book was loaded with an invalid code: {error}") from None
+        book._unchecked = False
+    if book.lengths.device == device:
+        return book
+    if book.lengths.is_meta:
+        raise ValueError(f"book must be on {device}, got one on the meta device, which holds no code")
+    if not may_copy and device.type != "meta":
+        raise ValueError(f"book must be on {device}, as copying it would sync; got {book.lengths.device}")
+    return book._of(book.codewords.to(device), book.lengths.to(device), book.max_length)
 
 
 def histogram_into(out: Tensor, symbols: Tensor) -> Tensor:
@@ -137,15 +173,50 @@ def codebook_into(out: Codebook, counts: Tensor) -> Tensor:
 
     Returns a `Status` tensor: `BAD_DATA` for a count out of range, or too many symbols for `out.max_length`.
     """
-    check_type("out", out, Codebook)
+    _check_parts("out", out)
     check_tensor("counts", counts, INTEGERS, ndim=1)
     check_buffer("out.codewords", out.codewords, torch.int64, counts.device, counts.shape)
-    check_buffer("out.lengths", out.lengths, torch.uint8, counts.device, counts.shape)
+    if out._unchecked:
+        out._unchecked = False  # whatever was loaded is overwritten
     return codebook_into_op(counts, out.codewords, out.lengths, out.max_length)
+
+
+def _default_device() -> torch.device:
+    """torch's, but never the meta device, which would lose the code. Models are often built under it."""
+    device = torch.get_default_device()
+    return torch.device("cpu") if device.type == "meta" else device
+
+
+def _check_parts(name: str, book: Codebook) -> None:
+    """All that keeps the kernels inside the book's tensors, whatever their values."""
+    check_type(name, book, Codebook)
+    check_tensor(f"{name}.lengths", book.lengths, ndim=1)
+    check_int(f"len({name})", book.lengths.shape[0], 1, MAX_ALPHABET)
+    check_buffer(f"{name}.lengths", book.lengths, torch.uint8, book.lengths.device)
+    check_buffer(f"{name}.codewords", book.codewords, torch.int64, book.lengths.device, book.lengths.shape)
+    check_int(f"{name}.max_length", book.max_length, 1, _MAX_LENGTH)
+
+
+def _check_code(
+    codewords: Sequence[int] | Tensor, lengths: Sequence[int] | Tensor, longest: int
+) -> tuple[list[int], list[int]]:
+    words = _check_table("codewords", codewords, (1 << _MAX_LENGTH) - 1)
+    sizes = _check_table("lengths", lengths, longest)
+    if len(words) != len(sizes):
+        raise ValueError(f"codewords and lengths must be equally long, got {len(words)} and {len(sizes)}")
+    for symbol, (word, size) in enumerate(zip(words, sizes, strict=True)):
+        if word >> size:
+            raise ValueError(f"codewords[{symbol}] must fit in its length of {size} bits, got {word:#b}")
+    if clash := reference.find_prefix(words, sizes):
+        first, second = (f"symbol {symbol}'s {words[symbol]:0{sizes[symbol]}b}" for symbol in clash)
+        raise ValueError(f"codewords must be prefix-free, but {first} begins {second}")
+    return words, sizes
 
 
 def _check_table(name: str, table: Sequence[int] | Tensor, highest: int) -> list[int]:
     """One int per symbol, from a sequence, an array or a tensor."""
+    if isinstance(table, Tensor) and table.is_meta:
+        raise ValueError(f"{name} must have values, got a tensor on the meta device")
     values = table.tolist() if hasattr(table, "tolist") else table
     if not isinstance(values, Sequence):
         raise TypeError(f"{name} must be a sequence of ints, got {type(values).__name__}")

@@ -8,7 +8,7 @@ from bitwarp.ops._register import fake, op
 from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status, status_of
 from bitwarp.ops._tensors import aligned, to_bytes
 from bitwarp.ops.vlc._encode import BookParts, EncodedParts
-from bitwarp.ops.vlc._occupancy import budget_for
+from bitwarp.ops.vlc._occupancy import STREAMS
 from bitwarp.reference.vlc import stream as reference
 from bitwarp.reference.vlc.stream import TILE
 from bitwarp.triton_kernels.vlc import decode, reader
@@ -68,18 +68,7 @@ def _run_kernels(
         table = encoded[2].new_empty(reader.TABLE_PITCH.value)
         status = out.new_empty(size=(), dtype=torch.int32)
         launch(decode.build_table, reader.TABLE_PARTS.value, book, table, status, book[1].numel())
-        capacity, registers = budget_for(size * TILE / total, decode.ROWS_SIZE.value)
-        launch(
-            decode.decode_bytes,
-            tiles,
-            encoded,
-            table,
-            out,
-            status,
-            *sizes,
-            CAPACITY=capacity,
-            maxnreg=registers,
-        )
+        STREAMS.launch(out, tiles, size * TILE / total, encoded, table, out, status, *sizes)
         return status
 
     (codewords, lengths), status = _within_dtype(book, out), new_status(out)

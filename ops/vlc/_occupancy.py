@@ -1,21 +1,67 @@
-"""How much shared memory and how many registers the two decoding kernels get."""
+"""How much shared memory and how many registers the two decoding kernels get.
 
+The less room a program has for its tile's bits, the more programs run at once, but a tile that doesn't fit
+takes several rounds. So each kernel has a few budgets, and the data's entropy picks one.
+"""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from bitwarp.ops._gpu import Multiprocessor, multiprocessor
+from bitwarp.ops._launch import launch
 from bitwarp.triton_kernels.ptx import SHARED_LIMIT
-from bitwarp.triton_kernels.vlc import unpack
+from bitwarp.triton_kernels.vlc import decode, decompress, elements, unpack
 from bitwarp.triton_kernels.vlc.tile import THREADS
 
-# What the programs on one of an H100's multiprocessors share: registers for each thread's place, and bytes.
-_REGISTERS, _SHARED_MEMORY = 65536 // THREADS.value, 228 * 1024
 _SHARED_OVERHEAD = 1024 + 256  # the driver's part of each program's shared memory, and Triton's
 _HEADROOM = 1.08  # tiles vary about their typical size
-_LEAST_MEMORY = unpack.shared_size(0)
+_MOST_REGISTERS = 128
 
 
-def budget_for(typical_size: float, other_memory: int, least_registers: int = 64) -> tuple[int, int]:
-    """Room for a tile's bits, and a cap on registers, that let as many programs as possible run at once."""
-    for programs in range(_REGISTERS // least_registers, 3, -1):
-        shared = min(_SHARED_MEMORY // programs - _SHARED_OVERHEAD, SHARED_LIMIT.value)
-        capacity = (shared - _LEAST_MEMORY - other_memory) // 128 * 128
-        if capacity >= _HEADROOM * typical_size:
-            break
-    return capacity, _REGISTERS // programs // 8 * 8
+class Budget(NamedTuple):
+    capacity: int
+    registers: int
+
+
+class Decoder:
+    """A kernel, with the room in KiB that each budget must have, and what else a program needs."""
+
+    def __init__(self, kernel: Any, rooms: list[int], memory: int, registers: int, **constants: Any) -> None:
+        self._kernel, self._rooms, self._constants = kernel, rooms, constants
+        self.memory, self.registers = unpack.shared_size(0) + memory, registers
+        self._budgets: dict[int, list[Budget]] = {}
+
+    def budgets(self, shared: Multiprocessor) -> list[Budget]:
+        """Smallest first. Each has all that is left when as many programs as possible run at once."""
+        registers, found = shared.registers // THREADS.value, set()
+        for room in self._rooms:
+            fitting = shared.shared_memory // (_SHARED_OVERHEAD + self.memory + (room << 10))
+            programs = min(fitting, registers // self.registers)
+            memory = min(shared.shared_memory // programs - _SHARED_OVERHEAD, SHARED_LIMIT.value)
+            capacity = (memory - self.memory) // 128 * 128
+            found.add(Budget(capacity, min(registers // programs // 8 * 8, _MOST_REGISTERS)))
+        return sorted(found)
+
+    def launch(self, like: Tensor, tiles: int, typical_size: float, *args: Any) -> None:
+        """The first call compiles for every budget, so that other data never has to wait for the compiler."""
+        budgets = self._budgets.get(like.get_device())
+        if budgets is None:
+            budgets = self._budgets[like.get_device()] = self.budgets(multiprocessor(like))
+            for budget in budgets:
+                self._launch(budget, 0, args)
+        wanted = _HEADROOM * typical_size
+        self._launch(next((each for each in budgets if each.capacity >= wanted), budgets[-1]), tiles, args)
+
+    def _launch(self, budget: Budget, tiles: int, args: tuple) -> None:
+        capacity, registers = budget
+        launch(self._kernel, tiles, *args, maxnreg=registers, **self._constants, CAPACITY=capacity)
+
+
+STREAMS = Decoder(decode.decode_bytes, [12, 22, 29, 33], decode.ROWS_SIZE.value, registers=64)
+
+# By the width of an element. With fewer registers, the unpacking loop would spill.
+BLOBS = {
+    width: Decoder(decompress.unpack_tiles, [20, 30], elements.shared_size(width), registers, WIDTH=width)
+    for width, registers in {1: 64, 2: 64, 4: 128, 8: 128}.items()
+}

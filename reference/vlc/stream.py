@@ -61,13 +61,18 @@ def decode(
     codewords: Sequence[int],
     lengths: Sequence[int],
 ) -> list[int] | None:
-    """The wanted symbols of `total`, or None if the segments that hold them don't decode."""
+    """The wanted symbols of `total`, or None if their index is wrong or their segments don't decode."""
     tile_starts, ends = index
     symbols = []
     for tile in range(wanted.start // TILE, (wanted.stop - 1) // TILE + 1):
         first, stop = max(wanted.start, tile * TILE) // SEGMENT, min(wanted.stop, (tile + 1) * TILE)
-        earlier = itertools.pairwise([tile_starts[tile], *ends[tile * TILE // SEGMENT : first]])
-        start = tile_starts[tile] + sum((end - begin) % END_MODULUS for begin, end in earlier)
+        origin, earlier = tile_starts[tile], tile * TILE // SEGMENT
+        own = itertools.pairwise([origin, *ends[earlier : earlier + TILE // SEGMENT]])
+        sizes = [(end - begin) % END_MODULUS for begin, end in own]
+        misplaced = (origin - ends[earlier - 1]) % END_MODULUS if tile else origin
+        if misplaced or origin + sum(sizes) != tile_starts[tile + 1]:
+            return None
+        start = origin + sum(sizes[: first - earlier])
         segments = [
             (min(SEGMENT, total - at), ends[at // SEGMENT]) for at in range(first * SEGMENT, stop, SEGMENT)
         ]

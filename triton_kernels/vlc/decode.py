@@ -24,8 +24,18 @@ def build_table(book, table_ptr, status_ptr, alphabet):
     """One program writes one part of the decoding table. Being first, it clears the status too."""
     symbol = tl.arange(0, BYTE_VALUES)
     codeword, length = look_up(book, alphabet, symbol, symbol >= 0, TABLE_BITS)
-    reader.build_table_part(table_ptr, tl.program_id(0), codeword.to(tl.int32), length)
+    codeword = codeword.to(tl.int32) & ((1 << length) - 1)  # stray bits would send lookups out of the table
+    reader.build_table_part(table_ptr, tl.program_id(0), codeword, length)
     tl.store(status_ptr, 0)
+
+
+@triton.jit
+def _check_starts(status_ptr, source, tile, ends, next_start):
+    """Each tile must start where the segments before it end: this one, and the next."""
+    _, _, ends_ptr, origin = source
+    low_bits = (origin - tl.load(ends_ptr - 1, mask=tile > 0, other=0)) & 0xFFFF
+    misplaced = (tl.where(tile > 0, low_bits, origin) != 0) | (origin + ends != next_start)
+    status.report(status_ptr, status.BAD_DATA, misplaced & (tl.arange(0, THREADS) == THREADS - 1))
 
 
 @triton.jit
@@ -39,6 +49,7 @@ def _write_batch(sink, fetched, symbols, offset, low, high):
     out_ptr, rows, whole_vectors = sink
     tl.static_assert(_BATCH == 4 * 16)  # four threads write a row
     thread = tl.arange(0, THREADS)
+    ptx.assert_one_each(thread)
     first_row, lane = thread & -ptx.WARP, thread & (ptx.WARP - 1)
     ptx.sync_warp()
     for word in tl.static_range(0, len(symbols), 4):
@@ -74,9 +85,11 @@ def decode_bytes(
     out_ptr += tile * TILE - start
     sink = out_ptr, rows, ((out_ptr.to(tl.int64) | low | high) & 15) == 0
     count = symbols_in_tile(num_symbols, tile)
-    lengths = tl.minimum(tl.maximum(count - tl.arange(0, THREADS) * SEGMENT, 0), SEGMENT), count, count
+    lengths = tl.minimum(tl.maximum(count - tl.arange(0, THREADS) * SEGMENT, 0), SEGMENT), count
+    segments = unpack.find_segments(source, count, reader.LONGEST_SEGMENT)
+    _check_starts(status_ptr, source, tile, segments[1], end)
     sound, _ = unpack.unpack_tile(
-        started, source, lengths, low, high, sink, _fetch_nothing, _write_batch, _BATCH, CAPACITY
+        started, source, segments, lengths, low, high, sink, _fetch_nothing, _write_batch, _BATCH, CAPACITY
     )
     status.report(status_ptr, status.BAD_DATA, ~sound)
 
@@ -99,10 +112,13 @@ def decode_any(encoded, sorted_book, out_ptr, status_ptr, stream_size, num_symbo
     """
     aligned_ptr, symbols_ptr, lengths_ptr = sorted_book
     tile = start.to(tl.int64) // TILE + tl.program_id(0)
-    origin, ends_ptr = tl.load(encoded[1] + tile), encoded[2] + tile * THREADS
+    origin = tl.load(encoded[1] + tile)
+    source = encoded[0], stream_size, encoded[2] + tile * THREADS, origin
+    begins, ends, possible = unpack.find_segments(
+        source, symbols_in_tile(num_symbols, tile), SEGMENT * MAX_LENGTH
+    )
+    _check_starts(status_ptr, source, tile, ends, tl.load(encoded[1] + tile + 1))
     first = tile * TILE + tl.arange(0, THREADS) * SEGMENT
-    exists = first < num_symbols
-    begins, ends, possible = unpack.find_segments(ends_ptr, origin, stream_size, exists, SEGMENT * MAX_LENGTH)
     active = possible & (first < stop) & (first + SEGMENT > start)
     position, agrees = origin + begins, active
     for i in range(SEGMENT):

@@ -1,6 +1,7 @@
 """Decompressing blobs into tensors of `WIDTH`-byte elements.
 
 The host has checked that each blob has room for its header and records. Nothing else in it is trusted.
+`status_ptr` has a status for each job.
 """
 
 import triton
@@ -24,7 +25,7 @@ from bitwarp.triton_kernels.vlc.tile import (
 
 
 @triton.jit
-def _header_is_sound(row_ptr, EXACT: tl.constexpr):
+def _header_is_sound(row_ptr, exact):
     """Whether the header is the one expected, checksum included, and the records end where it says."""
     words_ptr = blob.address(row_ptr, blob.BLOB).to(tl.pointer_type(tl.uint32))
     inside = blob.lengths_index(row_ptr) < blob.LENGTHS_SIZE // 4
@@ -34,7 +35,7 @@ def _header_is_sound(row_ptr, EXACT: tl.constexpr):
     tiles = tl.cdiv(tl.load(row_ptr + blob.COUNT), TILE)
     last_end = tl.load(blob.record_ptr(row_ptr, tiles - 1), mask=tiles > 0, other=blob.tiles_offset(row_ptr))
     same = tl.min((words == blob.complete_header(row_ptr, words, size)).to(tl.int32)) > 0
-    return same & (last_end == size) & (size == room if EXACT else size <= room)
+    return same & (last_end == size) & (size <= room) & ((size == room) | (exact == 0))
 
 
 @triton.jit
@@ -49,8 +50,8 @@ def _canonical_codewords(length):
     return tl.sum(tl.where(matches, before, 0), 0) << length >> TABLE_BITS, possible
 
 
-@triton.jit(do_not_specialize=["num_jobs", "stride"])
-def open_headers(jobs_ptr, num_jobs, stride, tables_ptr, status_ptr, EXACT: tl.constexpr):
+@triton.jit(do_not_specialize=["num_jobs", "stride", "exact"])
+def open_headers(jobs_ptr, num_jobs, stride, tables_ptr, status_ptr, exact):
     """Program (job, part) builds a part of that blob's decoding table. Part 0 checks the header too."""
     job, symbol = tl.program_id(0), tl.arange(0, BYTE_VALUES)
     row_ptr = blob.job_row((jobs_ptr, num_jobs, stride), job)
@@ -60,7 +61,7 @@ def open_headers(jobs_ptr, num_jobs, stride, tables_ptr, status_ptr, EXACT: tl.c
     table_ptr = tables_ptr + job.to(tl.int64) * reader.TABLE_PITCH
     reader.build_table_part(table_ptr, tl.program_id(1), codeword, tl.where(possible, length, 0))
     if tl.program_id(1) == 0:
-        status.report(status_ptr, status.BAD_DATA, ~(possible & _header_is_sound(row_ptr, EXACT)))
+        status.report(status_ptr + job, status.BAD_DATA, ~(possible & _header_is_sound(row_ptr, exact)))
 
 
 @triton.jit
@@ -112,10 +113,11 @@ def unpack_tiles(
         sink = out_ptr + index * TILE, tile_ptr, head_size, count, sink_memory, checksum
         if coded:
             high = (count + GROUP - 1) & -GROUP
-            lengths = _segment_lengths(count), count, high
+            lengths = _segment_lengths(count), count
             sound, sink = unpack.unpack_tile(
                 started,
                 source,
+                unpack.find_segments(source, high, reader.LONGEST_SEGMENT),
                 lengths,
                 zero,
                 high,
@@ -131,4 +133,4 @@ def unpack_tiles(
         elements.write_last_bytes(sink)
         _, _, _, _, _, checksum = sink
         sound &= blob.tile_checksum(checksum, end, row_ptr) == tl.load(blob.record_ptr(row_ptr, index) + 1)
-    status.report(status_ptr, status.BAD_DATA, ~sound)
+    status.report(status_ptr + job, status.BAD_DATA, ~sound)

@@ -23,9 +23,15 @@ def shared_size(capacity):
 
 
 @triton.jit
-def find_segments(ends_ptr, origin, stream_size, live, LONGEST: tl.constexpr):
-    """Where each thread's segment begins and ends, in bits after `origin`, and whether all can be so."""
+def find_segments(source, indexed, LONGEST: tl.constexpr):
+    """Where each thread's segment begins and ends, in bits after the tile's first, and whether all can be so.
+
+    `source` is (the stream, its size, the tile's segment ends, the tile's first bit). The index covers the
+    tile's first `indexed` symbols.
+    """
+    _, stream_size, ends_ptr, origin = source
     thread = tl.arange(0, THREADS)
+    live = thread * SEGMENT < indexed
     end = tl.load(ends_ptr + thread, mask=live, other=0).to(tl.int32)
     begin = tl.load(ends_ptr + thread - 1, mask=live & (thread > 0), other=0).to(tl.int32)
     bits = tl.where(live, (end - tl.where(thread > 0, begin, origin.to(tl.int32))) & 0xFFFF, 0)
@@ -64,10 +70,7 @@ def _stage(memory, source, first_bit, size, CAPACITY: tl.constexpr):
 
 @triton.jit
 def start_tile(memory, table_ptr, source, size, CAPACITY: tl.constexpr):
-    """Start to copy the table, and the `size` bytes that the tile probably has, for `unpack_tile`.
-
-    `source` is (the stream, its size, the tile's segment ends, the tile's first bit).
-    """
+    """Start to copy the table, and the `size` bytes that the tile probably has, for `unpack_tile`."""
     staged = _stage(memory, source, source[3], tl.maximum(size, 0), CAPACITY)
     _copy_in(memory, table_ptr.to(tl.pointer_type(tl.uint8)), 0, TABLE_SIZE)
     return (memory, tl.load(table_ptr + reader.TABLE_ENTRIES).to(tl.uint32)), staged
@@ -77,6 +80,7 @@ def start_tile(memory, table_ptr, source, size, CAPACITY: tl.constexpr):
 def unpack_tile(
     started,
     source,
+    segments,
     lengths,
     low,
     high,
@@ -88,21 +92,19 @@ def unpack_tile(
 ):
     """Decode the segments that hold symbols `low` to `high`. Return whether they made sense, and `sink`.
 
-    `lengths` is (each segment's number of symbols, the tile's, and how many the index covers).
-    For each `BATCH` symbols of every segment, `FETCH(sink, offset, low, high)`
-    runs first, and then `sink = WRITE(sink, what that fetched, the symbols, offset, low, high)`.
+    `segments` is what `find_segments` gave, and `lengths` is (each segment's number of symbols, the tile's).
+    For each `BATCH` symbols of every segment, `FETCH(sink, offset, low, high)` runs first, and then
+    `sink = WRITE(sink, what that fetched, the symbols, offset, low, high)`.
 
     A round takes as many groups of segments as fit in `CAPACITY` bytes. The caller picks it so that most
     tiles need one round; the smaller it is, the more programs run at once.
     """
     table, staged = started
     skew, staged_bits = staged
-    _, stream_size, ends_ptr, origin = source
-    counts, count, indexed = lengths
+    origin = source[3]
+    begins, ends, sound = segments
+    counts, count = lengths
     stage, thread = table[0] + TABLE_SIZE, tl.arange(0, THREADS)
-    begins, ends, sound = find_segments(
-        ends_ptr, origin, stream_size, thread * SEGMENT < indexed, reader.LONGEST_SEGMENT
-    )
 
     while sound & (low < high):
         fitting = tl.max(tl.where(ends + skew <= staged_bits, (thread + 1) * SEGMENT, 0))
