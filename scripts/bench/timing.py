@@ -14,10 +14,12 @@ from triton.runtime.interpreter import InterpretedFunction
 
 _BATCHES = 9
 _BATCH_SECONDS = 0.01
+GLANCE = 0.001
+"""A length of batch that is enough to choose among a peer's options."""
 _PROFILED_CALLS = 5
 
 
-def time_calls(call: Callable[[], Any]) -> float:
+def time_calls(call: Callable[[], Any], batch_seconds: float = _BATCH_SECONDS) -> float:
     """The median over batches of back-to-back calls, so the host's share counts when it can't keep up."""
 
     def time_batch(calls: int) -> float:
@@ -31,7 +33,7 @@ def time_calls(call: Callable[[], Any]) -> float:
     time_batch(1)
     once = time_batch(1)
     batches = _BATCHES if once < 3 * _BATCH_SECONDS else 1
-    return statistics.median(time_batch(1 + int(_BATCH_SECONDS / once)) for _ in range(batches))
+    return statistics.median(time_batch(1 + int(batch_seconds / once)) for _ in range(batches))
 
 
 def time_replays(call: Callable[[], Any]) -> float:
