@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint sanitize
+.PHONY: run test tritons lint sanitize
 .PRECIOUS: .venv/installed-%
 
 run: .venv/installed
@@ -9,6 +9,17 @@ run: .venv/installed
 
 test: .venv/installed-test
 	$(BIN)/python -m pytest $(ARGS)
+
+tritons: triton-oldest triton-newest
+
+# What tells one Triton from another, under each end of the supported range. torch pins its own Triton, so
+# these go in folders that come before it.
+triton-oldest: TRITON := triton==3.6.*
+triton-newest: TRITON := triton
+triton-%: .venv/installed-test
+	rm -rf .venv/$@
+	$(BIN)/pip install --no-deps --target .venv/$@ '$(TRITON)'
+	PYTHONPATH=$(CURDIR)/.venv/$@ $(BIN)/python -m pytest -m 'compiles or main_job or sanitize' $(ARGS)
 
 sanitize: sanitize-memcheck sanitize-racecheck
 

@@ -15,6 +15,7 @@ sys.path.append(
     str(Path(__file__).parent.parent / "scripts")
 )  # last, or its profile.py hides the standard one
 
+import triton
 from triton.runtime import JITFunction
 from triton.runtime.interpreter import InterpretedFunction
 
@@ -37,6 +38,11 @@ hypothesis.settings.load_profile("seeded")
 
 
 PASSED = pytest.StashKey[bool]()
+
+
+def pytest_report_header():
+    place = torch.cuda.get_device_name() if ON_GPU else "the interpreter"
+    return f"torch {torch.__version__}, Triton {triton.__version__}, on {place}"
 
 
 @pytest.hookimpl(wrapper=True)

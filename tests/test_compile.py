@@ -4,17 +4,31 @@ import sys
 import pytest
 
 from bitwarp.ops.clmad._probe import find_ptxas
+from layouts import check_layouts
+from stand_in import SHARED_MEMORY
 from support import ROOT, uninterpreted
+from variants import EVERY_VARIANT
+
+pytestmark = pytest.mark.compiles
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
-def test_every_kernel_compiles(architecture, tmp_path):
+def compile_kernels(*arguments, afresh=False):
     if not find_ptxas():
         pytest.skip("the clmad paths need a newer ptxas: pip install '.[clmad]'")
-    environment = uninterpreted(ROOT) | {"TRITON_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, ROOT / "tests" / "compile_kernels.py", str(architecture)]
+    environment = uninterpreted(ROOT) | {"TRITON_ALWAYS_COMPILE": str(int(afresh))}
+    command = [sys.executable, ROOT / "tests" / "compile_kernels.py", *map(str, arguments)]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr
+
+
+@pytest.mark.parametrize("architecture", SHARED_MEMORY)
+def test_every_kernel_fits_each_architecture(architecture):
+    compile_kernels(architecture, afresh=architecture == 90)
+
+
+@pytest.mark.parametrize("family", [*EVERY_VARIANT, "primitives"])
+def test_every_variant_fits(family):
+    compile_kernels(90, family)
 
 
 def test_kernels_have_the_same_cache_keys_in_every_process():
@@ -26,3 +40,16 @@ def test_kernels_have_the_same_cache_keys_in_every_process():
     )
     assert len(first) > 100
     assert first == second
+
+
+@pytest.mark.parametrize(
+    ("asm", "size", "per_thread"), [("vote.sync.ballot.b32", 128, 2), ("red.shared.add.u32", 256, 4)]
+)
+def test_a_layout_that_would_break_the_ptx_is_noticed(asm, size, per_thread):
+    ir = (
+        "#blocked = #ttg.blocked<{sizePerThread = [N], threadsPerWarp = [32], warpsPerCTA = [4]}>\n"
+        f'%1 = tt.elementwise_inline_asm "{asm}" {{pure = false}} %0 : tensor<{size}xi32, #blocked>'
+    )
+    check_layouts(ir.replace("N", "1"), 128)
+    with pytest.raises(AssertionError, match=f"got {size} elements as"):
+        check_layouts(ir.replace("N", str(per_thread)), 128)

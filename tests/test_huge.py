@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bench.case import free_memory
-from bitwarp import bucket, gf2, rabin, sfft, vlc
+from bitwarp import Status, bucket, gf2, rabin, sfft, vlc
 from support import random_bytes
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("huge")]
@@ -130,3 +130,59 @@ def test_dense_fft(device):
     result = sfft.fft(torch.fft.ifft(unit).repeat(times), 2, "dense")  # more than 2^31 floats
     assert result.indices.tolist() == [7 * times, 4999 * times]
     assert result.values.tolist() == pytest.approx([2 * times, 1j * times], rel=1e-4)
+
+
+def test_partition_into(device):
+    unit, times = torch.randint(4, (PERIOD,), device=device), REPEATS // 8
+    ids = unit.repeat(times)
+    out = bucket.Partitioned(torch.empty_like(ids), (torch.empty_like(ids),), ids.new_empty(5))
+    assert bucket.partition_into(out, ids, ids) == Status.OK
+    assert torch.equal(out.offsets.diff(), unit.bincount() * times)
+    assert torch.equal(out.payloads[0], ids[out.order])
+    assert (out.payloads[0].diff() >= 0).all()
+    assert (out.order.diff() <= 0).sum() == 3  # it is stable
+
+
+def test_rabin_into(device):
+    unit, offsets = random_bytes(PERIOD, device), torch.arange(REPEATS + 1, device=device) * PERIOD
+    data, expected = unit.repeat(REPEATS), rabin.fingerprints(unit, offsets[:2], mask_bits=3)
+    out = rabin.Fingerprints(
+        *offsets.new_empty((2, REPEATS * len(expected.values))), torch.empty_like(offsets)
+    )
+    assert out.values.nbytes > 1 << 32
+    assert rabin.fingerprints_into(out, data, offsets, mask_bits=3) == Status.OK
+    assert repeats(out.values, expected.values)
+    assert repeats(out.positions, expected.positions)
+
+    ends, count, options = out.values, offsets.new_empty(()), {"mask_bits": 13, "min_size": 2048}
+    assert rabin.chunk_into(ends, count, data, **options) == Status.OK
+    assert torch.equal(ends[:count], rabin.chunk(data, **options))
+
+    data[-1] ^= 1
+    assert rabin.duplicates_into(firsts := torch.empty_like(offsets[1:]), data, offsets) == Status.OK
+    assert firsts.tolist() == [0] * (REPEATS - 1) + [REPEATS - 1]
+
+
+def test_vlc_into(device):
+    unit = random_bytes(PERIOD, device)
+    symbols, book = unit.repeat(REPEATS), vlc.Codebook.empty(256, device=device)
+    assert vlc.histogram_into(counts := torch.empty_like(book.codewords), symbols) == Status.OK
+    assert torch.equal(counts, unit.bincount() * REPEATS)
+    assert vlc.codebook_into(book, counts) == Status.OK
+    encoded = vlc.Encoded.empty(len(symbols), len(symbols), device=device)
+    assert vlc.encode_into(encoded, symbols, book) == Status.OK
+    assert encoded.nbits == (counts * book.lengths).sum() > 8 << 32
+    assert vlc.decode_into(symbols.zero_(), encoded, book) == Status.OK
+    assert repeats(symbols, unit)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16])
+def test_blobs_into(device, dtype):
+    unit = (torch.randn(PERIOD, device=device).abs() * 40).to(dtype)
+    tensor = unit.repeat(3 * REPEATS // 2 // dtype.itemsize)
+    blob = unit.new_empty(vlc.compress_bound(tensor), dtype=torch.uint8)
+    assert vlc.compress_into(blob[: 1 << 32], tensor) == Status.OVERFLOW
+    assert vlc.compress_into(blob, tensor) == Status.OK
+    assert 1 << 32 < vlc.compressed_size(blob) < tensor.nbytes
+    assert vlc.decompress_into(tensor.zero_(), blob) == Status.OK
+    assert repeats(tensor, unit)

@@ -37,6 +37,7 @@ def npy(array):
 
 
 @pytest.mark.xdist_group("huge")
+@pytest.mark.main_job
 def test_main_job_checks_every_family():
     result = profile("--json")
     assert result.returncode == 0, result.stderr

@@ -1,7 +1,6 @@
 """What every op promises, tested on each of them alike. `test_huge.py` has the inputs over 2^32 bytes."""
 
 import collections
-import contextlib
 import gc
 import random
 import threading
@@ -25,6 +24,15 @@ jobs_with_no_sync = pytest.mark.parametrize(
 
 def assert_same(got, expected):
     torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+def assert_as_reference(got, job, inputs):
+    with pytest.MonkeyPatch.context() as patch:
+        use_kernels(lambda tensor: False, patch.setattr)
+        expected = job(*(tensor.cpu() for tensor in inputs))
+    torch.testing.assert_close(
+        got, expected, rtol=0, atol=1e-3 if INPUTS[job] is tones else 0, check_device=False
+    )
 
 
 class RecordOps(TorchDispatchMode):
@@ -60,9 +68,20 @@ def test_compiles_as_one_graph(fast_device, job, dynamic):
 
 @every_job
 @pytest.mark.parametrize("view", [misaligned, strided])
-def test_views(fast_device, job, view):
+def test_views(device, job, view):
+    inputs = INPUTS[job](device)
+    if ON_GPU:
+        assert_same(job(*map(view, inputs)), job(*inputs))
+    else:  # one run is enough for the interpreter
+        assert_as_reference(job(*map(view, inputs)), job, inputs)
+
+
+@every_job
+def test_the_default_device_makes_no_difference(fast_device, job):
     inputs = INPUTS[job](fast_device)
-    assert_same(job(*map(view, inputs)), job(*inputs))
+    with torch.device("meta"):
+        results = job(*inputs)
+    assert_same(results, job(*inputs))
 
 
 def test_a_buffer_that_overlaps_an_input_is_refused():
@@ -171,13 +190,11 @@ def test_fresh_memory_is_poisoned_in_every_test(fast_device):
 @every_job
 def test_agrees_with_the_reference_at_a_ragged_size(device, job):
     size = 70_001 if ON_GPU and job not in (mul, mul_bitsliced, fold) else 2101
-    inputs, error = INPUTS[job](device, size), 1e-3 if INPUTS[job] is tones else 0
-    with pytest.MonkeyPatch.context() as patch:
-        use_kernels(lambda tensor: False, patch.setattr)
-        expected = job(*(tensor.cpu() for tensor in inputs))
-    for path in [contextlib.nullcontext, *([clmad.disabled] if ON_GPU else [])]:
-        with path():
-            torch.testing.assert_close(job(*inputs), expected, rtol=0, atol=error, check_device=False)
+    inputs = INPUTS[job](device, size)
+    assert_as_reference(results := job(*inputs), job, inputs)
+    if ON_GPU:
+        with clmad.disabled():
+            assert_same(job(*inputs), results)
 
 
 @pytest.mark.gpu
@@ -193,6 +210,5 @@ def test_a_thousand_calls_leave_no_memory_and_few_kernels(device, job):
             job(*args)
     gc.collect()
     assert torch.cuda.memory_allocated() == before
-    # A kernel is compiled anew when some of its ints become 1 or multiples of 16, or its tiles change shape.
     compiled = {kernel.hash: kernel.name for kernel in _launch._compiled.values()}
-    assert max(collections.Counter(compiled.values()).values()) <= 32
+    assert max(collections.Counter(compiled.values()).values(), default=0) <= 10  # a job has several ops

@@ -1,0 +1,172 @@
+"""Checks of the launch path that users get, on the stand-in driver. `test_launch.py` runs each in a child.
+
+Each function prints nothing, and raises if something is wrong.
+"""
+
+import collections
+import os
+import random
+import sys
+import threading
+import warnings
+from unittest import mock
+
+import torch
+import triton
+import triton.language as tl
+from triton.runtime import JITFunction
+
+import stand_in
+import variants
+from bitwarp import gf2, sfft, vlc
+from bitwarp.ops import _launch
+from bitwarp.ops._assembler import assembling_with
+from bitwarp.ops.clmad._probe import find_ptxas
+from jobs import INPUTS, SYNCING
+from support import misaligned, strided
+
+
+def plain(value):
+    if isinstance(value, tuple):
+        return tuple(map(plain, value))
+    return value.data_ptr() if isinstance(value, torch.Tensor) else value
+
+
+def quick_launches_are_tritons_own():
+    """Each launch is made in Triton's way too, and its launcher must get the same from both."""
+    launch, compared = _launch.launch, []
+
+    def both_ways(*args, **kwargs):
+        launch(*args, **kwargs)
+        launch(*args, **kwargs)
+        remembered, _launch._compiled = _launch._compiled, {}
+        launch(*args, **kwargs)
+        _launch._compiled = remembered
+        (_, quick), (_, public) = stand_in.launches[-2:]
+        assert not any(isinstance(arg, torch.Tensor) for arg in quick), "the launch wasn't the quick one"
+        hooks = slice(6, 9)
+        assert (quick[: hooks.start], quick[hooks.stop :]) == (
+            public[: hooks.start],
+            plain(public[hooks.stop :]),
+        )
+        compared.append(args[0])
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("bitwarp.ops.") and getattr(module, "launch", None) is launch:
+            module.launch = both_ways
+    for size in 1, 32, 33:  # Triton compiles for ints that are 1 or multiples of 16, and for alignment
+        for view in torch.clone, misaligned:
+            rows = view(torch.arange(size))
+            variants.partition(rows, rows)
+            variants.fingerprints(variants.zeros(99), rows)
+            gf2.Field(64).dot(rows, rows)
+            sfft.fft(rows.float(), 1, "dense")
+    assert len(set(compared)) > 9
+
+
+def an_untested_triton_launches_for_itself():
+    _launch.QUICK = False
+    for _ in range(2):
+        gf2.clmul(torch.arange(9), torch.arange(9))
+    assert len(stand_in.launches) == 2
+    assert all(any(isinstance(arg, torch.Tensor) for arg in args) for _, args in stand_in.launches)
+
+
+def users_kernel():
+    """Compile one afresh, and return its cache key and the version of PTX that its assembler was given."""
+
+    @triton.jit
+    def fill(ptr):
+        tl.store(ptr, 1)
+
+    compiled = fill[(1,)](torch.zeros(1), enable_fp_fusion=True)
+    return compiled.hash, compiled.asm["ptx"].split(".version ")[1].split()[0]
+
+
+def print_users_kernel():
+    print(users_kernel())
+
+
+def print_users_kernel_after_ours():
+    environment = dict(os.environ)
+    gf2.clmul(torch.arange(9), torch.arange(9))
+    assert stand_in.launches[0][0].ptx_version >= 93
+    assert dict(os.environ) == environment
+    print_users_kernel()
+
+
+def print_users_kernel_beside_ours():
+    with assembling_with(find_ptxas()):
+        thread = threading.Thread(target=print_users_kernel)
+        thread.start()
+        thread.join()
+
+
+def variants_of(calls):
+    """How many of each kernel Triton would compile for these calls. None is compiled."""
+    keys = collections.defaultdict(set)
+    with mock.patch.object(
+        JITFunction, "_do_compile", lambda kernel, key, *_: keys[kernel.__name__].add(key)
+    ):
+        for call in calls:
+            call()
+    return {name: len(found) for name, found in keys.items()}
+
+
+def field_ops_have_a_handful_of_variants():
+    generator = random.Random(0)
+
+    def size():
+        return generator.choice([1, 16, 512, generator.randrange(1, 70), generator.randrange(1, 1200)])
+
+    def operand(field, *shape):
+        kept = [generator.choice([1, each, each, each]) for each in shape]
+        view = generator.choice([torch.clone, torch.clone, misaligned, strided])
+        whole = view(variants.elements(field, *kept))
+        return whole.expand(*shape, *whole.shape[len(shape) :])
+
+    def matmul(field):
+        batch, rows, inner, columns = generator.choice([1, 3]), size(), size() % 600, size()
+        field.matmul(operand(field, batch, rows % 99, inner), operand(field, batch, inner, columns))
+
+    def on_pairs(op):
+        shape = [generator.choice([1, 3]), size() % 99, size()]
+        return lambda field: op(field, operand(field, *shape), operand(field, *shape))
+
+    ops = {
+        "matmul": (8, lambda: matmul),  # over three kernels: the wide one, the products' fold and the sums'
+        "sum": (2, lambda: on_pairs(lambda field, a, _: field.sum(a, generator.choice([None, 1, 2])))),
+        "dot": (6, lambda: on_pairs(lambda field, a, b: field.dot(a, b, generator.randrange(3)))),
+        "evaluate": (4, lambda: on_pairs(lambda field, a, b: field.evaluate(a, b.sum(2).to(b.dtype)))),
+        "mul": (6, lambda: on_pairs(gf2.Field.mul)),
+        "div": (2, lambda: on_pairs(gf2.Field.div)),
+    }
+    for field in map(gf2.Field, [8, 32, 128]):
+        for name, (most, draw) in ops.items():
+            counts = variants_of(lambda draw=draw, field=field: draw()(field) for _ in range(100))
+            assert 0 < sum(counts.values()) <= most, (field, name, counts)
+
+
+def sizes_add_a_handful_of_variants():
+    generator = random.Random(0)
+    sizes = [1, 16, *(round(1e6 ** generator.random()) for _ in range(20))]
+    for job, inputs in INPUTS.items():
+        if job not in SYNCING:
+            counts = variants_of(lambda size=size: job(*inputs("cpu", size)) for size in sizes)  # noqa: B023
+            assert max(counts.values()) <= 10, (job.__name__, counts)  # a job has several ops
+
+
+def entropy_adds_no_variants():
+    def decode_each(bits):
+        variants.code(variants.zeros(1 << 16), vlc.Codebook([0], [11]), bits)
+        for dtype in torch.uint8, torch.half, torch.float, torch.double:
+            variants.compress(variants.zeros(1 << 16, dtype=dtype), bits)
+
+    decode_each(1)
+    assert variants_of(lambda bits=bits: decode_each(bits) for bits in range(1, 9)) == {}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("error")
+    stand_in.pretend(int(sys.argv[2]))
+    globals()[sys.argv[1]]()

@@ -1,0 +1,38 @@
+"""Where the compiler has put the elements of the tensors that inline PTX acts on, read from Triton's IR."""
+
+import json
+import math
+import re
+
+_WITH_EFFECTS = re.compile(
+    r'inline_asm "([^"]*)".*pure = false.*?tensor<([\dx]+)x[^,]*, (#ttg\.slice<[^>]*>|#\w+)'
+)
+_SPANS = "sizePerThread", "threadsPerWarp", "warpsPerCTA"
+
+
+def check_layouts(ir, threads):
+    """Element i of a short tensor must lie in thread i, and no two threads may count the same element."""
+    aliases = dict(re.findall(r"^(#\w+) = (#ttg.*)$", ir, re.MULTILINE))
+    found = set(_WITH_EFFECTS.findall(ir))
+    assert found or not re.search(r"inline_asm .*pure = false.*tensor<", ir), "the IR has a new form"
+    for asm, shape, layout in found:
+        layout = re.sub(r"#\w+\b(?!\.)", lambda alias: aliases[alias[0]], layout)
+        if shape.isdigit() and int(shape) <= threads:
+            assert _spans(layout) == [[1], [32], [threads // 32]], f"{asm} got {shape} elements as {layout}"
+        if "red.shared.add" in asm:
+            assert _without_copies(int(shape), layout), f"{asm} got {shape} elements as {layout}"
+
+
+def _spans(layout):
+    """Along each dimension: the elements in a thread, the threads in a warp, and the warps."""
+    assert "blocked" in layout, f"this test doesn't know {layout}"
+    return [json.loads(re.search(rf"{name} = (\[.*?\])", layout)[1]) for name in _SPANS]
+
+
+def _without_copies(size, layout):
+    by_dimension = list(zip(*_spans(layout), strict=True))
+    if sliced := re.search(r"dim = (\d)", layout):
+        _, threads, warps = by_dimension.pop(int(sliced[1]))
+        if threads * warps > 1:
+            return False
+    return len(by_dimension) == 1 and math.prod(by_dimension[0]) <= size

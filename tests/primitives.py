@@ -1,0 +1,182 @@
+"""A small kernel for each PTX primitive: `python primitives.py FILE` saves what their portable twins give.
+
+A probe gets four words for each of 128 threads, the address of its 16 bytes of shared memory, which hold
+those words, and the pointer to them in global memory. It returns up to four results for each thread. What it
+leaves in either memory is a result too.
+"""
+
+import inspect
+import re
+import sys
+
+import torch
+import triton
+import triton.language as tl
+
+from bitwarp.ops._launch import launch
+from bitwarp.ops.clmad._choice import assembler
+from bitwarp.triton_kernels import carryless, ptx
+from bitwarp.triton_kernels.interpreter import INTERPRETED
+
+THREADS = tl.constexpr(128)
+
+
+@triton.jit
+def _bits(NAME: tl.constexpr, a, b, c, d):
+    if NAME == "popcount":
+        return (ptx.popcount(a),)
+    elif NAME == "trailing_zeros":
+        return (ptx.trailing_zeros((a << (b & 31)).to(tl.int32)),)
+    elif NAME == "funnel_left":
+        return (ptx.funnel_left(a, b, c),)
+    elif NAME == "funnel_right":
+        return (ptx.funnel_right(a, b, c),)
+    elif NAME == "crosses_word":
+        return (ptx.crosses_word(a, a + (b & 31)),)
+    elif NAME == "add_if_clear":
+        return ptx.add_if_clear(a, b, 3, 1 << 30), ptx.add_if_clear(a, b, 0, 1)
+    elif NAME == "pick_bytes":
+        return ptx.pick_bytes(a, b, 0x7531), ptx.pick_bytes(a, b, 0x0426), ptx.pick_bytes(a, b, 0x3333)
+    elif NAME == "xor_and":
+        return (ptx.xor_and(a, b, c),)
+    elif NAME == "pick_bits":
+        return (ptx.pick_bits(a, b, 0x7F0F3355),)
+    elif NAME == "swap_bytes":
+        return (ptx.swap_bytes(a),)
+    elif NAME == "spread_signs":
+        return ptx.spread_signs(a, 8), ptx.spread_signs(a, 16)
+    elif NAME == "reflect_bytes":
+        return (ptx.reflect_bytes(a),)
+    elif NAME == "index_by_byte":
+        table = (b >> 8).to(tl.int32)
+        return ptx.index_by_byte(table, a, 0, 4), ptx.index_by_byte(table, a, 3, 8)
+    elif NAME == "index_by":
+        return (ptx.index_by((b >> 8).to(tl.int32), a & 0xFFFF, 2),)
+    elif NAME == "add_even_bytes":
+        return (ptx.add_even_bytes(a, b),)
+    elif NAME == "multiply_wide":
+        return ptx.multiply_wide(a, b), ptx.multiply_wide(a, b) >> 32
+    elif NAME == "clmad":
+        x, y = a.to(tl.uint64) << 32 | b, c.to(tl.uint64) << 32 | d
+        low, high = carryless.multiply_add(x, y, y, x, True)
+        return low, low >> 32, high, high >> 32
+    elif NAME == "same_bit":
+        return ptx.same_bit(a, 0), ptx.same_bit(a, 30)
+    elif NAME == "not_before":
+        return (ptx.not_before((a >> 1).to(tl.int32), b),)
+    else:
+        tl.static_assert(NAME == "warp_index")  # the interpreter has one warp, so its twin gives zero
+        warp = tl.zeros([THREADS], tl.int32) if INTERPRETED else tl.arange(0, THREADS) // ptx.WARP
+        return (ptx.warp_index() - warp,)
+
+
+@triton.jit
+def _global(NAME: tl.constexpr, a, b, c, d, ptr):
+    some, words = (a & 1) == 0, (d, c, b, a)
+    if NAME == "load_word":
+        words = (ptx.load_word(ptr + 1),)
+    elif NAME == "load_word_if":
+        words = (ptx.load_word_if(some, ptr + 1),)
+    elif NAME == "load_vector":
+        words = ptx.load_vector(ptr)
+    elif NAME == "load_vector_if":
+        words = ptx.load_vector_if(some, ptr)
+    elif NAME == "load_pair_if":
+        words = ptx.load_pair_if(some, ptr + 2)
+    elif NAME == "store_word":
+        ptx.store_word(ptr + 1, d.to(tl.int32))
+    elif NAME == "store_word_if":
+        ptx.store_word_if(some, ptr, d.to(tl.int32), False)
+        ptx.store_word_if(~some, ptr + 1, c.to(tl.int32), True)
+    elif NAME == "store_vector":
+        ptx.store_vector(some, ptr, words)
+    else:
+        tl.static_assert(NAME == "prefetch")
+        ptx.prefetch(ptr)
+    return words
+
+
+@triton.jit
+def _shared(NAME: tl.constexpr, a, b, c, d, start, ptr):
+    thread = tl.arange(0, THREADS)
+    some, words, own = (a & 1) == 0, (d, c, b, a), start + 16 * thread
+    anywhere, byte_ptr = start + (b & 0x7F0).to(tl.int32), ptr.to(tl.pointer_type(tl.uint8))
+    if NAME == "load_shared":
+        narrow = (
+            ptx.load_shared(anywhere + 3, 8),
+            ptx.load_shared(anywhere + 6, 16),
+            ptx.load_shared(anywhere),
+        )
+        words = narrow + (ptx.load_shared(anywhere + 8, 64) >> 16,)
+    elif NAME == "load_shared_if":
+        words = (ptx.load_shared_if(some, anywhere),)
+    elif NAME == "load_shared_vector":
+        words = ptx.load_shared_vector(anywhere)
+    elif NAME == "store_shared":
+        ptx.store_shared(own, d)
+        ptx.store_shared(own + 8, a.to(tl.uint64) << 32 | b)
+    elif NAME == "store_shared_if":
+        ptx.store_shared_if(some, own, d)
+    elif NAME == "store_shared_vector":
+        ptx.store_shared_vector(some, own, words)
+    elif NAME == "increment_shared":
+        ptx.increment_shared(anywhere)
+    elif NAME == "or_shared":
+        ptx.or_shared(anywhere, c & d)
+    elif NAME == "copy_to_shared":
+        ptx.copy_to_shared(some, start + 16 * (THREADS - 1 - thread), byte_ptr)
+        ptx.finish_copies()
+    elif NAME == "copy_last_bytes":
+        ptx.copy_last_bytes(start + 32, byte_ptr - 16 * thread + 1001, 11, thread)
+    elif NAME == "shift_queue_if":
+        words = ptx.shift_queue_if(some, b, c, d, anywhere)
+        words = words[:3] + (words[3] - start,)
+    else:
+        tl.static_assert(NAME == "sync_warp")
+        ptx.store_shared(own, d)
+        ptx.sync_warp()
+        words = (ptx.load_shared(start + 16 * (thread ^ 5)),)
+    return words
+
+
+@triton.jit
+def probe(words_ptr, out_ptr, KIND: tl.constexpr, NAME: tl.constexpr):
+    start, thread = ptx.shared_memory(16 * THREADS), tl.arange(0, THREADS)
+    ptr, words = words_ptr + 4 * thread, ()
+    for i in tl.static_range(4):
+        words += (tl.load(ptr + i).to(tl.uint32),)
+        ptx.store_shared(start + 16 * thread + 4 * i, words[i])
+    tl.debug_barrier()
+    if KIND == "bits":
+        results = _bits(NAME, words[0], words[1], words[2], words[3])
+    elif KIND == "global":
+        results = _global(NAME, words[0], words[1], words[2], words[3], ptr)
+    else:
+        results = _shared(NAME, words[0], words[1], words[2], words[3], start, ptr)
+    tl.debug_barrier()
+    for i in tl.static_range(len(results)):
+        tl.store(out_ptr + 8 * thread + i, results[i].to(tl.int32))
+    for i in tl.static_range(4):
+        tl.store(out_ptr + 8 * thread + 4 + i, ptx.load_shared(start + 16 * thread + 4 * i).to(tl.int32))
+
+
+KINDS = {
+    name: kind
+    for kind, helper in {"bits": _bits, "global": _global, "shared": _shared}.items()
+    for name in re.findall(r'NAME == "(\w+)"', inspect.getsource(helper.fn))
+}
+"""Each primitive that has a probe of its own, and which of the three holds it."""
+
+
+def run(name, device):
+    """The words as the probe leaves them, then its results and its shared memory."""
+    words = torch.randint(-(2**31), 2**31, (THREADS.value, 4), generator=torch.Generator().manual_seed(0))
+    words[:16] = torch.cartesian_prod(*[torch.tensor([0, -1])] * 4)
+    words, out = words.int().to(device), torch.zeros((THREADS.value, 8), dtype=torch.int32, device=device)
+    ptxas = assembler(words.device) if name == "clmad" else None
+    launch(probe, 1, words, out, ptxas=ptxas, KIND=KINDS[name], NAME=name)
+    return torch.cat([words, out], 1).cpu()
+
+
+if __name__ == "__main__":
+    torch.save({name: run(name, "cpu") for name in KINDS}, sys.argv[1])

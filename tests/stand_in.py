@@ -1,0 +1,40 @@
+"""A GPU that isn't there, for child processes that don't interpret.
+
+CPU tensors go to the kernels. Triton compiles and launches as it does for users, up to its driver. That is
+replaced by one that notes each launch and runs nothing, so results are arbitrary.
+"""
+
+from types import SimpleNamespace
+
+import triton
+from triton.backends.compiler import GPUTarget
+
+from bitwarp.ops import _gpu
+from bitwarp.ops.clmad import _choice, _probe
+from support import use_kernels
+
+# By architecture, the KiB of shared memory on a multiprocessor, from the CUDA programming guide.
+SHARED_MEMORY = {80: 164, 86: 100, 89: 100, 90: 228, 100: 228, 120: 100}
+REGISTERS = 1 << 16
+
+launches = []
+"""For each, the compiled kernel's metadata and the arguments that Triton's launcher got."""
+
+
+def pretend(architecture):
+    memory = SHARED_MEMORY[architecture] << 10
+    driver = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 7,
+        get_current_target=lambda: GPUTarget("cuda", architecture, 32),
+        launcher_cls=lambda source, metadata: lambda *args: launches.append((metadata, args)),
+        utils=SimpleNamespace(
+            get_device_properties=lambda device: {"max_shared_mem": memory - 1024},
+            load_binary=lambda name, code, shared, device: (None, hash(code), 0, 0, 1024),
+        ),
+    )
+    triton.runtime.driver.set_active(driver)
+    _gpu.INTERPRETER = _gpu.Multiprocessor(memory, REGISTERS)
+    use_kernels(lambda tensor: True)
+    found, verdict = _probe.Verdict(_probe.find_ptxas(), ""), _choice._verdict
+    _choice._verdict = lambda device: verdict(device) if _choice._disabled.get() else found

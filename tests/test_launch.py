@@ -1,0 +1,47 @@
+"""The launch path that users get, which the interpreter never takes."""
+
+import subprocess
+import sys
+
+import pytest
+
+from bitwarp.ops import _launch
+from bitwarp.ops.clmad._probe import find_ptxas
+from support import ROOT, uninterpreted
+
+pytestmark = pytest.mark.compiles
+
+
+def in_child(name, architecture=90):
+    if not find_ptxas():
+        pytest.skip("the clmad paths need a newer ptxas: pip install '.[clmad]'")
+    command = [sys.executable, ROOT / "tests" / "launch_checks.py", name, str(architecture)]
+    result = subprocess.run(command, env=uninterpreted(ROOT), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.skipif(not _launch.QUICK, reason="this Triton is newer than those the quick launch serves")
+def test_quick_launches_are_tritons_own():
+    in_child("quick_launches_are_tritons_own")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "an_untested_triton_launches_for_itself",
+        "field_ops_have_a_handful_of_variants",
+        "sizes_add_a_handful_of_variants",
+        "entropy_adds_no_variants",
+    ],
+)
+def test_that(name):
+    in_child(name)
+
+
+def test_users_kernels_keep_their_assembler_and_their_cache_key():
+    """For sm_80, every Triton so far has an older assembler than ours."""
+    alone = in_child("print_users_kernel", 80)
+    assert alone.startswith("('")
+    assert in_child("print_users_kernel_after_ours", 80) == alone
+    assert in_child("print_users_kernel_beside_ours", 80) == alone

@@ -1,0 +1,39 @@
+"""Each primitive's PTX, on the GPU, against its portable twin, in the interpreter."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import primitives
+from bitwarp import clmad
+from bitwarp.triton_kernels import ptx
+from support import ROOT, uninterpreted
+
+pytestmark = pytest.mark.xdist_group("ptx")
+
+
+@pytest.fixture(scope="module")
+def twins(tmp_path_factory):
+    path, environment = (
+        tmp_path_factory.mktemp("ptx") / "twins.pt",
+        uninterpreted(ROOT) | {"TRITON_INTERPRET": "1"},
+    )
+    subprocess.run([sys.executable, ROOT / "tests" / "primitives.py", path], env=environment, check=True)
+    return torch.load(path)
+
+
+def test_every_primitive_has_a_probe_whose_twin_runs(twins):
+    public = {name for name, value in vars(ptx).items() if hasattr(value, "fn")}
+    with_no_result = {"assert_one_each", "assert_no_copies", "shared_memory", "finish_copies"}
+    assert set(twins) == public - with_no_result
+    assert len({result.numpy().tobytes() for result in twins.values()}) == len(twins)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", primitives.KINDS)
+def test_ptx_agrees_with_its_twin(twins, name):
+    if name == "clmad" and not clmad.is_used():
+        pytest.skip(clmad.explain())
+    torch.testing.assert_close(primitives.run(name, "cuda"), twins[name], rtol=0, atol=0)

@@ -1,0 +1,195 @@
+"""Public calls that between them reach every compiled variant of the kernels. Their results don't matter.
+
+`every_kernel` is a short list. `EVERY_VARIANT` has each family's whole one: every dtype, and every choice
+that the host makes among kernels, constants and alignments. Where there is no end to the constants, as with
+fields and polynomials, it has one for each branch that they decide.
+"""
+
+import contextlib
+import itertools
+
+import torch
+
+from bitwarp import bucket, clmad, gf2, rabin, sfft, vlc
+from bitwarp.ops._checks import INTEGERS
+from bitwarp.ops._launch import launch
+from bitwarp.ops.bucket._api import _KEY_DTYPES
+from bitwarp.ops.clmad._choice import assembler
+from bitwarp.ops.sfft._api import DTYPES
+from bitwarp.triton_kernels import carryless
+from support import misaligned, strided
+
+PATHS = contextlib.nullcontext, clmad.disabled
+VIEWS = torch.clone, misaligned
+
+
+def zeros(*shape, dtype=torch.uint8):
+    return torch.zeros(shape, dtype=dtype)
+
+
+def elements(field, *shape):
+    zero = field.tensor(0)
+    return zero.new_zeros((*shape, *zero.shape))
+
+
+def partition(ids, *payloads, num_buckets=9):
+    order, offsets = zeros(len(ids), dtype=torch.int64), zeros(num_buckets + 1, dtype=torch.int64)
+    out = bucket.Partitioned(order, tuple(map(torch.empty_like, payloads)), offsets)
+    bucket.partition_into(out, ids, *payloads)
+
+
+def fingerprints(data, offsets, **options):
+    out = rabin.Fingerprints(*zeros(3, len(offsets), dtype=torch.int64))
+    rabin.fingerprints_into(out, data, offsets, **options)
+
+
+def chunk(data, **options):
+    rabin.chunk_into(zeros(9, dtype=torch.int64), torch.tensor(0), data, **options)
+
+
+def code(symbols, book, bits=8):
+    """As if the symbols took this many bits each."""
+    encoded = vlc.Encoded.empty(len(symbols), len(symbols) * bits // 8, dtype=symbols.dtype)
+    vlc.encode_into(encoded, symbols, book)
+    vlc.decode_into(symbols, encoded, book)
+
+
+def compress(tensor, bits=8):
+    """As if the coded byte of each element took this many bits."""
+    blob = zeros(vlc.compress_bound(tensor) - tensor.numel() * (8 - bits) // 8)
+    vlc.compress_into(blob, tensor)
+    vlc.decompress_into(tensor, blob)
+
+
+def every_kernel():
+    data, rows = zeros(1000), torch.arange(1000)
+    bucket.sort(rows.int(), rows.int(), data)
+    partition(rows, num_buckets=999)
+    bucket.assign(rows)
+    bucket.assign(rows.double())
+
+    fingerprints(data, rows)
+    rabin.duplicates_into(rows[1:].clone(), data, rows)
+    with clmad.disabled():
+        chunk(data, poly=0x11B, window=45, mask_bits=0)
+
+    launch(carryless.try_clmad, 1, rows, num_warps=1, ptxas=assembler(rows.device))
+    small, large = gf2.Field(18), gf2.Field(163)
+    for field in small, large:
+        sliced = field.bitslice(field.tensor([1]))
+        field.unbitslice(field.mul(sliced, sliced))
+    gf2.clmul(sliced, sliced)
+    gf2.clmul(rows, rows)
+    gf2.Field(8).matmul(data[:2], data.expand(2, -1))
+    gf2.Field(8).square(data)
+    gf2.Field(8).sum(data)
+    gf2.ghash(data[:16], data[:32])
+    with clmad.disabled():
+        large.inv(large.tensor([1]))
+
+    code(data, vlc.Codebook.from_data(data))
+    code(rows, vlc.Codebook([0], [32]))
+    vlc.histogram_into(rows.clone(), data)
+    for tensor in data, rows.bfloat16(), rows.float(), rows.double():
+        compress(tensor)
+
+    overrides = {"bins": 1 << 17, "location_loops": 2, "taps": 2, "prefilter": 10}
+    sfft.Plan(1000, 3, torch.float64, "cpu", **overrides)(rows.double())
+    for x in rows.cfloat(), rows.double():
+        sfft.fft(x, 3, "dense")
+    sfft.tones(rows.cfloat(), 3, method="sparse")
+
+
+def _bucket():
+    few, many = 1000, 1 << 19
+    for dtype in _KEY_DTYPES:
+        for view in VIEWS:
+            bucket.assign(view(zeros(few, dtype=dtype)))
+        for bounds in [{}, *([] if dtype.is_floating_point else [{"hi": 1 << 40}])]:
+            bucket.assign(zeros(few, dtype=dtype), **bounds)
+            for rows, buckets in (few, 999), (many, 9), (many, 512):
+                bucket.sort(zeros(rows, dtype=dtype), num_buckets=buckets, **bounds)
+        if dtype in INTEGERS:
+            for rows, buckets in (few, 999), (many, 9):
+                partition(zeros(rows, dtype=dtype), num_buckets=buckets)
+    for view, rows in itertools.product(VIEWS, [few, many]):
+        keys, *payloads = (
+            view(zeros(rows, dtype=d)) for d in (torch.int32, torch.uint8, torch.half, torch.long)
+        )
+        bucket.sort(keys, *payloads[:2], keys)
+        bucket.sort(keys, *payloads, keys)
+        partition(keys, *payloads)
+
+
+def _rabin():
+    data, offsets = zeros(1000), torch.arange(9)
+    for view in VIEWS:
+        fingerprints(data, view(offsets))
+        rabin.duplicates_into(view(offsets[1:]), view(data), view(offsets))
+    for path in PATHS:
+        with path():
+            for options in {"window": 1, "poly": 0x11B}, {"window": 45, "mask_bits": 25}, {"window": 256}:
+                fingerprints(data, offsets, **options)
+            chunk(data)
+            chunk(data, mask_bits=40)
+
+
+def _gf2_packed():
+    """Fields of each element size, with and without spare bits, and each pair of steps in `strided`."""
+    for n in 5, 16, 32, 64, 128, 163, 2048:
+        field, paths = gf2.Field(n), PATHS[: 2 if n > 16 else 1]
+        matrix, one = elements(field, 32, 32), elements(field)
+        pairs = [(matrix, other) for other in (matrix, misaligned(matrix), matrix[0], strided(matrix), one)]
+        pairs.append((one, matrix))
+        for path, (a, b) in itertools.product(paths, pairs):
+            with path():
+                for op in field.add, field.mul, field.div, lambda a, b, n=n: gf2.clmul(a, b, n):
+                    op(a, b)
+                field.square(a)
+                field.dot(a, b, 0)
+                field.evaluate(a.expand_as(matrix).transpose(0, 1), b.expand_as(matrix)[0])
+                field.sum(a.expand_as(matrix), 0)
+        for columns in (512, 513) if n <= 16 else ():
+            field.matmul(matrix, elements(field, 32, columns))
+    gf2.Field(8).mul(zeros(2, 1, 2, 1, 2), zeros(2, 1, 2, 1))
+    for path in PATHS:
+        with path():
+            gf2.ghash(zeros(16), zeros(99), zeros(99))
+            gf2.polyval(zeros(16), zeros(99), zeros(99))
+
+
+def _gf2_bitsliced():
+    for n in 1, 8, 16, 32, 64, 65, 128, 256, 2048:
+        field = gf2.Field(n)
+        sliced = field.bitslice(elements(field, 9))
+        field.unbitslice(field.mul(sliced, sliced))
+        gf2.clmul(sliced, sliced)
+
+
+def _vlc():
+    for dtype, view in itertools.product(INTEGERS, VIEWS):
+        symbols = view(zeros(1000, dtype=dtype))
+        vlc.histogram_into(view(zeros(16, dtype=torch.int64)), symbols)
+        code(symbols, vlc.Codebook([0], [32]))
+    code(zeros(1000), vlc.Codebook([0], [15]))
+    for view in VIEWS:
+        for bits in range(1, 12):
+            code(view(zeros(1 << 16)), vlc.Codebook([0], [11]), bits)
+    for dtype in torch.uint8, torch.half, torch.float, torch.double:
+        compress(zeros(1 << 16, dtype=dtype))
+
+
+def _sfft():
+    for dtype in DTYPES:
+        x = zeros(1000, dtype=dtype)
+        for method in "sparse", "dense":
+            sfft.fft(x, 3, method)
+            sfft.tones(strided(x), 3, method=method)
+        sfft.Plan(1000, 3, dtype, "cpu", bins=1 << 17)(misaligned(x))
+    overrides = {"location_loops": 16, "estimation_loops": 16, "votes": 9, "taps": 32, "prefilter": 10}
+    sfft.Plan(1000, 3, torch.complex128, "cpu", **overrides)(zeros(1000, dtype=torch.complex128))
+
+
+EVERY_VARIANT = {
+    each.__name__[1:]: each for each in (_bucket, _rabin, _gf2_packed, _gf2_bitsliced, _vlc, _sfft)
+}
