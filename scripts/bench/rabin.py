@@ -2,7 +2,8 @@
 
 import bisect
 import importlib.util
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -40,7 +41,7 @@ def cases(options: Options) -> Iterator[Case]:
         data, name = noise(int(offsets[-1])), f"{describe_count(packets)} packets"
         yield from on_each_path(_fingerprints_case(data, offsets, name))
     if ON_GPU:
-        yield _pipeline_case(data, offsets, name)
+        yield from _pipeline_cases(data, offsets, name)
     if ON_GPU or options.thorough:
         twice = torch.cat([offsets, len(data) + offsets[1:]])
         yield _duplicates_case(data.repeat(2), twice, f"{name}, twice")
@@ -85,7 +86,7 @@ def _fingerprints_case(data: Tensor, offsets: Tensor, name: str) -> Case:
     )
 
 
-def _pipeline_case(data: Tensor, offsets: Tensor, name: str) -> Case:
+def _pipeline_cases(data: Tensor, offsets: Tensor, name: str) -> Iterator[Case]:
     bounds = [
         offsets[i : i + _PACKETS_PER_BATCH + 1].cpu() for i in range(0, len(offsets) - 1, _PACKETS_PER_BATCH)
     ]
@@ -94,18 +95,22 @@ def _pipeline_case(data: Tensor, offsets: Tensor, name: str) -> Case:
     ]
     expected = rabin.fingerprints(data, offsets)
 
-    def check(results: list[rabin.Fingerprints]) -> Verdict:
-        values, positions = (torch.cat([result[i] for result in results]).to(DEVICE) for i in range(2))
-        return Verdict(torch.equal(values, expected.values) and torch.equal(positions, expected.positions))
+    def check(results: Sequence[rabin.Fingerprints]) -> Verdict:
+        """The results are those of the last batches."""
+        first = int(expected.offsets[(len(batches) - len(results)) * _PACKETS_PER_BATCH])
+        parts = (torch.cat([result[i] for result in results]).to(DEVICE) for i in range(2))
+        return Verdict(all(torch.equal(part, expected[i][first:]) for i, part in enumerate(parts)))
 
-    return Case(
-        "rabin.pipeline",
-        f"{name} in {len(batches)} pinned batches",
-        lambda: list(rabin.pipeline(batches)),
-        check,
-        *(len(data), "B", None, []),
-        peers={"host-to-device copy": lambda: [each.to(DEVICE, non_blocking=True) for each, _ in batches]},
-    )
+    copy = {"host-to-device copy": lambda: [each.to(DEVICE, non_blocking=True) for each, _ in batches]}
+    for fate, kept in {"used in turn": 1, "all kept": None}.items():
+        yield Case(
+            f"rabin.pipeline, results {fate}",
+            f"{name} in {len(batches)} pinned batches",
+            lambda kept=kept: deque(rabin.pipeline(batches), kept),  # type: ignore[misc]
+            check,
+            *(len(data), "B", None, []),
+            peers=copy,
+        )
 
 
 def _duplicates_case(data: Tensor, offsets: Tensor, name: str) -> Case:
