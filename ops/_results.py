@@ -1,5 +1,6 @@
 """What every result type shares: it is a pytree of tensors, and so can be moved, exported and mapped over."""
 
+import dataclasses
 import io
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -15,7 +16,17 @@ _T = TypeVar("_T")
 
 def moved(result: _T, device: torch.device | str | int) -> _T:
     place = as_device(device)
-    return pytree.tree_map_only(Tensor, lambda tensor: tensor.to(place), result)
+    if isinstance(result, tuple):
+        return pytree.tree_map_only(Tensor, lambda tensor: tensor.to(place), result)
+    record: Any = result  # a dataclass. To a pytree, an instance of a subclass would be a leaf
+    parts = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    return type(record)(**{name: x.to(place) if isinstance(x, Tensor) else x for name, x in parts.items()})
+
+
+def register_tuples(family: str, *kinds: Any) -> None:
+    """Named tuples are pytrees already, but `torch.export.save` needs a name for each."""
+    for kind in kinds:
+        pytree._register_namedtuple(kind, serialized_type_name=f"bitwarp.{family}.{kind.__name__}")
 
 
 def register_result(
@@ -27,7 +38,7 @@ def register_result(
     """
 
     def flatten(result: Any) -> tuple[list[Any], tuple]:
-        return [getattr(result, each) for each in tensors], tuple([getattr(result, each) for each in others])
+        return [getattr(result, each) for each in tensors], tuple([_fix(getattr(result, x)) for x in others])
 
     def flatten_with_keys(result: Any) -> tuple[list[Any], tuple]:
         leaves, context = flatten(result)
@@ -45,6 +56,13 @@ def register_result(
         from_dumpable_context=lambda text: torch.load(io.BytesIO(bytes.fromhex(text)), weights_only=True),
         flatten_with_keys_fn=flatten_with_keys,
     )
+
+
+def _fix(value: Any) -> Any:
+    """A structure can't vary, so a size in it is made a constant of the exported program."""
+    if isinstance(value, tuple):
+        return tuple([_fix(each) for each in value])
+    return int(value) if isinstance(value, torch.SymInt) else value
 
 
 def _dump(context: tuple) -> str:

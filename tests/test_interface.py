@@ -26,7 +26,7 @@ def describe(path, thing):
         member = getattr(thing, name)
         if inspect.isroutine(member) and name[0] != "_" and not hasattr(tuple, name):
             yield from describe(f"{path}.{name}", member)
-        elif isinstance(member, property):
+        elif isinstance(member, property) and name[0] != "_":
             yield f"{path}.{name}"
 
 
@@ -95,6 +95,30 @@ def test_results_are_pytrees_and_can_be_moved(cpu):
         tensors = [pair for pair in zip(before, after, strict=True) if isinstance(pair[0], torch.Tensor)]
         assert (structure, len(tensors) > 0) == (moved, True)
         assert all(there.is_meta and there.shape == here.shape for here, there in tensors)
+
+
+def test_subclasses_can_be_moved(cpu):
+    book = type("Book", (vlc.Codebook,), {})([0, 2, 3], [1, 2, 2])
+    encoded = type("Stream", (vlc.Encoded,), {}).empty(9, 9)
+    assert (book.to("meta").lengths.is_meta, encoded.to("meta").stream.is_meta) == (True, True)
+    assert (type(book.to("meta")), type(encoded.to("meta"))) == (type(book), type(encoded))
+
+
+def test_the_structure_of_each_result_can_be_saved(cpu):
+    for result in every_result_type():
+        structure = pytree.tree_structure(result)
+        assert pytree.treespec_loads(pytree.treespec_dumps(structure)) == structure
+
+
+def test_an_exported_result_has_its_size(cpu):
+    book = vlc.Codebook.from_data(TEXT)
+
+    class Encode(torch.nn.Module):
+        def forward(self, x):
+            return vlc.encode(x, book)
+
+    program = torch.export.export(Encode(), (TEXT,), dynamic_shapes=[{0: torch.export.Dim.AUTO}])
+    assert torch.equal(vlc.decode(program.module()(TEXT), book), TEXT)
 
 
 def test_an_exported_program_takes_and_gives_results(cpu):

@@ -1,4 +1,6 @@
 import gc
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +10,7 @@ import torch
 
 from bitwarp import rabin
 from bitwarp.ops.rabin import _pipeline
-from support import ON_GPU, random_bytes
+from support import ON_GPU, ROOT, random_bytes, uninterpreted
 
 SIZE = 1 << 22 if ON_GPU else 3000
 
@@ -143,3 +145,16 @@ def test_beside_graph_captures_in_another_thread(device, mode):
         finally:
             done.set()
     assert (totals.result(), count.item()) == (expected, 70)
+
+
+def test_in_a_thread_that_outlives_the_main_one():
+    program = """
+import threading, torch
+from bitwarp import rabin
+def run():
+    threading.main_thread().join()
+    batch = torch.zeros(40, dtype=torch.uint8), torch.tensor([0, 40])
+    print(len(list(rabin.pipeline([batch] * 5, device="cpu"))))
+threading.Thread(target=run).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], env=uninterpreted(ROOT)) == b"5\n"

@@ -163,7 +163,8 @@ def test_sizes_of_noise_and_of_gaussian_bfloat16(fast_device):
 def test_a_state_dict_takes_a_few_launches(device, monkeypatch):
     model = torch.nn.Sequential(*(torch.nn.Linear(3, 4) for _ in range(150 if ON_GPU else 3))).to(device)
     weights, launches = dict(model.named_parameters()), []
-    for module in "_build", "_compress", "_decompress":
+    vlc.decompress(vlc.compress(weights))
+    for module in "_build", "_compress", "_decompress", "_occupancy":
         counting = lambda *args, **kwargs: launches.append(_launch.launch(*args, **kwargs))  # noqa: E731
         monkeypatch.setattr(f"bitwarp.ops.vlc.{module}.launch", counting)
     blobs = vlc.compress(weights)

@@ -1,3 +1,4 @@
+import copy
 import functools
 import io
 import itertools
@@ -9,6 +10,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch._subclasses import FakeTensorMode
+from torch.utils import _pytree as pytree
 
 from bitwarp import Status, vlc
 from bitwarp.ops._checks import INTEGERS
@@ -169,8 +172,10 @@ def test_a_sound_book_loads(fast_device, store):
     assert vlc.encode(symbols, blank).stream.tolist() == [0b11010000]
 
 
-def test_a_loaded_book_can_be_compiled_with(fast_device):
-    book = by_torch(vlc.Codebook([0, 2, 3], [1, 2, 2]).to(fast_device))
+@every_way_to_store
+def test_a_loaded_book_can_be_compiled_with(fast_device, store):
+    torch.compiler.reset()
+    book = store(vlc.Codebook([0, 2, 3], [1, 2, 2]).to(fast_device))
     encode = torch.compile(
         lambda symbols: vlc.encode(symbols, book).stream, fullgraph=True, backend="aot_eager"
     )
@@ -196,7 +201,11 @@ def test_a_bad_book_is_refused_before_it_is_used(cpu, store, name, value, messag
     book, symbols = vlc.Codebook([0, 2, 3], [1, 2, 2]), torch.zeros(9, dtype=torch.uint8)
     encoded = vlc.encode(symbols, book)
     setattr(book, name, value)
-    for use in lambda b: vlc.encode(symbols, b), lambda b: vlc.decode_into(symbols, encoded, b.to("cpu")):
+    for use in (
+        lambda b: vlc.encode(symbols, b),
+        lambda b: vlc.decode_into(symbols, encoded, b.to("cpu")),
+        pytree.tree_flatten,
+    ):
         with pytest.raises((TypeError, ValueError), match=message):
             use(store(book))
 
@@ -207,3 +216,20 @@ def test_a_book_that_is_overwritten_keeps_the_kernels_in_bounds(device):
     encoded = vlc.encode(symbols, book)
     book.codewords.fill_(1 << 25)
     assert vlc.decode_into(symbols, encoded, book) == Status.BAD_DATA
+
+
+def test_a_bad_book_is_refused_in_memory_that_held_a_sound_one(cpu):
+    book, options = vlc.Codebook(range(256), [8] * 256), {"_use_new_zipfile_serialization": False}
+    bad = copy.deepcopy(book)
+    bad.codewords[1] = 0
+    for _ in range(100):
+        assert len([by_torch(book, **options) for _ in range(3)]) == 3
+        with pytest.raises(ValueError, match="must be prefix-free"):
+            by_torch(bad, **options).to("cpu")
+
+
+def test_a_fake_book_loads_and_copies(cpu):
+    torch.save(vlc.Codebook([0, 2, 3], [1, 2, 2]), file := io.BytesIO())
+    with FakeTensorMode():
+        book = torch.load(io.BytesIO(file.getvalue()))
+        assert len(copy.deepcopy(book)) == len(copy.copy(book)) == 3

@@ -15,7 +15,7 @@ from bitwarp.ops._checks import (
     check_tensor,
     check_type,
 )
-from bitwarp.ops._results import moved
+from bitwarp.ops._results import moved, register_tuples
 from bitwarp.ops.bucket._assign import assign_op
 from bitwarp.ops.bucket._partition import partition_into_op, partition_op
 from bitwarp.ops.bucket._sort import sort_op
@@ -60,6 +60,9 @@ class Partitioned(NamedTuple):
     def to(self, device: torch.device | str | int) -> "Partitioned":
         """The same rows on another device."""
         return moved(self, device)
+
+
+register_tuples("bucket", Sorted, Assigned, Partitioned)
 
 
 def sort(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import INT64_MAX, check_buffer, check_int, check_type
-from bitwarp.ops._results import moved
+from bitwarp.ops._results import moved, register_tuples
 from bitwarp.ops.rabin._checks import check_packets, check_rolling
 from bitwarp.ops.rabin._duplicates import duplicates_into_op, duplicates_op
 from bitwarp.ops.rabin._fingerprints import fingerprints_into_op, fingerprints_op
@@ -25,6 +25,9 @@ class Fingerprints(NamedTuple):
     def to(self, device: torch.device | str | int) -> "Fingerprints":
         """The same fingerprints on another device."""
         return moved(self, device)
+
+
+register_tuples("rabin", Fingerprints)
 
 
 def fingerprints(

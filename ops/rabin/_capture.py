@@ -15,7 +15,7 @@ from torch import Tensor
 
 from bitwarp.ops._checks import check_choice
 from bitwarp.ops._extras import require
-from bitwarp.ops._results import moved
+from bitwarp.ops._results import moved, register_tuples
 from bitwarp.ops._tensors import Device, as_device
 from bitwarp.ops.rabin._gzip import check_rest
 
@@ -37,6 +37,9 @@ class Capture(NamedTuple):
     def to(self, device: torch.device | str | int) -> "Capture":
         """The same packets on another device."""
         return moved(self, device)
+
+
+register_tuples("rabin", Capture)
 
 
 def read_capture(path: str | os.PathLike, content: str = "frames", *, device: Device = None) -> Capture:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import check_buffer, check_int, check_iterable, check_tensor
-from bitwarp.ops._results import moved
+from bitwarp.ops._results import moved, register_tuples
 from bitwarp.ops._tensors import Device, from_bytes, gpu_by_default
 from bitwarp.ops.rabin._checks import check_rolling
 from bitwarp.ops.rabin._cuts import chunk_into_op, chunk_op
@@ -28,6 +28,9 @@ class Chunks(NamedTuple):
     def to(self, device: torch.device | str | int) -> "Chunks":
         """The same chunks on another device."""
         return moved(self, device)
+
+
+register_tuples("rabin", Chunks)
 
 
 def chunk(

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import itertools
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import torch
@@ -74,13 +75,8 @@ class _Pipeline:
         self._module = torch.get_device_module(device)
         self._undisturbed: Any = beside_captures if device.type == "cuda" else contextlib.nullcontext
         self._density = 0.0  # fingerprints per byte in the last batch
-        self._collectors = ThreadPoolExecutor(depth)  # copying a result can take longer than an upload
 
     def run(self, batches: Iterator[Any]) -> Iterator[Fingerprints]:
-        with self._collectors:
-            yield from self._run(batches)
-
-    def _run(self, batches: Iterator[Any]) -> Iterator[Fingerprints]:
         flights: deque[_Flight] = deque()
         starts = itertools.starmap(self._start, enumerate(batches))
         while True:
@@ -115,12 +111,18 @@ class _Pipeline:
                 inputs[0].new_empty(size, dtype=torch.int64) for size in (capacity, capacity, len(offsets))
             ]
             status = fingerprints_into_op(*inputs, *out, *self._options)
-            result = self._collectors.submit(self._collect, _download([status, *out]), self._mark())
-            return _Flight(number, inputs, uploaded, result)
+            flight = _Flight(number, inputs, uploaded, Future())
+            job = flight.result, _download([status, *out]), self._mark()
+        threading.Thread(target=self._collect, args=job).start()  # a pool would refuse once `main` has ended
+        return flight
 
-    def _collect(self, downloads: list[Tensor], done: Any) -> Fingerprints | None:
-        self._wait(done)
-        return None if downloads[0] else _trimmed(*downloads[1:])
+    def _collect(self, result: Future, downloads: list[Tensor], done: Any) -> None:
+        """In a thread of its own, as copying a result can take longer than the next upload."""
+        try:
+            self._wait(done)
+            result.set_result(None if downloads[0] else _trimmed(*downloads[1:]))
+        except Exception as error:
+            result.set_exception(error)
 
     def _finish(self, flight: _Flight) -> Fingerprints:
         result = flight.result.result()

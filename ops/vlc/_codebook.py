@@ -1,6 +1,8 @@
 """`Codebook`: a prefix code, given by the user or built from counts."""
 
-import contextlib
+import copy
+import inspect
+import traceback
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,7 +10,8 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._checks import INTEGERS, check_buffer, check_int, check_tensor, check_type
-from bitwarp.ops._results import moved, register_result
+from bitwarp.ops._register import fake, op
+from bitwarp.ops._results import register_result
 from bitwarp.ops._tensors import Device, as_device
 from bitwarp.ops.vlc._build import MAX_ALPHABET, MAX_COUNT, codebook_into_op, codebook_op
 from bitwarp.ops.vlc._histogram import histogram_into_op, histogram_op
@@ -100,7 +103,8 @@ class Codebook:
 
     def to(self, device: torch.device | str | int) -> Self:
         """The same code on another device. `encode` and `decode` copy a book from elsewhere on each call."""
-        return moved(self, device)
+        place = as_device(device)
+        return self._of(self.codewords.to(place), self._sound_lengths.to(place), self.max_length)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -109,45 +113,65 @@ class Codebook:
         return f"<Codebook of {len(self)} symbols, up to {self.max_length} bits, on {self.lengths.device}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"codewords": self.codewords, "lengths": self.lengths, "max_length": self.max_length}
+        return {name: value for name, value in vars(self).items() if name != "_unchecked"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A book that passes the constructor's checks here is spared them, and their sync, when it is used.
-
-        One that fails may yet be sound: torch's older file format fills the tensors only after this.
-        """
-        self.codewords, self.lengths = state["codewords"], state["lengths"]
-        self.max_length, self._unchecked = state["max_length"], True
+        """torch's older file format fills the tensors only after this, so their check has to wait."""
+        vars(self).update(state, _unchecked=True)
         _check_parts("book", self)
-        with contextlib.suppress(ValueError):
-            self._unchecked = not any(_check_code(self.codewords, self.lengths, self.max_length)[1])
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        if "_legacy_load" not in callers:
+            self._check_values()
+
+    def __copy__(self) -> Self:
+        vars(book := object.__new__(type(self))).update(vars(self))
+        return book
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        vars(book := object.__new__(type(self))).update(copy.deepcopy(vars(self), memo))
+        return book
+
+    @property
+    def _sound_lengths(self) -> Tensor:
+        """What anything that is made from this book starts from."""
+        self._check_values()
+        return self.lengths
+
+    def _check_values(self) -> None:
+        if self._unchecked:
+            self.lengths, self._unchecked = _checked_op(self.codewords, self.lengths, self.max_length), False
 
     @classmethod
-    def _of(cls, codewords: Tensor, lengths: Tensor, max_length: int, unchecked: bool = False) -> Self:
+    def _of(cls, codewords: Tensor, lengths: Tensor, max_length: int) -> Self:
         book = object.__new__(cls)
-        book.codewords, book.lengths, book.max_length, book._unchecked = (
-            codewords,
-            lengths,
-            max_length,
-            unchecked,
-        )
+        book.codewords, book.lengths, book.max_length = codewords, lengths, max_length
         return book
 
 
 register_result(
-    Codebook, "bitwarp.vlc.Codebook", ["codewords", "lengths"], ["max_length", "_unchecked"], Codebook._of
+    Codebook, "bitwarp.vlc.Codebook", ["codewords", "_sound_lengths"], ["max_length"], Codebook._of
 )
+
+
+@op("vlc_checked_lengths", syncs=True)
+def _checked_op(codewords: Tensor, lengths: Tensor, max_length: int) -> Tensor:
+    """An op, so that compiled code runs the check and fake tensors skip it."""
+    try:
+        _check_code(codewords, lengths, max_length)
+    except ValueError as error:
+        raise ValueError(f"book was loaded with an invalid code: {error}") from None
+    return lengths.clone()
+
+
+@fake(_checked_op)
+def _(codewords: Tensor, lengths: Tensor, max_length: int) -> Tensor:
+    return torch.empty_like(lengths)
 
 
 def book_on(device: torch.device, book: Codebook, may_copy: bool) -> Codebook:
     """Check the book that an op was given, and bring it to the op's device."""
     _check_parts("book", book)
-    if book._unchecked and not book.lengths.is_meta:
-        try:
-            _check_code(book.codewords, book.lengths, book.max_length)
-        except ValueError as error:
-            raise ValueError(f"book was loaded with an invalid code: {error}") from None
-        book._unchecked = False
+    book._check_values()
     if book.lengths.device == device:
         return book
     if book.lengths.is_meta:
