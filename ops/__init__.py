@@ -1,1 +1,1 @@
-"""The public API: argument checks, allocation, launches and `torch.library` registration."""
+"""The torch ops: registration, plans, allocation and launches."""

@@ -1,4 +1,7 @@
-"""The few things of CUDA's driver that torch has no way to ask for. The constants are those of `cuda.h`."""
+"""The few things of CUDA's driver that torch has no way, or no quick way, to ask for.
+
+The constants are those of `cuda.h`.
+"""
 
 import contextlib
 import ctypes
@@ -27,6 +30,12 @@ def _library() -> ctypes.CDLL:
 def _call(name: str, *args: object) -> None:
     if error := getattr(_library(), name)(*args):
         raise RuntimeError(f"{name} failed with CUDA error {error}")
+
+
+def wait_for(stream: int) -> None:
+    """In 4 us less than `torch.cuda.current_stream().synchronize()`, which reports errors and warnings."""
+    if torch._C._cuda_get_sync_debug_mode() or _library().cuStreamSynchronize(c_void_p(stream)):
+        torch.cuda.current_stream().synchronize()
 
 
 def multiprocessors_of(stream: int) -> int | None:

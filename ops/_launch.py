@@ -1,90 +1,90 @@
-"""Launching kernels."""
+"""A kernel's launch, bound once and then repeated."""
 
 import contextlib
 from typing import Any
 
 import triton
-from torch import Tensor
+from triton import knobs
 from triton.runtime import driver
 
 from bitwarp.ops._assembler import assembling_with
-from bitwarp.triton_kernels.interpreter import INTERPRETED
-from bitwarp.triton_kernels.strided import Hidden
+from bitwarp.ops._memory import Address
+from bitwarp.triton_kernels.entry import declared_ints
+from bitwarp.triton_kernels.interpreter import INTERPRETED, typed_scalar
 
 # The quick launch calls Triton's private launcher, so it serves only the versions it has been tested with.
 QUICK = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
 
-_compiled: dict[tuple, Any] = {}
+_RUNTIME = knobs.runtime
 
 
-def runs_kernels(tensor: Tensor) -> bool:
-    """Whether this input goes to the kernels. Otherwise it goes to the reference."""
-    return tensor.is_cuda or INTERPRETED.value
+class Launch:
+    """`kernel[programs, rows](*args, **constants)`, in a third of the host time from its second call on.
 
+    Triton works out which compiled kernel to run on every call. This keeps its first answer. So between
+    calls, a pointer must keep its dtype, its device and whether it is aligned, a tuple its length, and an int
+    its value, unless the kernel declares otherwise. A plan's key sees to that; the tests check every launch.
 
-def launch(
-    kernel: Any,
-    grid: int | tuple[int, int],
-    *args: Any,
-    num_warps: int = 4,
-    maxnreg: int | None = None,
-    ptxas: str | None = None,
-    cooperative: bool = False,
-    **constants: Any,
-) -> None:
-    """`kernel[grid](*args, **constants)`, in a fraction of the host time once it has been compiled.
-
-    Triton works out which compiled kernel to run on every call. This remembers its answer under a key
-    that is quicker to make. `constants` must come in the order of the kernel's parameters. `ptxas` is the
-    path of an assembler to use in place of Triton's. The programs of a `cooperative` launch all run at once.
+    `ptxas` is the path of an assembler to use in place of Triton's. The programs of a `cooperative` launch
+    all run at once.
     """
-    x, y = (grid, 1) if isinstance(grid, int) else grid
-    if INTERPRETED.value:
-        kernel[x, y](*args, **constants)
-        return
-    active = driver.active
-    device = active.get_current_device()
-    traits = [kernel.fn, device, num_warps, maxnreg, ptxas, *constants.values()]
-    addresses = _lower(args, traits)
-    key = tuple(traits)
-    compiled = _compiled.get(key)
-    if compiled is None:
-        assert list(constants) == kernel.arg_names[len(args) :]
-        assembler: Any = assembling_with(ptxas) if ptxas else contextlib.nullcontext({})
-        with assembler as assembler_options:
-            compiled = kernel[x, y](
-                *args,
-                num_warps=num_warps,
-                maxnreg=maxnreg,
-                launch_cooperative_grid=cooperative,
-                enable_fp_fusion=True,  # Triton's default differs between versions
-                **assembler_options,
-                **constants,
-            )
-        if QUICK:
-            _compiled[key] = compiled
-    else:
-        where = x, y, 1, active.get_current_stream(device)
-        no_hooks = None, None, None
-        compiled.run(
-            *where, compiled.function, compiled.packed_metadata, *no_hooks, *addresses, *constants.values()
-        )
 
+    def __init__(
+        self,
+        kernel: Any,
+        *,
+        num_warps: int = 4,
+        maxnreg: int | None = None,
+        ptxas: str | None = None,
+        cooperative: bool = False,
+        **constants: Any,
+    ) -> None:
+        self.kernel, self._ptxas, self._constants = kernel, ptxas, constants
+        self._options = {
+            "num_warps": num_warps,
+            "maxnreg": maxnreg,
+            "launch_cooperative_grid": cooperative,
+            "enable_fp_fusion": True,  # Triton's default differs between versions
+        }
+        self._bound: tuple | None = None
 
-def _lower(args: tuple, traits: list) -> tuple:
-    """Replace tensors by their addresses, and note everything that Triton may compile a kernel for."""
-    lowered = []
-    for arg in args:
-        if type(arg) is int:
-            traits += arg == 1, arg % 16 == 0, -(1 << 31) <= arg < 1 << 31
-        elif type(arg) is tuple:
-            traits.append(str(len(arg)))
-            arg = _lower(arg, traits)
-        elif type(arg) is Hidden:
-            traits.append(str(len(arg)))
-        elif arg is None:
-            traits.append(None)
+    def __call__(self, programs: int, *args: Any, rows: int = 1) -> None:
+        enter, leave = _RUNTIME.launch_enter_hook, _RUNTIME.launch_exit_hook
+        if getattr(enter, "calls", enter) or getattr(leave, "calls", leave):  # a chain, a function or None
+            self._through_triton((programs, rows), args)
+        elif self._bound is None:
+            self._bind(self._through_triton((programs, rows), args), len(args))
         else:
-            traits += arg.dtype, (arg := arg.data_ptr()) % 16 == 0
-        lowered.append(arg)
-    return tuple(lowered)
+            run, stream_of, device, function, metadata, constants = self._bound
+            run(programs, rows, 1, stream_of(device), function, metadata, None, None, None, *args, *constants)
+
+    def _through_triton(self, grid: tuple[int, int], args: tuple) -> Any:
+        if INTERPRETED.value:
+            kinds = map(declared_ints(self.kernel.fn).get, self.kernel.arg_names)
+            typed = [
+                arg if kind is None else typed_scalar(arg, kind)
+                for arg, kind in zip(args, kinds, strict=False)
+            ]
+            return self.kernel[grid](*typed, **self._constants)
+        assembler: Any = assembling_with(self._ptxas) if self._ptxas else contextlib.nullcontext({})
+        with assembler as options:
+            return self.kernel[grid](*_with_pointers(args), **self._options, **options, **self._constants)
+
+    def _bind(self, compiled: Any, num_args: int) -> None:
+        if QUICK and compiled is not None:
+            constants = [self._constants[name] for name in self.kernel.arg_names[num_args:]]
+            where = driver.active.get_current_stream, driver.active.get_current_device()
+            self._bound = compiled.run, *where, compiled.function, compiled.packed_metadata, constants
+
+
+class _Pointer:
+    """Triton takes anything with these two members for a tensor, but an `Address` for a number."""
+
+    def __init__(self, address: Address) -> None:
+        self.dtype, self.data_ptr = address.dtype, address.data_ptr
+
+
+def _with_pointers(arg: Any) -> Any:
+    if isinstance(arg, tuple):
+        return tuple(map(_with_pointers, arg))
+    return _Pointer(arg) if isinstance(arg, Address) else arg

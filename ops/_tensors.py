@@ -7,30 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bitwarp.triton_kernels.interpreter import INTERPRETED
-
-Device = torch.device | str | int | None
-
+INT64_MAX = (1 << 63) - 1
 INT_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-def as_device(device: Device) -> torch.device:
-    try:
-        device = torch.get_default_device() if device is None else torch.device(device)
-    except (RuntimeError, TypeError) as error:
-        raise ValueError(f"device must name a device, such as 'cuda' or 'cpu', got {device!r}") from error
-    if device.type not in ("cpu", "cuda", "meta"):
-        raise ValueError(f"device must be the CPU or a CUDA GPU, got '{device}'")
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"device must be 'cpu', as torch finds no CUDA GPU here, got '{device}'")
-    return device
-
-
-def gpu_by_default(device: Device) -> torch.device:
-    """For functions that take their input from the host, and so have no tensor to follow."""
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() and not INTERPRETED.value else "cpu"
-    return as_device(device)
 
 
 def contiguous_like(tensor: Tensor) -> Tensor:

@@ -36,3 +36,17 @@ def partition(ids: Sequence[int], num_buckets: int) -> tuple[list[int], list[int
     for row, bucket in enumerate(ids):
         buckets[bucket].append(row)
     return list(itertools.chain(*buckets)), [0, *itertools.accumulate(map(len, buckets))]
+
+
+def route(ids: Sequence[int], num_buckets: int, block: int = 1) -> tuple[list[int], list[int], list[int]]:
+    """The order, the offsets and the slots. -1 drops an id, and `len(ids)` pads buckets to whole blocks."""
+    rows, bounds = partition(ids, num_buckets + 1)  # as an index, -1 is the last bucket
+    order: list[int] = []
+    offsets, slots = [0], [-1] * len(ids)
+    for start, end in itertools.pairwise(bounds[:-1]):
+        for row in rows[start:end]:
+            slots[row] = len(order)
+            order.append(row)
+        order += [len(ids)] * (-len(order) % block)
+        offsets.append(len(order))
+    return order + rows[bounds[-2] :], offsets, slots

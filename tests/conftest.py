@@ -16,12 +16,11 @@ sys.path.append(
 )  # last, or its profile.py hides the standard one
 
 import triton
-from triton.runtime import JITFunction
-from triton.runtime.interpreter import InterpretedFunction
 
 from bench import interpreter
 from bitwarp import clmad
 from bounds import check_every_access
+from launches import watch_launches
 from support import ON_GPU, use_kernels
 
 interpreter.speed_up()
@@ -66,22 +65,20 @@ def _seed_and_poison():
 
 
 @pytest.fixture
-def device(request, monkeypatch):
+def launches(monkeypatch):
+    """How often each kernel has run. Plans start afresh, so they follow what the test has patched."""
+    monkeypatch.setattr("bitwarp.ops._plans._plans", {})
+    return watch_launches(monkeypatch.setattr)
+
+
+@pytest.fixture
+def device(request, monkeypatch, launches):
     """Where kernels run. A test that launches none fails, so it can't compare the reference with itself."""
-    kernel_class = JITFunction if ON_GPU else InterpretedFunction
-    run, launched = kernel_class.run, set()
-
-    def counting_run(self, *args, **kwargs):
-        launched.add(self.fn.__module__)
-        return run(self, *args, **kwargs)
-
-    monkeypatch.setattr(kernel_class, "run", counting_run)
-    monkeypatch.setattr("bitwarp.ops._launch._compiled", {})  # so that first launches go through `run`
     if not ON_GPU and request.node.get_closest_marker("sanitize"):
         check_every_access(monkeypatch)
     yield torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
     if request.node.stash.get(PASSED, False):
-        assert any(module.startswith("bitwarp.") for module in launched), "no kernel was launched"
+        assert launches, "no kernel was launched"
 
 
 @pytest.fixture(params=["clmad", pytest.param("portable", marks=pytest.mark.gpu)])
@@ -119,3 +116,13 @@ def fast_device(request):
 def interpreted(request, anywhere):
     """Whether `anywhere` is the interpreter, where a test can afford few calls."""
     return request.node.callspec.params["anywhere"] == "device" and not ON_GPU
+
+
+@pytest.fixture(params=["small", "banded", "scanned"])
+def each_sort(request, monkeypatch):
+    """Run a test through the sort in one launch, and through those for more rows and for most."""
+    if request.param != "small":
+        monkeypatch.setattr("bitwarp.ops.bucket._move.SMALL_ROWS", 0)
+    if request.param == "scanned":
+        monkeypatch.setattr("bitwarp.ops.bucket._tiled._BANDED_TILES", 0)
+        monkeypatch.setattr("bitwarp.ops.bucket._tiled._FEW_ROWS", 0)

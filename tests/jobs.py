@@ -34,6 +34,17 @@ def partition_into(keys, payload):
     return bucket.partition_into(out, ids, payload), out.order, *out.payloads, out.offsets
 
 
+def route(keys, payload):
+    ids = keys.unsqueeze(1) % 10 - 1
+    return *bucket.route(ids, 9), *bucket.route(ids, 9, block=4)
+
+
+def route_into(keys, payload):
+    ids = keys.unsqueeze(1) % 10 - 1
+    out = bucket.Routed.empty(ids.shape, 9, block=4, device=ids.device)
+    return bucket.route_into(out, ids, block=4), *out
+
+
 def fingerprints(data, offsets):
     return tuple(rabin.fingerprints(data, offsets, mask_bits=2))
 
@@ -90,8 +101,9 @@ def code_into(symbols, counts):
     book = vlc.Codebook.empty(256, device=symbols.device)
     encoded = vlc.Encoded.empty(symbols.shape[0], 0, device=symbols.device)
     encoded = dataclasses.replace(encoded, stream=symbols.new_zeros(2 * symbols.shape[0]))
-    out = symbols.new_zeros(symbols.shape)
-    status = vlc.codebook_into(book, counts) | vlc.encode_into(encoded, symbols, book)
+    out, counted = symbols.new_zeros(symbols.shape), counts.new_zeros(256)
+    status = vlc.histogram_into(counted, symbols) | vlc.codebook_into(book, counts + counted)
+    status = status | vlc.encode_into(encoded, symbols, book)
     return status | vlc.decode_into(out, encoded, book), encoded.stream, out
 
 
@@ -186,6 +198,8 @@ INPUTS = {
     sort_in_two_passes: rows,
     partition: rows,
     partition_into: rows,
+    route: rows,
+    route_into: rows,
     fingerprints: packets,
     fingerprints_into: packets,
     chunk: packets,
@@ -204,4 +218,4 @@ INPUTS = {
     between_bins: tones,
     fft_auto: tones,
 }
-SYNCING = {chunk, partition, fingerprints, code, wide_code, compress, fft_auto}
+SYNCING = {chunk, partition, route, fingerprints, code, wide_code, compress, fft_auto}

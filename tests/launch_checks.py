@@ -14,6 +14,7 @@ from unittest import mock
 import torch
 import triton
 import triton.language as tl
+from triton import knobs
 from triton.runtime import JITFunction
 
 import stand_in
@@ -21,6 +22,7 @@ import variants
 from bitwarp import gf2, sfft, vlc
 from bitwarp.ops import _launch
 from bitwarp.ops._assembler import assembling_with
+from bitwarp.ops._memory import Address
 from bitwarp.ops.clmad._probe import find_ptxas
 from jobs import INPUTS, SYNCING
 from support import misaligned, strided
@@ -29,47 +31,97 @@ from support import misaligned, strided
 def plain(value):
     if isinstance(value, tuple):
         return tuple(map(plain, value))
-    return value.data_ptr() if isinstance(value, torch.Tensor) else value
+    return value.data_ptr() if hasattr(value, "data_ptr") else value
 
 
-def quick_launches_are_tritons_own():
+def count_tritons_launches():
+    run, kernels = JITFunction.run, []
+    JITFunction.run = lambda kernel, *args, **kwargs: kernels.append(kernel) or run(kernel, *args, **kwargs)
+    return kernels
+
+
+def some_calls(size, view=torch.clone):
+    rows = view(torch.arange(size))
+    variants.partition(rows, rows.float())
+    variants.route(rows, block=2)
+    variants.fingerprints(variants.zeros(size), rows)
+    variants.compress(rows.float())
+    gf2.Field(64).dot(rows, rows)
+    gf2.Field(64).inv(rows)
+    sfft.fft(rows.float(), 1, "dense")
+
+
+def plans_pack_their_arguments_as_triton_does():
     """Each launch is made in Triton's way too, and its launcher must get the same from both."""
-    launch, compared = _launch.launch, []
+    call, compared, tritons = _launch.Launch.__call__, set(), count_tritons_launches()
 
-    def both_ways(*args, **kwargs):
-        launch(*args, **kwargs)
-        launch(*args, **kwargs)
-        remembered, _launch._compiled = _launch._compiled, {}
-        launch(*args, **kwargs)
-        _launch._compiled = remembered
+    def both_ways(launch, programs, *args, rows=1):
+        call(launch, programs, *args, rows=rows)
+        tritons.clear()
+        call(launch, programs, *args, rows=rows)
+        assert not tritons, "the launch wasn't the quick one"
+        launch._through_triton((programs, rows), args)
         (_, quick), (_, public) = stand_in.launches[-2:]
-        assert not any(isinstance(arg, torch.Tensor) for arg in quick), "the launch wasn't the quick one"
         hooks = slice(6, 9)
-        assert (quick[: hooks.start], quick[hooks.stop :]) == (
-            public[: hooks.start],
-            plain(public[hooks.stop :]),
+        assert plain(quick[: hooks.start] + quick[hooks.stop :]) == plain(
+            public[: hooks.start] + public[hooks.stop :]
         )
-        compared.append(args[0])
+        compared.add(launch.kernel.__name__)
 
-    for name, module in list(sys.modules.items()):
-        if name.startswith("bitwarp.ops.") and getattr(module, "launch", None) is launch:
-            module.launch = both_ways
-    for size in 1, 32, 33:  # Triton compiles for ints that are 1 or multiples of 16, and for alignment
+    _launch.Launch.__call__ = both_ways
+    for size in (
+        1,
+        32,
+        33,
+        70_000,
+    ):  # Triton compiles for ints that are 1 or multiples of 16, and for alignment
         for view in torch.clone, misaligned:
-            rows = view(torch.arange(size))
-            variants.partition(rows, rows)
-            variants.fingerprints(variants.zeros(99), rows)
-            gf2.Field(64).dot(rows, rows)
-            sfft.fft(rows.float(), 1, "dense")
-    assert len(set(compared)) > 9
+            some_calls(size, view)
+    assert len(compared) > 20
+
+
+def a_warm_call_of_a_new_size_is_its_results_one_block_and_its_launches():
+    some_calls(99)
+    tritons = count_tritons_launches()
+    for size in 100, 128, 1000:
+        some_calls(size)
+    assert not tritons
+
+    tensor, blob, blocks = torch.zeros(1 << 20), variants.zeros(1 << 23), []
+    vlc.compress_into(blob, tensor)
+    stand_in.launches.clear()
+    new = torch.Tensor.new_empty_strided
+    with mock.patch.object(
+        torch.Tensor, "new_empty_strided", lambda *a, **k: blocks.append(new(*a, **k)) or blocks[-1]
+    ):
+        status = vlc.compress_into(blob, tensor)
+    assert (len(blocks), blocks[1] is status, len(stand_in.launches)) == (2, True, 7)
+    parts = sorted({arg for _, args in stand_in.launches for arg in args if isinstance(arg, Address)})
+    assert (parts[0], {part % 128 for part in parts}) == (blocks[0].data_ptr(), {parts[0] % 128})
+    assert (
+        parts[-1] + 32 * 256 * 2 + 1 == parts[0] + blocks[0].nbytes
+    )  # the last part is the 32 tiles' counts
+
+
+def hooks_see_every_launch():
+    a, names = torch.arange(9), []
+    for hooks in knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook:
+        gf2.clmul(a, a)
+        hooks.add(names.append)
+        for _ in range(3):
+            gf2.clmul(a, a)
+            metadata, *chains = stand_in.launches[-1][1][6:9]
+            assert (metadata.get()["name"], hooks in chains) == ("combine", True)
+        hooks.remove(names.append)
+    gf2.clmul(a, a)
+    assert stand_in.launches[-1][1][6:9] == (None, None, None)
 
 
 def an_untested_triton_launches_for_itself():
-    _launch.QUICK = False
+    _launch.QUICK, tritons = False, count_tritons_launches()
     for _ in range(2):
-        gf2.clmul(torch.arange(9), torch.arange(9))
-    assert len(stand_in.launches) == 2
-    assert all(any(isinstance(arg, torch.Tensor) for arg in args) for _, args in stand_in.launches)
+        some_calls(99)
+    assert len(tritons) == len(stand_in.launches) > 30
 
 
 def users_kernel():

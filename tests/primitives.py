@@ -13,8 +13,8 @@ import torch
 import triton
 import triton.language as tl
 
-from bitwarp.ops._launch import launch
-from bitwarp.ops.clmad._choice import assembler
+from bitwarp.ops._launch import Launch
+from bitwarp.ops.clmad._verdicts import assembler
 from bitwarp.triton_kernels import carryless, ptx
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
@@ -174,7 +174,7 @@ def run(name, device):
     words[:16] = torch.cartesian_prod(*[torch.tensor([0, -1])] * 4)
     words, out = words.int().to(device), torch.zeros((THREADS.value, 8), dtype=torch.int32, device=device)
     ptxas = assembler(words.device) if name == "clmad" else None
-    launch(probe, 1, words, out, ptxas=ptxas, KIND=KINDS[name], NAME=name)
+    Launch(probe, ptxas=ptxas, KIND=KINDS[name], NAME=name)(1, words, out)
     return torch.cat([words, out], 1).cpu()
 
 

@@ -10,7 +10,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from bitwarp.ops import _gpu
-from bitwarp.ops.clmad import _choice, _probe
+from bitwarp.ops.clmad import _probe, _verdicts
+from launches import watch_launches
 from support import use_kernels
 
 # By architecture, the KiB of shared memory on a multiprocessor, from the CUDA programming guide.
@@ -35,6 +36,7 @@ def pretend(architecture):
     )
     triton.runtime.driver.set_active(driver)
     _gpu.INTERPRETER = _gpu.Multiprocessor(memory, REGISTERS)
+    watch_launches()
     use_kernels(lambda tensor: True)
-    found, verdict = _probe.Verdict(_probe.find_ptxas(), ""), _choice._verdict
-    _choice._verdict = lambda device: verdict(device) if _choice._disabled.get() else found
+    found, verdict = _probe.Verdict(_probe.find_ptxas(), ""), _verdicts.verdict
+    _verdicts.verdict = lambda device: verdict(device) if _verdicts.is_disabled.get() else found

@@ -4,7 +4,6 @@ import functools
 import heapq
 import os
 import random
-import sys
 import wave
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import pytest
 import torch
 
 import bitwarp
+from bitwarp.ops import _plans, _register
 from bitwarp.reference import polynomial
 
 ROOT = Path(__file__).parent.parent
@@ -37,9 +37,8 @@ def uninterpreted(*folders):
 
 def use_kernels(predicate, set_attribute=setattr):
     """Choose which tensors go to the kernels and not the reference, whatever the environment says."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("bitwarp.ops") and hasattr(module, "runs_kernels"):
-            set_attribute(module, "runs_kernels", predicate)
+    set_attribute(_register, "runs_kernels", predicate)
+    set_attribute(_plans, "_plans", {})
 
 
 def on_gpu(*values):

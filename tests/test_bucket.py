@@ -13,6 +13,8 @@ from support import bits, random_bytes
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 
+both_sorts = pytest.mark.usefixtures("each_sort")
+
 
 def check(keys, *payloads, num_buckets=512, lo=None, hi=None):
     result = bucket.sort(keys, *payloads, num_buckets=num_buckets, lo=lo, hi=hi)
@@ -39,12 +41,14 @@ def test_reference_places_outliers():
 
 
 @pytest.mark.parametrize("rows", [1, 33, 1024, 2049])
+@both_sorts
 def test_packet_sizes_with_two_payloads(anywhere, rows):
     keys = torch.randint(32, 1460, (rows,), dtype=torch.int32, device=anywhere)
     check(keys, torch.arange(rows, dtype=torch.int32, device=anywhere), -keys)
 
 
-@pytest.mark.parametrize("num_buckets", [1, 2, 511, 513, 65536])
+@pytest.mark.parametrize("num_buckets", [1, 2, 511, 513, 2048, 65536])
+@both_sorts
 def test_bucket_counts(device, num_buckets):
     keys = torch.randint(-(10**6), 10**6, (1500,), device=device)
     check(keys, torch.arange(1500, device=device), num_buckets=num_buckets)
@@ -53,6 +57,7 @@ def test_bucket_counts(device, num_buckets):
 @pytest.mark.parametrize(
     "dtype", ["uint8", "int8", "int16", "uint16", "int32", "uint32", "int64", "float16", "float32", "float64"]
 )
+@both_sorts
 def test_keys_of_any_bit_pattern(device, dtype):
     check(random_bytes(4000, device).view(getattr(torch, dtype)))
 
@@ -62,6 +67,7 @@ def test_bfloat16_keys(device):
 
 
 @given(st.lists(INT64, min_size=1, max_size=40), st.integers(1, 512), st.none() | INT64, st.none() | INT64)
+@both_sorts
 def test_any_integers_and_bounds(device, keys, num_buckets, lo, hi):
     if lo is not None and hi is not None:
         lo, hi = sorted([lo, hi])
@@ -69,6 +75,7 @@ def test_any_integers_and_bounds(device, keys, num_buckets, lo, hi):
 
 
 @given(st.lists(st.floats(), min_size=1, max_size=40), st.integers(1, 512))
+@both_sorts
 def test_any_floats(device, keys, num_buckets):
     check(torch.tensor(keys, dtype=torch.float64, device=device), num_buckets=num_buckets)
 
@@ -80,16 +87,19 @@ def test_keys_on_both_sides_of_every_edge(device, lo, hi):
 
 
 @pytest.mark.parametrize("bounds", [{}, {"lo": -1.0}, {"hi": 0.25}, {"lo": 0.5, "hi": 0.5}, {"lo": 99.0}])
+@both_sorts
 def test_nan_infinities_and_keys_out_of_range(anywhere, bounds):
     keys = torch.tensor([math.nan, 3.0, -math.inf, -0.0, 0.5, math.inf, -2.0, 0.0], device=anywhere)
     check(keys, num_buckets=7, **bounds)
 
 
 @pytest.mark.parametrize("value", [5, 2.5, math.nan])
+@both_sorts
 def test_all_keys_equal(anywhere, value):
     check(torch.full((100,), value, device=anywhere), torch.arange(100, device=anywhere))
 
 
+@both_sorts
 def test_payloads_of_any_dtype_and_shape(anywhere):
     keys = torch.randint(100, (300,), device=anywhere)
     dtypes = [torch.uint8, torch.bfloat16, torch.float32, torch.complex64, torch.complex128]
@@ -109,6 +119,7 @@ def test_assign(anywhere, dtype, num_buckets):
 
 
 @pytest.mark.parametrize(("dtype", "num_buckets"), [(torch.uint8, 1), (torch.int64, 8), (torch.int32, 600)])
+@both_sorts
 def test_partition(anywhere, dtype, num_buckets):
     ids, tokens = (
         torch.randint(num_buckets, (700,), device=anywhere).to(dtype),
@@ -122,6 +133,7 @@ def test_partition(anywhere, dtype, num_buckets):
 
 
 @pytest.mark.parametrize("bad", [-1, 4, 1 << 32])
+@both_sorts
 def test_an_id_that_names_no_bucket(anywhere, bad):
     ids = torch.tensor([3, bad, 0], device=anywhere)
     with pytest.raises(ValueError, match=rf"ids must be from 0 to num_buckets - 1 = 3, got ids\[1\] = {bad}"):
@@ -130,7 +142,39 @@ def test_an_id_that_names_no_bucket(anywhere, bad):
     assert bucket.partition_into(out, ids) == Status.BAD_DATA
 
 
-def test_no_rows():
+def test_more_payloads_than_one_launch_takes(device):
+    keys = torch.randint(100, (70,), dtype=torch.int32, device=device)
+    check(keys, *(keys + i for i in range(9)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [(1 << 14) + 1, 1 << 16, (1 << 16) + 1, (1 << 18) + 1, (1 << 21) + 1])
+def test_sizes_at_which_the_kernels_change(device, rows):
+    keys = torch.randint(1460, (rows,), dtype=torch.int32, device=device)
+    check(keys, torch.randn(rows, device=device))
+    check(keys.float(), keys)
+
+
+def test_more_tiles_than_a_band(device, monkeypatch, launches):
+    monkeypatch.setattr("bitwarp.ops.bucket._move.SMALL_ROWS", 0)
+    check(torch.randint(1460, (19_000,), dtype=torch.int32, device=device))
+    assert launches.total() == 3
+
+
+def test_a_small_sort_is_one_launch(device, launches):
+    keys = torch.randint(1460, (600,), dtype=torch.int32, device=device)
+    bucket.sort(keys, keys.float(), keys.long())
+    bucket.partition(keys, keys, num_buckets=2048)
+    assert launches == {"sort_small": 2}
+
+
+def test_no_rows(anywhere):
+    bucket.assign(torch.zeros(1, device=anywhere))
+    with anywhere:
+        check_no_rows()
+
+
+def check_no_rows():
     assert bucket.assign(torch.zeros(0), num_buckets=2).counts.tolist() == [0, 0]
     assert bucket.partition(torch.arange(0), num_buckets=1).offsets.tolist() == [0, 0]
     result = bucket.sort(torch.zeros(0), torch.zeros(0, 3), num_buckets=2)

@@ -5,7 +5,7 @@ import torch
 from triton import knobs
 
 from bitwarp import clmad, gf2
-from bitwarp.ops.clmad import _choice, _probe
+from bitwarp.ops.clmad import _probe, _verdicts
 
 
 def test_disabled_holds_for_one_block_and_one_thread():
@@ -38,7 +38,7 @@ def test_an_assembler_that_fails_leaves_the_portable_path(device, monkeypatch):
     if tuple(map(int, knobs.nvidia.ptxas.version.split("."))) >= _probe._FIRST_CUDA:
         pytest.skip("Triton's own ptxas knows clmad")
     monkeypatch.setattr(_probe, "find_ptxas", lambda: knobs.nvidia.ptxas.path)
-    monkeypatch.setattr(_choice, "_verdicts", {})
+    monkeypatch.setattr(_verdicts, "_verdicts", {})
     field = gf2.Field(64)
     assert field.tolist(field.mul(field.tensor(1 << 63, device), field.tensor(2, device))) == 0x1B
     assert "doesn't run here" in clmad.explain()

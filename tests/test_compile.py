@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -53,3 +54,11 @@ def test_a_layout_that_would_break_the_ptx_is_noticed(asm, size, per_thread):
     check_layouts(ir.replace("N", "1"), 128)
     with pytest.raises(AssertionError, match=f"got {size} elements as"):
         check_layouts(ir.replace("N", str(per_thread)), 128)
+
+
+def test_no_two_kernels_share_a_name():
+    """A profile shows a kernel by its name alone. Helpers are always called by their module's."""
+    sources = "".join(path.read_text() for path in (ROOT / "triton_kernels").rglob("*.py"))
+    names = re.findall(r"^@kernel.*\ndef (\w+)", sources, re.MULTILINE)
+    assert len(names) > 40
+    assert [name for name in names if len(re.findall(rf"^def {name}\(", sources, re.MULTILINE)) > 1] == []

@@ -33,6 +33,13 @@ def test_reed_solomon_example(cpu, tmp_path, monkeypatch, capsys, size):
     assert capsys.readouterr().out.endswith("Without shards [0, 1, 9, 10], every byte came back.\n")
 
 
+@pytest.mark.parametrize("block", [1, 16])
+def test_experts_example(device, monkeypatch, capsys, block):
+    monkeypatch.setattr("sys.argv", ["experts.py", "--tokens", "100", "--block", str(block)])
+    runpy.run_path(str(ROOT / "examples" / "experts.py"), run_name="__main__")
+    assert capsys.readouterr().out.startswith("The output and all 5 gradients match the plain layer's")
+
+
 def test_redundancy_example(cpu, tmp_path, monkeypatch, capsys):
     pytest.importorskip("dpkt")
     content = bits(random_bytes(30_000, "cpu"))

@@ -17,7 +17,7 @@ from support import on_gpu, random_bytes, random_elements, use_kernels
 def short_steps(monkeypatch):
     """Small inputs then take several passes, as large ones do."""
     monkeypatch.setattr(_fold, "_LEAST_STEPS", 3)
-    monkeypatch.setattr(_fold, "_plan_pass", _fold._plan_pass.__wrapped__)
+    monkeypatch.setattr(_fold, "_plan_passes", _fold._plan_passes.__wrapped__)
 
 
 def random_tensor(field, shape, device, seed=0):

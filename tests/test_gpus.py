@@ -12,7 +12,8 @@ from torch._subclasses import FakeTensorMode
 from bitwarp import clmad, gf2, rabin, sfft
 from bitwarp.ops import _gpu
 from bitwarp.ops.vlc._occupancy import BLOBS, STREAMS
-from bitwarp.triton_kernels.vlc.tile import THREADS, TILE
+from bitwarp.triton_kernels.vlc.format import TILE
+from bitwarp.triton_kernels.vlc.tile import THREADS
 from jobs import INPUTS, tones
 from stand_in import REGISTERS, SHARED_MEMORY
 from support import ON_GPU, ROOT, uninterpreted
@@ -44,12 +45,12 @@ def test_an_op_refuses_a_gpu_that_it_cant_use(refusal):
     with FakeTensorMode():
         a = torch.empty(9, dtype=torch.uint8, device="cuda:0")
     with pytest.raises(ValueError, match=refusal):  # by way of the real kernel's key, and not the fake's
-        torch.ops.bitwarp.gf2_add.default.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), a, a, 8)
+        torch.ops.bitwarp.gf2_add.default.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), a, a, n=8)
 
 
 @pytest.mark.gpu
 def test_every_op_gives_that_one_error(refusal, monkeypatch):
-    monkeypatch.setattr("bitwarp.ops.clmad._choice._verdicts", {})
+    monkeypatch.setattr("bitwarp.ops.clmad._verdicts._verdicts", {})
     for job, inputs in INPUTS.items():
         with pytest.raises(ValueError, match=refusal):
             job(*inputs("cuda"))

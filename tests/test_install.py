@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-import bitwarp
 from support import ROOT, uninterpreted
 
 SOURCES = "ops", "reference", "triton_kernels"
@@ -27,7 +26,7 @@ def test_a_wheel_holds_bitwarp_alone_and_runs_every_family(tmp_path):
 
     assert {path.name.split("-")[0] for path in site.iterdir()} == {"bitwarp"}
     assert (site / "bitwarp" / "py.typed").exists()
-    assert {path.stem for path in site.glob("bitwarp/[a-z]*.pyi")} == {*filter(str.islower, bitwarp.__all__)}
+    assert files_in(site / "bitwarp") >= files_in(ROOT / "bitwarp")
     assert all(files_in(site / "bitwarp" / name) == files_in(ROOT / name) for name in SOURCES)
 
     program = "import torch, bitwarp\nprint(bitwarp.__file__, torch.cuda.is_initialized())\n"

@@ -4,16 +4,20 @@ import inspect
 import io
 import pickle
 import pickletools
+import pydoc
 import re
+import subprocess
+import sys
 
 import pytest
 import torch
 from torch.utils import _pytree as pytree
 
 import bitwarp
-from bitwarp import bucket, gf2, rabin, sfft, vlc
-from support import FAMILIES, ROOT
+from bitwarp import _saved, bucket, gf2, rabin, sfft, vlc
+from support import FAMILIES, ROOT, uninterpreted
 
+BLOBS = ROOT / "tests" / "blobs"
 TEXT = torch.tensor(list(b"to be or not to be, that is the question; " * 9), dtype=torch.uint8)
 
 
@@ -58,9 +62,52 @@ def test_the_interface_is_as_listed():
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
-def test_nothing_private_leaks(family):
-    assert sorted(name for name in vars(family) if name[0] != "_") == sorted(family.__all__)
-    assert all(getattr(family, name).__doc__ for name in family.__all__)
+def test_public_names_have_their_source_and_their_help(family):
+    for name in family.__all__:
+        thing = getattr(family, name)
+        assert re.search(rf"^(def|class) {name}\b", inspect.getsource(thing), re.MULTILINE)
+        assert thing.__doc__.splitlines()[0] in pydoc.render_doc(thing)
+        assert not thing.__module__.startswith("bitwarp.ops")
+    own = {
+        name for name, thing in vars(family).items() if getattr(thing, "__module__", "") == family.__name__
+    }
+    assert {name for name in own if name[0] != "_"} <= set(family.__all__)
+
+
+def in_new_process(program):
+    command = [sys.executable, "-c", program]
+    return subprocess.check_output(command, env=uninterpreted(ROOT), cwd=BLOBS, text=True)
+
+
+def test_a_family_loads_on_first_use_and_without_the_compiler():
+    program = """
+import sys, torch, bitwarp
+loaded = lambda: [name for name in ("bitwarp.gf2", "bitwarp.vlc", "torch._dynamo") if name in sys.modules]
+print(loaded(), "vlc" in dir(bitwarp), bitwarp.gf2.Field(8).n, loaded())
+assign = lambda x: bitwarp.bucket.assign(x, num_buckets=2).ids
+print(torch.compile(assign, fullgraph=True, backend="eager")(torch.arange(3)).tolist())
+"""
+    assert in_new_process(program) == "[] True 8 ['bitwarp.gf2']\n[0, 0, 1]\n"
+
+
+def test_saved_results_open_before_their_families_are_loaded():
+    program = """
+import torch, bitwarp
+saved = torch.load("v1-results.pt") | torch.load("v1-more-results.pt")
+print(*{type(each).__name__ for each in [*saved.values(), *saved["fields"]]})
+print(type(saved["book"]) is bitwarp.vlc.Codebook)
+"""
+    names = {name for names in _saved.CLASSES.values() for name in names}
+    assert set(in_new_process(program).split()) == names - {"Routed"} | {"Status", "list", "True"}
+    classes = {name for family in FAMILIES for name in family.__all__ if name[0].isupper()}
+    assert names == classes
+
+
+def test_functions_pickled_by_the_first_release_open_for_good():
+    *things, method = pickle.loads((BLOBS / "v1-functions.pickle").read_bytes())
+    assert len(things) == 48
+    assert all(any(thing is getattr(family, thing.__name__, None) for family in FAMILIES) for thing in things)
+    assert method.__self__ == gf2.Field(163)
 
 
 def test_saved_results_name_nothing_private(cpu):
@@ -69,8 +116,14 @@ def test_saved_results_name_nothing_private(cpu):
     assert private == {"_rebuild_tensor_v2", "_load_from_bytes"}  # these two are torch's
 
 
-def test_results_saved_by_the_first_release_open_for_good(cpu):
-    saved, fresh = torch.load(ROOT / "tests" / "blobs" / "v1-results.pt"), results()
+@pytest.mark.parametrize("pickled", [False, True])
+def test_results_saved_by_the_first_release_open_for_good(cpu, pickled):
+    saved, fresh = torch.load(BLOBS / "v1-results.pt") | torch.load(BLOBS / "v1-more-results.pt"), results()
+    saved = pickle.loads((BLOBS / "v1-results.pickle").read_bytes()) if pickled else saved
+    torch.testing.assert_close(saved["assigned"], bucket.assign(TEXT, num_buckets=4))
+    torch.testing.assert_close(saved["partitioned"], bucket.partition(TEXT % 4, TEXT, num_buckets=4))
+    assert torch.equal(saved["tones"].frequencies, sfft.tones(TEXT.float(), 1).frequencies)
+    assert (torch.equal(saved["capture"].data, TEXT), saved["capture"].skipped) == (True, {"udp": 1})
     for name in "fingerprints", "chunks", "sorted":
         torch.testing.assert_close(saved[name], fresh[name])
     assert torch.equal(vlc.decode(saved["encoded"], saved["book"]), TEXT)
@@ -83,12 +136,22 @@ def test_results_saved_by_the_first_release_open_for_good(cpu):
 def every_result_type():
     kinds = ["fingerprints", "chunks", "book", "encoded", "bitsliced", "sorted", "spectrum"]
     others = bucket.assign(TEXT), bucket.partition(TEXT, TEXT, num_buckets=256), sfft.tones(TEXT.float(), 1)
-    return [*map(results().get, kinds), *others, rabin.Capture(TEXT, TEXT, TEXT, {"udp": 1}, 0)]
+    return [
+        *map(results().get, kinds),
+        *others,
+        bucket.route(TEXT, 256),
+        rabin.Capture(TEXT, TEXT, TEXT, {"udp": 1}, 0),
+    ]
 
 
 def test_results_are_pytrees_and_can_be_moved(cpu):
     found = every_result_type()
-    classes = {thing for family in FAMILIES for thing in vars(family).values() if isinstance(thing, type)}
+    classes = {
+        thing
+        for family in FAMILIES
+        for thing in map(vars(family).get, family.__all__)
+        if isinstance(thing, type)
+    }
     assert classes - set(map(type, found)) == {gf2.Field, gf2.Polynomials, sfft.Plan}
     for result in found:
         (before, structure), (after, moved) = map(pytree.tree_flatten, [result, result.to("meta")])

@@ -22,8 +22,16 @@ def in_child(name, architecture=90):
 
 
 @pytest.mark.skipif(not _launch.QUICK, reason="this Triton is newer than those the quick launch serves")
-def test_quick_launches_are_tritons_own():
-    in_child("quick_launches_are_tritons_own")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "plans_pack_their_arguments_as_triton_does",
+        "a_warm_call_of_a_new_size_is_its_results_one_block_and_its_launches",
+        "hooks_see_every_launch",
+    ],
+)
+def test_on_the_quick_path(name):
+    in_child(name)
 
 
 @pytest.mark.parametrize(

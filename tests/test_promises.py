@@ -1,6 +1,5 @@
 """What every op promises, tested on each of them alike. `test_huge.py` has the inputs over 2^32 bytes."""
 
-import collections
 import gc
 import pickle
 import random
@@ -12,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.errors import InterpreterError
 
 from bitwarp import bucket, clmad, rabin, vlc
-from bitwarp.ops import _launch
+from bitwarp.ops import _launch, _plans
 from bitwarp.triton_kernels.vlc import histogram
 from jobs import INPUTS, SYNCING, fft, fold, mul, mul_bitsliced, packets, sort, tones
 from support import ON_GPU, misaligned, strided, use_kernels
@@ -43,7 +42,7 @@ class RecordOps(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op.namespace == "bitwarp":
-            self.calls[op] = args
+            self.calls[op] = args, kwargs
         return op(*args, **(kwargs or {}))
 
 
@@ -53,8 +52,8 @@ def test_every_registered_op_passes_opcheck(fast_device):
             job(*inputs(fast_device))
         pickle.loads(pickle.dumps(vlc.Codebook([0], [1]).to(fast_device)))
     assert {op.name() for op in record.calls} == {f"bitwarp::{name}" for name in torch.ops.bitwarp}
-    for op, args in record.calls.items():
-        torch.library.opcheck(op, args)
+    for op, (args, options) in record.calls.items():
+        torch.library.opcheck(op, args, options)
 
 
 @every_job
@@ -180,7 +179,7 @@ def test_two_threads_at_once(device, job):
 def test_the_interpreter_notices_a_read_past_the_end(device):
     data = torch.zeros(20, dtype=torch.uint8)
     with pytest.raises(InterpreterError, match="bytes past an allocation"):
-        _launch.launch(histogram.count_bytes, 1, data, torch.zeros(256, dtype=torch.int64), 32, 1)
+        _launch.Launch(histogram.count_bytes)(1, data, torch.zeros(256, dtype=torch.int64), 32, 1)
 
 
 def test_fresh_memory_is_poisoned_in_every_test(fast_device):
@@ -201,7 +200,7 @@ def test_agrees_with_the_reference_at_a_ragged_size(device, job):
 
 @pytest.mark.gpu
 @every_job
-def test_a_thousand_calls_leave_no_memory_and_few_kernels(device, job):
+def test_a_thousand_calls_leave_no_memory_and_few_plans(device, job):
     generator = random.Random(0)
     sizes = [round(100_000 ** generator.random()) for _ in range(100)]
     inputs = [INPUTS[job](device, size) for size in sizes]
@@ -212,5 +211,4 @@ def test_a_thousand_calls_leave_no_memory_and_few_kernels(device, job):
             job(*args)
     gc.collect()
     assert torch.cuda.memory_allocated() == before
-    compiled = {kernel.hash: kernel.name for kernel in _launch._compiled.values()}
-    assert max(collections.Counter(compiled.values()).values(), default=0) <= 10  # a job has several ops
+    assert len(_plans._plans) <= 60  # a job has several ops

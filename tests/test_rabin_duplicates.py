@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitwarp import Status, rabin
+from bitwarp.ops.rabin import _duplicates
 from bitwarp.reference import rabin as reference
 from support import bits, byte_tensor, random_bytes
 
@@ -32,7 +33,8 @@ def test_small_packets(anywhere, packets):
 @pytest.mark.parametrize("collide", [False, True])
 def test_packets_of_several_pieces(device, monkeypatch, collide):
     if collide:
-        monkeypatch.setattr("bitwarp.ops.rabin._duplicates._hash", lambda data, offsets, *_: offsets[1:] * 0)
+        group = _duplicates._group
+        monkeypatch.setattr(_duplicates, "_group", lambda hashes: group(hashes * 0))
     long = bits(random_bytes(16381, "cpu"))  # the first ends exactly at a cut
     check([long, b"", long[:-1] + b"?", b"x", long[:-1] + b"?", b"", b"x"], device)
 

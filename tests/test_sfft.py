@@ -251,6 +251,15 @@ def test_dense_top_k_of_noise(device, shape, k, dtype):
     check_dense_top_k(torch.randn(shape, dtype=dtype, device=device), k)
 
 
+@pytest.mark.parametrize("method", ["dense", "sparse"])
+def test_the_inverse_of_a_real_signal(device, method):
+    x = torch.sin(torch.arange(64, device=device) * (torch.pi / 8))
+    result = sfft.ifft(x, 2, method)
+    assert dict(zip(result.indices.tolist(), result.values.tolist(), strict=True)) == pytest.approx(
+        {4: 0.5j, 60: -0.5j}, abs=1e-4
+    )
+
+
 @pytest.mark.sanitize
 def test_dense_top_k_of_a_batch(device, monkeypatch):
     monkeypatch.setattr("bitwarp.ops.sfft._dense.multiprocessors", lambda x: 3)  # the interpreter has one

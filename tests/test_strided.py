@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from bitwarp import gf2
-from bitwarp.ops._launch import launch
+from bitwarp.ops._launch import Launch
 from bitwarp.ops.gf2._strides import layout_of, merge
 from bitwarp.triton_kernels import strided
 
@@ -41,5 +41,5 @@ def test_layouts_far_too_large_for_memory(device, random, rank):
     ]
     indices += [random.randrange(count) for _ in range(32 - len(indices))]
     out = torch.empty((2, 32), dtype=torch.int64, device=device)
-    launch(locate_each, 1, torch.tensor(indices, device=device), out, layout_of(merge(shape, *strides)))
+    Launch(locate_each)(1, torch.tensor(indices, device=device), out, layout_of(merge(shape, *strides)))
     assert out.tolist() == [[offset(index, shape, each) for index in indices] for each in strides]

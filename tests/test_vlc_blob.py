@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitwarp import Status, vlc
-from bitwarp.ops import _launch
-from bitwarp.ops.vlc._jobs import contents_of
+from bitwarp.ops.vlc._compress import reference_contents
 from bitwarp.reference.vlc import blob as reference
 from support import (
     FIBONACCI,
@@ -47,7 +46,7 @@ def check(*tensors):
     """Each blob is the reference's, byte for byte, and gives its tensor back."""
     blobs = vlc.compress(tensors)
     for tensor, blob, restored in zip(tensors, blobs, vlc.decompress(blobs), strict=True):
-        assert bits(blob) == reference.compress(bits(tensor), contents_of(tensor))
+        assert bits(blob) == reference.compress(bits(tensor), reference_contents(tensor))
         assert len(blob) <= vlc.compress_bound(tensor)
         assert_identical(restored, tensor)
     return blobs
@@ -160,17 +159,13 @@ def test_sizes_of_noise_and_of_gaussian_bfloat16(fast_device):
     assert len(vlc.compress(torch.randn(size, device=fast_device).bfloat16())) <= 0.675 * 2 * size
 
 
-def test_a_state_dict_takes_a_few_launches(device, monkeypatch):
+def test_a_state_dict_takes_a_few_launches(device, launches):
     model = torch.nn.Sequential(*(torch.nn.Linear(3, 4) for _ in range(150 if ON_GPU else 3))).to(device)
-    weights, launches = dict(model.named_parameters()), []
-    vlc.decompress(vlc.compress(weights))
-    for module in "_build", "_compress", "_decompress", "_occupancy":
-        counting = lambda *args, **kwargs: launches.append(_launch.launch(*args, **kwargs))  # noqa: E731
-        monkeypatch.setattr(f"bitwarp.ops.vlc.{module}.launch", counting)
+    weights = dict(model.named_parameters())
     blobs = vlc.compress(weights)
     out = {name: torch.empty_like(weights[name]) for name in reversed(weights)}
     vlc.decompress(blobs, out=out)
-    assert len(launches) == 9
+    assert launches.total() == 9
     assert all(torch.equal(out[name], weights[name]) for name in weights)
 
 

@@ -14,7 +14,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils import _pytree as pytree
 
 from bitwarp import Status, vlc
-from bitwarp.ops._checks import INTEGERS
+from bitwarp._checks import INTEGERS
 from bitwarp.reference.vlc import codebook as reference
 from support import FIBONACCI, data_file, huffman_cost, random_bytes
 

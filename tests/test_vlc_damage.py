@@ -9,12 +9,22 @@ import torch
 
 from bitwarp import Status, vlc
 from bitwarp.ops.vlc import _decompress
-from bitwarp.ops.vlc._jobs import contents_of
+from bitwarp.ops.vlc._compress import reference_contents
 from bitwarp.reference.vlc import blob as reference
 from support import ON_GPU, bits, byte_tensor
 
 HEADER = 208  # for one or two dimensions
 GUARD = 64
+
+
+def forbid_results(monkeypatch):
+    """The interpreter makes empty tensors of its own."""
+    new = torch.Tensor.new_empty
+    monkeypatch.setattr(
+        torch.Tensor,
+        "new_empty",
+        lambda x, size, **k: pytest.fail("allocated") if size else new(x, size, **k),
+    )
 
 
 def sample(kind):
@@ -28,7 +38,7 @@ def sample(kind):
         "constant and stored": torch.cat([torch.zeros(32768, dtype=torch.uint8), noise]),
         "empty": gaussian[:0],
     }[kind]
-    return tensor, reference.compress(bits(tensor), contents_of(tensor))
+    return tensor, reference.compress(bits(tensor), reference_contents(tensor))
 
 
 every_sample = pytest.mark.parametrize(
@@ -89,7 +99,7 @@ def test_any_cut_is_caught(anywhere, kind, interpreted):
 def test_kernels_and_reference_agree_on_resealed_damage(device, kind):
     """With the checksums right, the bounds checks and the decoder's own are all that is left."""
     tensor, blob = sample(kind)
-    generator, tiles = random.Random(0), contents_of(tensor).tiles
+    generator, tiles = random.Random(0), reference_contents(tensor).tiles
     for _ in range(500 if ON_GPU else 5):
         damaged = bytearray(blob)
         at = generator.choice([generator.randrange(80, len(blob)), generator.randrange(HEADER, HEADER + 36)])
@@ -120,7 +130,7 @@ def test_absurd_headers_are_refused_before_anything_is_allocated(fields, message
     blob = bytearray(sample("coded")[1])
     for offset, value in fields.items():
         struct.pack_into("<Q", blob, offset, value)
-    monkeypatch.setattr(torch.Tensor, "new_empty", None)
+    forbid_results(monkeypatch)
     with pytest.raises(ValueError, match=message):
         vlc.decompress(byte_tensor(reseal(blob, 1), "cuda" if ON_GPU else "cpu"))
 
@@ -128,7 +138,9 @@ def test_absurd_headers_are_refused_before_anything_is_allocated(fields, message
 @pytest.mark.sanitize
 def test_one_blobs_header_on_anothers_tiles(anywhere):
     symbols = torch.arange(4, dtype=torch.uint8).repeat(100)
-    first, second = (reference.compress(bits(t), contents_of(t)) for t in (symbols, symbols.flip(0) + 10))
+    first, second = (
+        reference.compress(bits(t), reference_contents(t)) for t in (symbols, symbols.flip(0) + 10)
+    )
     assert len(first) == len(second)
     with pytest.raises(ValueError, match="blob is damaged"):
         vlc.decompress(byte_tensor(first[:HEADER] + second[HEADER:], anywhere))
@@ -155,8 +167,9 @@ def test_naming_the_damaged_one_decodes_nothing_again(fast_device, monkeypatch):
     )
     for i in count - 3, count - 2:
         blobs[i][-1] ^= 1
-    step = getattr(_decompress, name := "_unpack" if ON_GPU else "_run_reference")
-    monkeypatch.setattr(_decompress, name, lambda *args, **kwargs: calls.append(1) or step(*args, **kwargs))
+    owner, name = (_decompress._Unpacker, "many") if ON_GPU else (_decompress, "_run_reference")
+    step = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **kwargs: calls.append(1) or step(*args, **kwargs))
     with pytest.raises(ValueError, match=rf"blob\[{count - 3}\] is damaged"):
         vlc.decompress(blobs)
     assert len(calls) == (4 if ON_GPU else count - 2)
@@ -171,7 +184,7 @@ def with_zeroed_records(size, blob_size):
 
 def test_a_large_claim_over_zeroed_records_is_refused_before_anything_is_allocated(monkeypatch):
     blob = with_zeroed_records(4 << 30, HEADER + (4 << 20))
-    monkeypatch.setattr(torch.Tensor, "new_empty", None)
+    forbid_results(monkeypatch)
     with pytest.raises(ValueError, match="blob is damaged: tile 0 can't end at byte 0"):
         vlc.decompress(blob)
 
@@ -203,7 +216,7 @@ def test_max_bytes_limits_all_the_blobs_together(cpu, monkeypatch):
     tensors = [torch.zeros(1000), torch.zeros(9, dtype=torch.uint8)]
     blobs = vlc.compress(tensors)
     assert all(map(torch.equal, vlc.decompress(blobs, max_bytes=4009), tensors))
-    monkeypatch.setattr(torch.Tensor, "new_empty", None)
+    forbid_results(monkeypatch)
     for out in None, tensors:
         with pytest.raises(ValueError, match="must hold at most max_bytes = 4008 bytes, got 4009"):
             vlc.decompress(blobs, out=out, max_bytes=4008)

@@ -11,11 +11,11 @@ import itertools
 import torch
 
 from bitwarp import bucket, clmad, gf2, rabin, sfft, vlc
-from bitwarp.ops._checks import INTEGERS
-from bitwarp.ops._launch import launch
-from bitwarp.ops.bucket._api import _KEY_DTYPES
-from bitwarp.ops.clmad._choice import assembler
-from bitwarp.ops.sfft._api import DTYPES
+from bitwarp._checks import INTEGERS
+from bitwarp.bucket import _KEY_DTYPES
+from bitwarp.ops._launch import Launch
+from bitwarp.ops.clmad._verdicts import assembler
+from bitwarp.sfft._checks import DTYPES
 from bitwarp.triton_kernels import carryless
 from support import misaligned, strided
 
@@ -36,6 +36,10 @@ def partition(ids, *payloads, num_buckets=9):
     order, offsets = zeros(len(ids), dtype=torch.int64), zeros(num_buckets + 1, dtype=torch.int64)
     out = bucket.Partitioned(order, tuple(map(torch.empty_like, payloads)), offsets)
     bucket.partition_into(out, ids, *payloads)
+
+
+def route(ids, num_buckets=9, block=1):
+    bucket.route_into(bucket.Routed.empty(ids.shape, num_buckets, block=block), ids, block=block)
 
 
 def fingerprints(data, offsets, **options):
@@ -64,7 +68,10 @@ def compress(tensor, bits=8):
 def every_kernel():
     data, rows = zeros(1000), torch.arange(1000)
     bucket.sort(rows.int(), rows.int(), data)
-    partition(rows, num_buckets=999)
+    partition(rows, num_buckets=9999)
+    bucket.sort(zeros(1 << 22))
+    route(rows)
+    route(rows, 9999)
     bucket.assign(rows)
     bucket.assign(rows.double())
 
@@ -73,7 +80,7 @@ def every_kernel():
     with clmad.disabled():
         chunk(data, poly=0x11B, window=45, mask_bits=0)
 
-    launch(carryless.try_clmad, 1, rows, num_warps=1, ptxas=assembler(rows.device))
+    Launch(carryless.try_clmad, num_warps=1, ptxas=assembler(rows.device))(1, rows)
     small, large = gf2.Field(18), gf2.Field(163)
     for field in small, large:
         sliced = field.bitslice(field.tensor([1]))
@@ -90,6 +97,10 @@ def every_kernel():
     code(data, vlc.Codebook.from_data(data))
     code(rows, vlc.Codebook([0], [32]))
     vlc.histogram_into(rows.clone(), data)
+    vlc.histogram_into(rows[:256].clone(), data)
+    vlc.codebook_into(vlc.Codebook.empty(1000), rows)
+    with contextlib.suppress(ValueError):  # no kernel runs, so the header is arbitrary
+        vlc.decompress(data)
     for tensor in data, rows.bfloat16(), rows.float(), rows.double():
         compress(tensor)
 
@@ -101,18 +112,21 @@ def every_kernel():
 
 
 def _bucket():
-    few, many = 1000, 1 << 19
+    few, many, most = 1000, 1 << 19, 1 << 22
     for dtype in _KEY_DTYPES:
         for view in VIEWS:
             bucket.assign(view(zeros(few, dtype=dtype)))
         for bounds in [{}, *([] if dtype.is_floating_point else [{"hi": 1 << 40}])]:
             bucket.assign(zeros(few, dtype=dtype), **bounds)
-            for rows, buckets in (few, 999), (many, 9), (many, 512):
+            for rows, buckets in (few, 9), (few, 9999), (many, 9), (many, 512), (most, 9), (most, 512):
                 bucket.sort(zeros(rows, dtype=dtype), num_buckets=buckets, **bounds)
         if dtype in INTEGERS:
-            for rows, buckets in (few, 999), (many, 9):
+            for rows, buckets in (few, 9), (few, 9999), (many, 9), (most, 9):
                 partition(zeros(rows, dtype=dtype), num_buckets=buckets)
-    for view, rows in itertools.product(VIEWS, [few, many]):
+                route(zeros(rows, dtype=dtype), buckets)
+    for rows in few, many:
+        bucket.route(zeros(rows, dtype=torch.int64), 9)
+    for view, rows in itertools.product(VIEWS, [few, 1 << 17, many, most]):
         keys, *payloads = (
             view(zeros(rows, dtype=d)) for d in (torch.int32, torch.uint8, torch.half, torch.long)
         )
@@ -131,6 +145,7 @@ def _rabin():
             for options in {"window": 1, "poly": 0x11B}, {"window": 45, "mask_bits": 25}, {"window": 256}:
                 fingerprints(data, offsets, **options)
             chunk(data)
+            rabin.chunk(data)
             chunk(data, mask_bits=40)
 
 
@@ -172,6 +187,10 @@ def _vlc():
         vlc.histogram_into(view(zeros(16, dtype=torch.int64)), symbols)
         code(symbols, vlc.Codebook([0], [32]))
     code(zeros(1000), vlc.Codebook([0], [15]))
+    vlc.encode(zeros(1000), vlc.Codebook.from_counts([1, 2]))
+    vlc.compress(zeros(9))
+    for tensor in zeros(9), zeros(*[1] * 20):
+        compress(tensor)
     for view in VIEWS:
         for bits in range(1, 12):
             code(view(zeros(1 << 16)), vlc.Codebook([0], [11]), bits)

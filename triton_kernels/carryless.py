@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
 _FEW_BITS = tl.constexpr(16)  # up to here, a shift for each bit costs less than the integer multiplies
@@ -69,7 +70,7 @@ def square(a, CLMAD: tl.constexpr):
         return _spread(a & 0xFFFFFFFF), _spread(a >> 32)
 
 
-@triton.jit
+@kernel
 def try_clmad(words_ptr):
     """One warp reads 32 rows of (a, b, low, high), and writes `multiply_add` over low and high."""
     row = words_ptr.to(tl.pointer_type(tl.uint64)) + tl.arange(0, ptx.WARP) * 4

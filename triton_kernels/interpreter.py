@@ -1,5 +1,6 @@
 """What differs when `TRITON_INTERPRET=1` runs the kernels on the CPU."""
 
+import numpy as np
 import triton
 import triton.language as tl
 
@@ -9,6 +10,13 @@ INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 def block_size(on_gpu: int) -> tl.constexpr:
     """Items per program, for a kernel that works with any number. The interpreter pays by the program."""
     return tl.constexpr(on_gpu * 64 if INTERPRETED else on_gpu)
+
+
+def typed_scalar(value: int, dtype: tl.dtype) -> tl.tensor:
+    """The interpreter ignores a parameter's declared type, and would choose one by the value."""
+    from triton.runtime.interpreter import TensorHandle
+
+    return tl.tensor(TensorHandle(np.array([value], dtype.name), dtype), dtype)
 
 
 def _keep_masks_boolean() -> None:

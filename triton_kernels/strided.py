@@ -20,12 +20,9 @@ _HIDING = tl.constexpr((1 << 62) + 1)
 _SPARE_BITS = tl.constexpr(4)  # of a reciprocal's 64, which leaves room to hide it
 
 
-class Hidden(tuple):
-    """Hidden numbers, or tuples of them. Nothing but its length decides which variant is launched."""
-
-
-def hide(*numbers: int) -> Hidden:
-    return Hidden(2 * number + _HIDING.value for number in numbers)
+def hide(*numbers: int) -> tuple[int, ...]:
+    hiding = _HIDING.value
+    return tuple([2 * number + hiding for number in numbers])
 
 
 def divisor(size: int) -> tuple[int, int]:

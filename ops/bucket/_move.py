@@ -1,129 +1,111 @@
 """Moving the rows of some columns into bucket order. A column of None stands for the rows' indices."""
 
-import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch
-from bitwarp.ops._tensors import as_integers, ceil_div
-from bitwarp.ops.bucket._assign import WARPS, Buckets
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import Pointer, new_vector, seen_as
+from bitwarp.ops._tensors import INT_OF_SIZE, as_integers, contiguous_like
+from bitwarp.ops.bucket._bounds import Bounds
+from bitwarp.ops.bucket._tiled import TiledSort
 from bitwarp.reference import bucket as reference
-from bitwarp.triton_kernels.bucket import count, scatter
+from bitwarp.triton_kernels.bucket import small
 
 _Columns = Sequence[Tensor | None]
-_Pairs = Sequence[tuple[Tensor | None, Tensor]]
 
-_RADIX = count.RADIX.value
-# The scatter is compiled for each mix of column widths, and unrolled over them. This bounds its size.
-_COLUMNS_PER_LAUNCH = 4
-_FEW_ROWS = 1 << 18  # up to here, small tiles keep more of the GPU busy
-_FEW_BUCKETS = 128  # above this, a bucket's share of a tile is short, and worth doubling
-_REGISTERS = 128
+# Each program of the small sort reads every key. Float keys take a division in doubles, slow on most GPUs.
+SMALL_ROWS, _SMALL_FLOAT_SHARE = 1 << 16, 4
+_SMALL_COLUMNS = 8  # in one launch
+
+SMALL_THREADS = small.THREADS.value
 
 
-def move_rows(
-    keys: Tensor, buckets: Buckets, sources: _Columns, targets: list[Tensor], offsets: Tensor
-) -> None:
-    """The scatter moves one number per row. Wider rows are gathered afterwards, by their sorted indices."""
-    direct: list[tuple[Tensor | None, Tensor]] = []
-    wide = []
-    for source, target in zip(sources, targets, strict=True):
-        if target.ndim == 1 and target.element_size() <= 8:
-            direct.append((source if source is None else source.contiguous(), target))
+def new_rows(column: Tensor) -> Tensor:
+    return new_vector(column, column.numel(), column.dtype) if column.ndim == 1 else contiguous_like(column)
+
+
+class Mover:
+    """The kernels move one number for each row. Wider rows are gathered afterwards, by their sorted indices.
+
+    The first column is the keys or the indices.
+    """
+
+    def __init__(self, keys: Tensor, columns: _Columns, num_buckets: int, kind: str) -> None:
+        self._wide = [i for i, c in enumerate(columns) if c is not None and (c.ndim > 1 or c.itemsize > 8)]
+        self._direct = [
+            (i, INT_OF_SIZE[8 if c is None else c.itemsize])
+            for i, c in enumerate(columns)
+            if i not in self._wide
+        ]
+        self._as_given = all(
+            c is None or (c.dtype in INT_OF_SIZE.values() and c.is_contiguous()) for c in columns
+        )
+        self._adds_order = bool(self._wide) and columns[0] is not None
+        dtypes = [dtype for _, dtype in self._direct] + [torch.int64] * self._adds_order
+
+        self._num_buckets = num_buckets
+        self._small_rows = SMALL_ROWS // (_SMALL_FLOAT_SHARE if keys.is_floating_point() else 1)
+        self._small_rows *= num_buckets <= small.MAX_BUCKETS.value
+        self._small = [
+            (slice(i, i + _SMALL_COLUMNS), Launch(small.sort_small, num_warps=SMALL_THREADS // 32, KIND=kind))
+            for i in range(0, len(dtypes), _SMALL_COLUMNS)
+        ]
+        self._tiled = TiledSort(keys.dtype, dtypes, None if columns[0] is None else 0, num_buckets, kind)
+
+    def __call__(
+        self,
+        keys: Tensor,
+        columns: _Columns,
+        results: list[Tensor],
+        offsets: Tensor,
+        bounds: Bounds,
+        status: Pointer,
+    ) -> None:
+        """The keys must be contiguous, and not empty."""
+        rows, order = keys.numel(), results[0]
+        if self._as_given and not self._wide:
+            sources, targets = tuple(columns), tuple(results)
         else:
-            wide.append((source, target))
-    if wide and direct[0][0] is not None:
-        direct.insert(0, (None, offsets.new_empty(keys.shape)))
-    if buckets.number <= _RADIX:
-        _sort_by_digit(keys, buckets, 0, direct, offsets)
-    else:
-        _sort_by_two_digits(keys, buckets, direct, offsets)
-    for source, target in wide:
-        _gather(source, direct[0][1], target)
+            sources = tuple([_as_numbers(columns[i], dtype) for i, dtype in self._direct])
+            targets = tuple([seen_as(results[i], dtype) for i, dtype in self._direct])
+        if self._adds_order:
+            sources, targets = (*sources, None), (*targets, order := new_vector(keys, rows, torch.int64))
+
+        if rows <= self._small_rows:
+            programs = (rows - 1) // SMALL_THREADS + 1
+            for some, launch in self._small:
+                launch(
+                    programs,
+                    keys,
+                    offsets,
+                    status,
+                    sources[some],
+                    targets[some],
+                    rows,
+                    self._num_buckets,
+                    *bounds,
+                )
+        else:
+            self._tiled(keys, keys, sources, targets, offsets, bounds, status)
+        for i in self._wide:
+            _gather(columns[i], order, results[i])
 
 
-def move_by_reference(ids: list[int], sources: _Columns, targets: list[Tensor], offsets: Tensor) -> None:
+def move_by_reference(ids: list[int], columns: _Columns, results: list[Tensor], offsets: Tensor) -> None:
     order, starts = map(offsets.new_tensor, reference.partition(ids, len(offsets) - 1))
     offsets.copy_(starts)
-    for source, target in zip(sources, targets, strict=True):
-        _gather(source, order, target)
+    for column, result in zip(columns, results, strict=True):
+        _gather(column, order, result)
 
 
-def _gather(source: Tensor | None, order: Tensor, target: Tensor) -> None:
-    if source is None:
-        target.copy_(order)
+def _as_numbers(column: Tensor | None, dtype: torch.dtype) -> Pointer:
+    return None if column is None else seen_as(column.contiguous(), dtype)
+
+
+def _gather(column: Tensor | None, order: Tensor, result: Tensor) -> None:
+    if column is None:
+        result.copy_(order)
     else:
-        torch.index_select(as_integers(source), 0, order, out=as_integers(target))
-
-
-def _sort_by_two_digits(keys: Tensor, buckets: Buckets, columns: _Pairs, offsets: Tensor) -> None:
-    """The keys move too, as the second pass and the search for offsets need them."""
-    if not any(source is keys for source, _ in columns):
-        columns = [*columns, (keys, torch.empty_like(keys))]
-    first = [(source, torch.empty_like(target)) for source, target in columns]
-    second = [(halfway, target) for (_, halfway), (_, target) in zip(first, columns, strict=True)]
-    halfway_keys, sorted_keys = next(
-        pair for pair, (source, _) in zip(second, columns, strict=True) if source is keys
-    )
-    _sort_by_digit(keys, buckets, 0, first, offsets)
-    scratch = _sort_by_digit(halfway_keys, buckets, count.DIGIT_BITS.value, second, offsets)
-    blocks, sizes = buckets.number // count.SEARCH_BLOCK.value + 1, (keys.numel(), buckets.number)
-    launch(count.find_offsets, blocks, sorted_keys, scratch, offsets, *sizes, KIND=buckets.kind)
-
-
-class _Tiling(NamedTuple):
-    warps: int
-    rows_per_thread: int
-    rows_per_tile: int
-    tiles: int
-    tiles_per_group: int
-    groups: int
-    scratch_size: int
-
-
-@functools.lru_cache(maxsize=256)
-def _tiling(rows: int, num_buckets: int, widest: int) -> _Tiling:
-    doubled = rows > _FEW_ROWS and num_buckets > _FEW_BUCKETS and widest < 8  # wider ones wouldn't fit
-    warps, rows_per_thread = WARPS * (2 if doubled else 1), 16 if rows > _FEW_ROWS else 4
-    per_tile = 32 * warps * rows_per_thread
-    tiles = ceil_div(rows, per_tile)
-    per_group = ceil_div(tiles, count.MAX_GROUPS.value)
-    groups = ceil_div(tiles, per_group)
-    return _Tiling(warps, rows_per_thread, per_tile, tiles, per_group, groups, count.scratch_size(tiles))
-
-
-def _sort_by_digit(keys: Tensor, buckets: Buckets, shift: int, columns: _Pairs, offsets: Tensor) -> Tensor:
-    """One stable pass. It returns the scratch, which holds the range of the buckets."""
-    rows, (number, ranges, kind) = keys.numel(), buckets
-    sources = tuple([source if source is None else as_integers(source) for source, _ in columns])
-    targets = tuple([as_integers(target) for _, target in columns])
-    widest = max(map(Tensor.element_size, targets))
-    tiling = _tiling(rows, number, widest)
-    scratch, sizes = offsets.new_empty(tiling.scratch_size), (rows, number, shift, tiling.tiles_per_group)
-
-    launch(
-        count.count_digits,
-        tiling.groups,
-        *(keys, ranges, scratch, ranges.shape[0], *sizes),
-        KIND=kind,
-        TILE=tiling.rows_per_tile,
-        num_warps=tiling.warps,
-    )
-    launch(count.scan_groups, _RADIX // count.SCAN_DIGITS.value, scratch, tiling.groups, num_warps=WARPS)
-    for i in range(0, len(targets), _COLUMNS_PER_LAUNCH):
-        some = slice(i, i + _COLUMNS_PER_LAUNCH)
-        launch(
-            scatter.scatter,
-            tiling.tiles,
-            *(keys, scratch, offsets, sources[some], targets[some], *sizes),
-            KIND=kind,
-            WIDEST=widest,
-            WARPS=tiling.warps,
-            ROWS=tiling.rows_per_thread,
-            num_warps=tiling.warps,
-            maxnreg=_REGISTERS,
-        )
-    return scratch
+        torch.index_select(as_integers(column), 0, order, out=as_integers(result))

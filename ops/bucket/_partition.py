@@ -3,58 +3,76 @@
 The first of `columns` is the ids, and the first of the results is the order.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch, runs_kernels
-from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, new_status, status_of
+from bitwarp.ops._memory import mailbox, new_vector
+from bitwarp.ops._register import op
+from bitwarp.ops._status import BAD_DATA, OK, blank_status, fake_status, status_of
 from bitwarp.ops._tensors import contiguous_like
-from bitwarp.ops.bucket._assign import Buckets, find_ranges
-from bitwarp.ops.bucket._move import move_by_reference, move_rows
-from bitwarp.triton_kernels.bucket import assign
+from bitwarp.ops.bucket._ids import find_bad_id
+from bitwarp.ops.bucket._move import Mover, move_by_reference, new_rows
+
+_Result = tuple[list[Tensor], Tensor]
 
 
 @op("bucket_partition", syncs=True)
-def partition_op(columns: list[Tensor], num_buckets: int) -> tuple[list[Tensor], Tensor]:
-    results, offsets = _allocate(columns, num_buckets)
-    if _partition(columns, results, offsets):
-        ids = columns[0].long()
-        i = int(((ids < 0) | (ids >= num_buckets)).nonzero()[0])
-        raise ValueError(
-            f"ids must be from 0 to num_buckets - 1 = {num_buckets - 1}, got ids[{i}] = {int(ids[i])}"
-        )
+def partition_op(columns: list[Tensor], *, num_buckets: int) -> _Result:
+    if problem := find_bad_id(columns[0], 0, num_buckets):
+        raise ValueError(problem)
+    results, offsets = _allocate(columns, num_buckets=num_buckets)
+    move_by_reference(columns[0].tolist(), [None, *columns[1:]], results, offsets)
     return results, offsets
 
 
-@fake(partition_op)
-def _allocate(columns: list[Tensor], num_buckets: int) -> tuple[list[Tensor], Tensor]:
+@partition_op.fake
+def _allocate(columns: list[Tensor], *, num_buckets: int) -> _Result:
     order = columns[0].new_empty(columns[0].shape, dtype=torch.int64)
-    payloads = map(contiguous_like, columns[1:])
-    return [order, *payloads], order.new_empty(num_buckets + 1)
+    return [order, *map(contiguous_like, columns[1:])], order.new_empty(num_buckets + 1)
+
+
+@partition_op.planner
+def _(columns: list[Tensor], *, num_buckets: int) -> Callable:
+    move, bounds = Mover(columns[0], [None, *columns[1:]], num_buckets, "ids"), (0, num_buckets - 1, 0)
+
+    def run(columns: list[Tensor]) -> _Result:
+        ids, payloads = columns[0].contiguous(), columns[1:]
+        results = [new_vector(ids, ids.numel(), torch.int64), *map(new_rows, payloads)]
+        offsets, box = new_vector(ids, num_buckets + 1, torch.int64), mailbox(ids)
+        if ids.numel() == 0:
+            return results, offsets.zero_()
+        move(ids, [None, *payloads], results, offsets, bounds, box.statuses)
+        if box.read(ids)[1][0]:
+            raise ValueError(find_bad_id(ids, 0, num_buckets))
+        return results, offsets
+
+    return run
 
 
 @op("bucket_partition_into", mutates=["results", "offsets"])
-def partition_into_op(columns: list[Tensor], results: list[Tensor], offsets: Tensor) -> Tensor:
-    return _partition(columns, results, offsets)
+def partition_into_op(
+    columns: list[Tensor], results: list[Tensor], offsets: Tensor, *, num_buckets: int
+) -> Tensor:
+    if find_bad_id(columns[0], 0, num_buckets):
+        return status_of(BAD_DATA, offsets)
+    move_by_reference(columns[0].tolist(), [None, *columns[1:]], results, offsets)
+    return status_of(OK, offsets)
 
 
-@fake(partition_into_op)
-def _(columns: list[Tensor], results: list[Tensor], offsets: Tensor) -> Tensor:
-    return new_status(offsets)
+partition_into_op.fake(fake_status)
 
 
-def _partition(columns: list[Tensor], results: list[Tensor], offsets: Tensor) -> Tensor:
-    ids, sources, num_buckets = columns[0].contiguous(), [None, *columns[1:]], len(offsets) - 1
-    if ids.numel() == 0:
-        return new_status(offsets.zero_())
-    if not runs_kernels(ids):
-        numbers = ids.tolist()
-        if min(numbers) < 0 or max(numbers) >= num_buckets:
-            return status_of(Status.BAD_DATA, ids)
-        move_by_reference(numbers, sources, results, offsets)
-        return new_status(ids)
-    ranges, status = find_ranges(ids), ids.new_empty(size=(), dtype=torch.int32)
-    launch(assign.check_ids, 1, ranges, status, len(ranges), num_buckets)
-    move_rows(ids, Buckets(num_buckets, ranges, "ids"), sources, results, offsets)
-    return status
+@partition_into_op.planner
+def _(columns: list[Tensor], results: list[Tensor], offsets: Tensor, *, num_buckets: int) -> Callable:
+    move, bounds = Mover(columns[0], [None, *columns[1:]], num_buckets, "ids"), (0, num_buckets - 1, 0)
+
+    def run(columns: list[Tensor], results: list[Tensor], offsets: Tensor) -> Tensor:
+        ids = columns[0].contiguous()
+        if ids.numel() == 0:
+            return status_of(OK, offsets.zero_())
+        move(ids, [None, *columns[1:]], results, offsets, bounds, status := blank_status(ids))
+        return status
+
+    return run

@@ -1,36 +1,45 @@
-"""`torch.ops.bitwarp.bucket_sort`."""
+"""`torch.ops.bitwarp.bucket_sort`, which sorts every column by the buckets of the first."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.types import Number
 
-from bitwarp.ops._launch import runs_kernels
-from bitwarp.ops._register import fake, op
+from bitwarp.ops._memory import new_vector
+from bitwarp.ops._register import op
 from bitwarp.ops._tensors import contiguous_like
-from bitwarp.ops.bucket._assign import buckets_between
-from bitwarp.ops.bucket._move import move_by_reference, move_rows
+from bitwarp.ops.bucket._bounds import bounds_of_keys
+from bitwarp.ops.bucket._move import Mover, move_by_reference, new_rows
 from bitwarp.reference import bucket as reference
+
+_Result = tuple[list[Tensor], Tensor]
 
 
 @op("bucket_sort")
-def sort_op(
-    columns: list[Tensor], num_buckets: int, lo: Number | None, hi: Number | None
-) -> tuple[list[Tensor], Tensor]:
-    """Sort every column by the buckets of the first."""
-    keys = columns[0].contiguous()
-    results, offsets = _allocate(columns, num_buckets, lo, hi)
-    if keys.numel() == 0:
-        offsets.zero_()
-    elif runs_kernels(keys):
-        move_rows(keys, buckets_between(keys, num_buckets, lo, hi), [keys, *columns[1:]], results, offsets)
-    else:
-        move_by_reference(reference.assign(keys.tolist(), num_buckets, lo, hi), columns, results, offsets)
+def sort_op(columns: list[Tensor], lo: Number | None, hi: Number | None, *, num_buckets: int) -> _Result:
+    results, offsets = _allocate(columns, lo, hi, num_buckets=num_buckets)
+    move_by_reference(reference.assign(columns[0].tolist(), num_buckets, lo, hi), columns, results, offsets)
     return results, offsets
 
 
-@fake(sort_op)
-def _allocate(
-    columns: list[Tensor], num_buckets: int, lo: Number | None, hi: Number | None
-) -> tuple[list[Tensor], Tensor]:
-    offsets = columns[0].new_empty(num_buckets + 1, dtype=torch.int64)
-    return list(map(contiguous_like, columns)), offsets
+@sort_op.fake
+def _allocate(columns: list[Tensor], lo: Number | None, hi: Number | None, *, num_buckets: int) -> _Result:
+    return list(map(contiguous_like, columns)), columns[0].new_empty(num_buckets + 1, dtype=torch.int64)
+
+
+@sort_op.planner
+def _(columns: list[Tensor], *, num_buckets: int) -> Callable:
+    dtype = columns[0].dtype
+    movers = {kind: Mover(columns[0], columns, num_buckets, kind) for kind in ("int32", "any")}
+
+    def run(columns: list[Tensor], lo: float | None, hi: float | None) -> _Result:
+        keys = columns[0].contiguous()
+        results, offsets = list(map(new_rows, columns)), new_vector(keys, num_buckets + 1, torch.int64)
+        if keys.numel() == 0:
+            return results, offsets.zero_()
+        kind, bounds = bounds_of_keys(dtype, lo, hi)
+        movers[kind](keys, [keys, *columns[1:]], results, offsets, bounds, None)
+        return results, offsets
+
+    return run

@@ -1,5 +1,1 @@
-"""Whether `gf2` and `rabin` use `clmad`, the GPU's carry-less multiply. Results are the same either way."""
-
-from bitwarp.ops.clmad._choice import disabled, explain, is_used
-
-__all__ = ["disabled", "explain", "is_used"]
+"""Whether a GPU's carry-less multiply can be used."""

@@ -9,7 +9,7 @@ import torch
 from triton import knobs
 
 from bitwarp.ops._extras import how_to_install
-from bitwarp.ops._launch import launch
+from bitwarp.ops._launch import Launch
 from bitwarp.reference import polynomial
 from bitwarp.triton_kernels import carryless
 
@@ -39,7 +39,7 @@ def probe(device: torch.device) -> Verdict:
     rows = np.frombuffer(random.Random(0).randbytes(32 * 4 * 8), np.uint64).reshape(32, 4)
     words = torch.tensor(rows.view(np.int64), device=device)
     try:
-        launch(carryless.try_clmad, 1, words, num_warps=1, ptxas=ptxas)
+        Launch(carryless.try_clmad, num_warps=1, ptxas=ptxas)(1, words)
     except Exception as error:  # of any kind, from a Triton that finds its assembler in some new way
         return Verdict(None, f"the code from {ptxas} doesn't run here: {' '.join(str(error).split())[:200]}")
     expected = [polynomial.multiply(a, b) ^ (high << 64 | low) for a, b, low, high in rows.tolist()]

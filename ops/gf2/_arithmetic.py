@@ -1,16 +1,15 @@
 """Launching the kernels for packed elements, on the `clmad` path or the portable one."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from bitwarp.ops._launch import launch
+from bitwarp.ops._launch import Launch
 from bitwarp.ops._tensors import ceil_div
-from bitwarp.ops.clmad._choice import assembler
-from bitwarp.ops.gf2._packed import batch_shape, degree_of, element_size
-from bitwarp.ops.gf2._strides import Layout, Steps, describe, if_aligned, in_elements
+from bitwarp.ops.clmad._verdicts import assembler
+from bitwarp.ops.gf2._packed import degree_of, element_size
 from bitwarp.reference import polynomial
 from bitwarp.triton_kernels.gf2.spec import Spec
 
@@ -20,63 +19,54 @@ _MOST_LOADS = 8  # by a thread, of single elements. Each takes registers for an 
 _MOST_IN_LANES = 16
 
 
-class Pairs(NamedTuple):
-    a: Tensor
-    b: Tensor
-    number: int
-    layout: Layout
-    steps: Steps
+class Arithmetic:
+    """What a plan knows of its elements. Without a `device`, they are never multiplied by `clmad`."""
 
+    def __init__(
+        self, n: int, modulus: str, in_lanes: bool, device: torch.device | None, reflected: bool = False
+    ) -> None:
+        self.n, self._device = n, device
+        self._specs = functools.partial(_spec, n, modulus, in_lanes, reflected)
+        self.run, self.lanes = self._specs(False).run, self._specs(False).lanes
+        per_thread = max(1, _BYTES_PER_THREAD // element_size(n))
+        self.blocks = 32 * _WARPS * min(per_thread, _MOST_LOADS), 32 * _WARPS * per_thread
+        """The elements that a program owns if they lie apart, and if side by side, sharing an address."""
 
-class Arithmetic(NamedTuple):
-    spec: Spec
-    ptxas: str | None
+    def variants(self, kernel: Any, *varying: str, **constants: Any) -> Callable[..., Launch]:
+        """A function from a block, a layout and the values of the `varying` constants to their launch."""
 
-    @property
-    def n(self) -> int:
-        return self.spec.n
+        @functools.cache
+        def bind(ptxas: str | None, block: int, rank: int, values: tuple) -> Launch:
+            chosen: dict[str, Any] = dict(
+                zip(varying, values, strict=True), F=self._specs(ptxas is not None), BLOCK=block
+            )
+            return Launch(kernel, num_warps=_WARPS, ptxas=ptxas, **constants, **chosen)
 
-    def block(self, side_by_side: bool) -> int:
-        """The elements that one program owns. Those that lie side by side share their address."""
-        per_thread = max(1, _BYTES_PER_THREAD // element_size(self.n))
-        return 32 * _WARPS * (per_thread if side_by_side else min(per_thread, _MOST_LOADS))
+        def choose(block: int, layout: tuple | None, *values: Any) -> Launch:
+            return bind(
+                None if device is None else assembler(device), block, len(layout) if layout else 0, values
+            )
 
-    def launch(self, kernel: Any, programs: int, block: int, *args: Any, **constants: Any) -> None:
-        launch(
-            kernel, programs, *args, num_warps=_WARPS, ptxas=self.ptxas, **constants, F=self.spec, BLOCK=block
-        )
-
-    def launch_each(self, kernel: Any, count: int, side_by_side: bool, *args: Any, **constants: Any) -> None:
-        """For a kernel whose programs share out `count` results."""
-        block = self.block(side_by_side)
-        self.launch(kernel, ceil_div(count, block), block, *args, **constants)
-
-    def pair_up(self, a: Tensor, b: Tensor) -> Pairs:
-        """Describe operands of one shape, and any strides."""
-        shape = batch_shape(a, self.n)
-        (a, a_strides), (b, b_strides) = in_elements(a, self.n), in_elements(b, self.n)
-        layout, steps = describe(shape, a_strides, b_strides, self.spec.run)
-        return Pairs(a, b, shape.numel(), layout, if_aligned(steps, a, b))
+        device = self._device
+        return choose
 
 
 def field_arithmetic(modulus: str, device: torch.device, reflected: bool = False) -> Arithmetic:
     n = degree_of(modulus)
     in_lanes = n <= _MOST_IN_LANES
-    ptxas = None if in_lanes else assembler(device)
-    return Arithmetic(_spec(n, modulus, in_lanes, ptxas is not None, reflected), ptxas)
+    return Arithmetic(n, modulus, in_lanes, None if in_lanes else device, reflected)
 
 
 def addition(n: int) -> Arithmetic:
-    return Arithmetic(_spec(n, "0", n <= _MOST_IN_LANES, False, False), None)
+    return Arithmetic(n, "0", n <= _MOST_IN_LANES, None)
 
 
 def unreduced_arithmetic(n: int, device: torch.device) -> Arithmetic:
-    ptxas = assembler(device)
-    return Arithmetic(_spec(n, "0", False, ptxas is not None, False), ptxas)
+    return Arithmetic(n, "0", False, device)
 
 
 @functools.cache
-def _spec(n: int, modulus: str, in_lanes: bool, clmad: bool, reflected: bool) -> Spec:
+def _spec(n: int, modulus: str, in_lanes: bool, reflected: bool, clmad: bool) -> Spec:
     bits, limbs = 8 * element_size(n) if in_lanes else 64, ceil_div(n, 64)
     size = element_size(n)
     lanes, slack = max(1, 32 // bits), limbs * bits - n

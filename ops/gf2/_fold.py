@@ -2,17 +2,20 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
 
-from bitwarp.ops._launch import runs_kernels
-from bitwarp.ops._register import fake, op
+from bitwarp.ops._memory import Scratch
+from bitwarp.ops._register import op
 from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.gf2._arithmetic import Arithmetic, addition, field_arithmetic
+from bitwarp.ops.gf2._elementwise import Binary
 from bitwarp.ops.gf2._packed import (
     batch_shape,
     degree_of,
+    dtype_of,
     element_size,
     from_ints,
     new_packed,
@@ -30,61 +33,76 @@ _LEAST_STEPS = 64  # terms in a partial result, which keeps those few beside the
 
 
 @op("gf2_sum")
-def sum_op(a: Tensor, n: int) -> Tensor:
-    if not runs_kernels(a):
-        return from_ints(
-            [reference.total(row, n) for row in to_rows(a, n)], n, batch_shape(a, n)[:-1], a.device
-        )
-    return fold("sum", a, a, addition(n))
-
-
-@fake(sum_op)
-def _new_sums(a: Tensor, n: int) -> Tensor:
-    return new_packed(a, batch_shape(a, n)[:-1], n)
+def sum_op(a: Tensor, *, n: int) -> Tensor:
+    return from_ints([reference.total(row, n) for row in to_rows(a, n)], n, batch_shape(a, n)[:-1], a.device)
 
 
 @op("gf2_dot")
-def dot_op(a: Tensor, b: Tensor, modulus: str) -> Tensor:
-    if not runs_kernels(a):
-        n, poly = degree_of(modulus), int(modulus, 16)
-        dots = [reference.dot(x, y, poly) for x, y in zip(to_rows(a, n), to_rows(b, n), strict=True)]
-        return from_ints(dots, n, batch_shape(a, n)[:-1], a.device)
-    return fold("dot", a, b, field_arithmetic(modulus, a.device))
+def dot_op(a: Tensor, b: Tensor, *, modulus: str) -> Tensor:
+    n, poly = degree_of(modulus), int(modulus, 16)
+    dots = [reference.dot(x, y, poly) for x, y in zip(to_rows(a, n), to_rows(b, n), strict=True)]
+    return from_ints(dots, n, batch_shape(a, n)[:-1], a.device)
 
 
 @op("gf2_evaluate")
-def evaluate_op(coefficients: Tensor, x: Tensor, modulus: str) -> Tensor:
+def evaluate_op(coefficients: Tensor, x: Tensor, *, modulus: str) -> Tensor:
     """x has a point for each row of coefficients."""
-    if not runs_kernels(x):
-        n, poly = degree_of(modulus), int(modulus, 16)
-        pairs = zip(to_rows(coefficients, n), to_ints(x, n), strict=True)
-        return from_ints([reference.evaluate(*pair, poly) for pair in pairs], n, batch_shape(x, n), x.device)
-    return fold("horner", coefficients, x, field_arithmetic(modulus, x.device))
+    n, poly = degree_of(modulus), int(modulus, 16)
+    pairs = zip(to_rows(coefficients, n), to_ints(x, n), strict=True)
+    return from_ints([reference.evaluate(*pair, poly) for pair in pairs], n, batch_shape(x, n), x.device)
 
 
-@fake(dot_op, evaluate_op)
-def _new_values(a: Tensor, b: Tensor, modulus: str) -> Tensor:
-    return _new_sums(a, degree_of(modulus))
+@sum_op.fake
+def _new_sums(a: Tensor, *, n: int) -> Tensor:
+    return new_packed(a, batch_shape(a, n)[:-1], n)
 
 
-def fold(operation: str, a: Tensor, b: Tensor, arithmetic: Arithmetic) -> Tensor:
+@dot_op.fake
+@evaluate_op.fake
+def _(a: Tensor, b: Tensor, *, modulus: str) -> Tensor:
+    return _new_sums(a, n=degree_of(modulus))
+
+
+@sum_op.planner
+def _(a: Tensor, *, n: int) -> Callable[[Tensor], Tensor]:
+    fold = plan_fold("sum", addition(n))
+    return lambda a: fold(a, a)
+
+
+@dot_op.planner
+def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
+    return plan_fold("dot", field_arithmetic(modulus, a.device))
+
+
+@evaluate_op.planner
+def _(coefficients: Tensor, x: Tensor, *, modulus: str) -> Binary:
+    return plan_fold("horner", field_arithmetic(modulus, x.device))
+
+
+def plan_fold(operation: str, arithmetic: Arithmetic) -> Binary:
     """Fold each row of a to a few partial results, and those again, until one is left."""
-    n = arithmetic.n
-    shape = tuple(batch_shape(a, n))
-    (a, a_strides), (b, b_strides) = in_elements(a, n), in_elements(b, n)
-    b_strides += (0,) if operation == "horner" else ()
-    while True:
-        step = _plan_pass(shape, a_strides, b_strides, element_size(n), arithmetic.spec.run)
-        out = new_packed(a, (step.results,) if step.ways > 1 else shape[:-1], n)
-        steps = if_aligned(step.steps, a, b)
-        arithmetic.launch_each(
-            kernels.fold, step.results, bool(steps), a, b, out, *step.arguments, OP=operation, STEPS=steps
-        )
-        if step.ways == 1:
-            return out
-        a, a_strides, shape = out, step.out_strides, (*shape[:-1], step.ways)
-        if operation != "horner":
-            operation, arithmetic, b, b_strides = "sum", addition(n), a, a_strides
+    n, horner, limbs = arithmetic.n, operation == "horner", ceil_div(arithmetic.n, 64)
+    first = arithmetic.variants(kernels.fold_rows, "STEPS", OP=operation)
+    later = first if horner else addition(n).variants(kernels.fold_rows, "STEPS", OP="sum")
+    scratch = functools.cache(lambda parts: Scratch(*[dtype_of(n)] * parts))
+    kind = horner, element_size(n), arithmetic.run
+
+    def fold(a: Tensor, b: Tensor) -> Tensor:
+        shape, variant = tuple(batch_shape(a, n)), first
+        (a, a_strides), (b, b_strides) = in_elements(a, n), in_elements(b, n)
+        passes = _plan_passes(shape, a_strides, (*b_strides, 0) if horner else b_strides, *kind)
+        sizes = [each.results * limbs for each in passes[:-1]]
+        outs = [*(scratch(len(sizes))(a, *sizes) if sizes else ()), new_packed(a, shape[:-1], n)]
+        for each, out in zip(passes, outs, strict=True):
+            steps = if_aligned(each.steps, a, b)
+            block = arithmetic.blocks[steps is not None]
+            variant(block, each.arguments[1], steps)(
+                ceil_div(each.results, block), a, b, out, *each.arguments
+            )
+            a, b, variant = out, b if horner else out, later
+        return outs[-1]
+
+    return fold
 
 
 class _Pass(NamedTuple):
@@ -98,6 +116,16 @@ class _Pass(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
+def _plan_passes(
+    shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], keeps_b: bool, size: int, run: int
+) -> list[_Pass]:
+    passes = [_plan_pass(shape, a, b, size, run)]
+    while (last := passes[-1]).ways > 1:
+        a = last.out_strides
+        passes.append(_plan_pass((*shape[:-1], last.ways), a, b if keeps_b else a, size, run))
+    return passes
+
+
 def _plan_pass(shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], size: int, run: int) -> _Pass:
     """For operands with strides a and b, and elements of `size` bytes."""
     rows, length = math.prod(shape[:-1]), shape[-1]

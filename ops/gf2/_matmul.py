@@ -4,11 +4,11 @@ import math
 
 from torch import Tensor
 
-from bitwarp.ops._launch import runs_kernels
-from bitwarp.ops._register import fake, op
+from bitwarp.ops._register import op
 from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.gf2._arithmetic import Arithmetic, field_arithmetic
-from bitwarp.ops.gf2._fold import fold
+from bitwarp.ops.gf2._elementwise import Binary
+from bitwarp.ops.gf2._fold import plan_fold
 from bitwarp.ops.gf2._packed import batch_shape, degree_of, from_ints, new_packed, to_rows
 from bitwarp.ops.gf2._strides import layout_of, merge
 from bitwarp.reference.gf2 import field as reference
@@ -16,47 +16,64 @@ from bitwarp.triton_kernels.gf2 import matmul as kernels
 from bitwarp.triton_kernels.strided import hide
 
 _WIDE = 512  # with fewer columns, most of a program would idle
+_NO_BATCH = layout_of(merge((), (), ()))
 
 
 @op("gf2_matmul")
-def matmul_op(a: Tensor, b: Tensor, modulus: str) -> Tensor:
-    n = degree_of(modulus)
-    *batch, rows, inner = batch_shape(a, n)
+def matmul_op(a: Tensor, b: Tensor, *, modulus: str) -> Tensor:
+    n, poly = degree_of(modulus), int(modulus, 16)
+    *batch, rows, _ = batch_shape(a, n)
     columns, rank = batch_shape(b, n)[-1], len(batch)
-    if not runs_kernels(a):
-        lefts, rights, poly = to_rows(a, n), to_rows(b.transpose(rank, rank + 1), n), int(modulus, 16)
-        products = [
-            reference.dot(row, rights[i // rows * columns + j], poly)
-            for i, row in enumerate(lefts)
-            for j in range(columns)
-        ]
-        return from_ints(products, n, (*batch, rows, columns), a.device)
-
-    arithmetic = field_arithmetic(modulus, a.device)
-    # The wide kernel doesn't share out the inner dimension, so the result must be what makes the job large.
-    if arithmetic.spec.lanes > 1 and columns >= _WIDE and b.stride(-1) == 1 and 0 < inner <= rows * columns:
-        return _multiply_wide(a, b, _new_product(a, b, modulus), arithmetic)
-    shape = *batch, rows, columns, *a.shape[rank + 1 :]
-    left, right = a.unsqueeze(rank + 1), b.transpose(rank, rank + 1).unsqueeze(rank)
-    return fold("dot", left.expand(shape), right.expand(shape), arithmetic)
+    lefts, rights = to_rows(a, n), to_rows(b.transpose(rank, rank + 1), n)
+    products = [
+        reference.dot(row, rights[i // rows * columns + j], poly)
+        for i, row in enumerate(lefts)
+        for j in range(columns)
+    ]
+    return from_ints(products, n, (*batch, rows, columns), a.device)
 
 
-@fake(matmul_op)
-def _new_product(a: Tensor, b: Tensor, modulus: str) -> Tensor:
+@matmul_op.fake
+def _(a: Tensor, b: Tensor, *, modulus: str) -> Tensor:
     n = degree_of(modulus)
     return new_packed(a, (*batch_shape(a, n)[:-1], batch_shape(b, n)[-1]), n)
 
 
-def _multiply_wide(a: Tensor, b: Tensor, out: Tensor, arithmetic: Arithmetic) -> Tensor:
-    *batch, rows, columns = out.shape
-    run = arithmetic.spec.run
-    b_strides = [stride for size, stride in zip(b.shape, b.stride()[:-1], strict=False) if size > 1]
-    by_vectors = b.data_ptr() % 16 == 0 and math.gcd(columns, *b_strides) % run == 0
-    block = arithmetic.block(side_by_side=True)
-    layout = layout_of(merge(batch, a.stride()[:-2], b.stride()[:-2]))
-    programs = math.prod(batch) * ceil_div(rows, arithmetic.spec.lanes) * ceil_div(columns, block)
-    arguments = hide(rows, a.shape[-1], columns), layout, hide(*a.stride()[-2:], b.stride(-2))
-    arithmetic.launch(
-        kernels.wide_matmul, programs, block, a, b, out, *arguments, RUN=run if by_vectors else 1
+@matmul_op.planner
+def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
+    arithmetic = field_arithmetic(modulus, a.device)
+    n, multiply_wide, fold = arithmetic.n, _plan_wide(arithmetic), plan_fold("dot", arithmetic)
+
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        *batch, rows, inner = batch_shape(a, n)
+        columns, rank = batch_shape(b, n)[-1], len(batch)
+        # The wide kernel doesn't share out the inner dimension, so the result must make the job large.
+        if arithmetic.lanes > 1 and columns >= _WIDE and b.stride(-1) == 1 and 0 < inner <= rows * columns:
+            return multiply_wide(a, b)
+        shape = *batch, rows, columns, *a.shape[rank + 1 :]
+        left, right = a.unsqueeze(rank + 1), b.transpose(rank, rank + 1).unsqueeze(rank)
+        return fold(left.expand(shape), right.expand(shape))
+
+    return multiply
+
+
+def _plan_wide(arithmetic: Arithmetic) -> Binary:
+    run, block, variant = (
+        arithmetic.run,
+        arithmetic.blocks[True],
+        arithmetic.variants(kernels.wide_matmul, "RUN"),
     )
-    return out
+
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        *batch, rows, inner = a.shape
+        columns, a_strides, b_strides = b.shape[-1], a.stride(), b.stride()
+        out = new_packed(a, (*batch, rows, columns), arithmetic.n)
+        used = [stride for size, stride in zip(b.shape, b_strides[:-1], strict=False) if size > 1]
+        by_vectors = b.data_ptr() % 16 == 0 and math.gcd(columns, *used) % run == 0
+        layout = layout_of(merge(batch, a_strides[:-2], b_strides[:-2])) if batch else _NO_BATCH
+        programs = math.prod(batch) * ceil_div(rows, arithmetic.lanes) * ceil_div(columns, block)
+        arguments = hide(rows, inner, columns), layout, hide(*a_strides[-2:], b_strides[-2])
+        variant(block, layout, run if by_vectors else 1)(programs, a, b, out, *arguments)
+        return out
+
+    return multiply

@@ -1,17 +1,19 @@
 """`torch.ops.bitwarp.gf2_mul_bitsliced` and `gf2_clmul_bitsliced`, on planes of one shape."""
 
-import functools
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops._gpu import multiprocessor, multiprocessors
-from bitwarp.ops._launch import launch, runs_kernels
-from bitwarp.ops._register import fake, op
-from bitwarp.ops._tensors import ceil_div, upload
-from bitwarp.ops.gf2._elementwise import like_first
-from bitwarp.ops.gf2._transpose import elements_of, planes_of
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import new_vector
+from bitwarp.ops._register import op
+from bitwarp.ops._steps import Send
+from bitwarp.ops._tensors import ceil_div, contiguous_like
+from bitwarp.ops.gf2._elementwise import Binary, like_first
+from bitwarp.ops.gf2._packed import degree_of
+from bitwarp.ops.gf2._transpose import elements_of, new_planes, planes_of
 from bitwarp.reference import polynomial
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import blocked, unrolled
@@ -27,7 +29,6 @@ class _Barrett(NamedTuple):
     inverse_taps: tuple[int, ...]
 
 
-@functools.lru_cache(maxsize=256)
 def _barrett(modulus: str) -> _Barrett:
     poly = int(modulus, 16)
     inverse = polynomial.divide(1 << (2 * polynomial.degree(poly)), poly)[0]
@@ -37,57 +38,74 @@ def _barrett(modulus: str) -> _Barrett:
 
 
 @op("gf2_mul_bitsliced")
-def mul_bitsliced_op(a: Tensor, b: Tensor, modulus: str) -> Tensor:
-    tiles, n, words = a.shape
-    if not runs_kernels(a):
-        pairs, poly = zip(elements_of(a, n), elements_of(b, n), strict=True), int(modulus, 16)
-        return planes_of([reference.mul(x, y, poly) for x, y in pairs], n)
+def mul_bitsliced_op(a: Tensor, b: Tensor, *, modulus: str) -> Tensor:
+    n, poly = degree_of(modulus), int(modulus, 16)
+    pairs = zip(elements_of(a, n), elements_of(b, n), strict=True)
+    return planes_of([reference.mul(x, y, poly) for x, y in pairs], n)
 
-    a, b, out = a.contiguous(), b.contiguous(), like_first(a)
-    taps, inverse_taps = _barrett(modulus)
+
+mul_bitsliced_op.fake(like_first)
+
+
+@mul_bitsliced_op.planner
+def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
+    n, (taps, inverse_taps) = degree_of(modulus), _barrett(modulus)
     if n <= unrolled.MAX_DEGREE.value:
-        launch(unrolled.mul, tiles, a, b, out, N=n, TAPS=taps, INVERSE_TAPS=inverse_taps, num_warps=1)
-        return out
+        return _by_tile(
+            Launch(unrolled.mul_unrolled, num_warps=1, N=n, TAPS=taps, INVERSE_TAPS=inverse_taps), n
+        )
 
-    warps = _count_warps(n, a)
-    programs = min(tiles, multiprocessors(a) * (_resident_warps(a) // warps))
-    shifts = upload([-tap for tap in taps] + [n - tap for tap in inverse_taps], torch.int32, a)
-    launch(
-        blocked.mul,
-        programs,
-        *(a, b, out, a.new_empty(programs, 2 * n, words), shifts, tiles),
+    warps, send = _count_warps(n, a), Send()
+    resident = _resident_warps(a) // warps
+    shifts = *(-tap for tap in taps), *(n - tap for tap in inverse_taps)
+    launch = Launch(
+        blocked.mul_blocked,
+        num_warps=warps,
         N=n,
         TAPS=len(taps),
         INVERSE_TAPS=len(inverse_taps),
         REACH=max(inverse_taps, default=1) - 1,
         WARPS=warps,
-        num_warps=warps,
     )
-    return out
 
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        (tiles, _, words), out = a.shape, contiguous_like(a)
+        programs = tiles if tiles <= resident else min(tiles, multiprocessors(a) * resident)
+        products = new_vector(a, programs * 2 * n * words, torch.int32)
+        launch(programs, a.contiguous(), b.contiguous(), out, products, send(shifts, a), tiles)
+        return out
 
-fake(mul_bitsliced_op)(like_first)
+    return multiply
 
 
 @op("gf2_clmul_bitsliced")
-def clmul_bitsliced_op(a: Tensor, b: Tensor) -> Tensor:
-    tiles, n, _ = a.shape
-    if not runs_kernels(a):
-        pairs = zip(elements_of(a, n), elements_of(b, n), strict=True)
-        return planes_of([reference.clmul(x, y, n) for x, y in pairs], 2 * n)
-
-    a, b, out = a.contiguous(), b.contiguous(), _twice_the_planes(a, b)
-    if n <= unrolled.MAX_DEGREE.value:
-        launch(unrolled.mul, tiles, a, b, out, N=n, TAPS=None, INVERSE_TAPS=None, num_warps=1)
-    else:
-        warps = _count_warps(n, a)
-        launch(blocked.clmul, tiles, a, b, out, N=n, WARPS=warps, num_warps=warps)
-    return out
+def clmul_bitsliced_op(a: Tensor, b: Tensor, *, n: int) -> Tensor:
+    pairs = zip(elements_of(a, n), elements_of(b, n), strict=True)
+    return planes_of([reference.clmul(x, y, n) for x, y in pairs], 2 * n)
 
 
-@fake(clmul_bitsliced_op)
-def _twice_the_planes(a: Tensor, b: Tensor) -> Tensor:
+@clmul_bitsliced_op.fake
+def _(a: Tensor, b: Tensor, *, n: int) -> Tensor:
     return a.new_empty(a.shape[0], 2 * a.shape[1], a.shape[2])
+
+
+@clmul_bitsliced_op.planner
+def _(a: Tensor, b: Tensor, *, n: int) -> Binary:
+    if n <= unrolled.MAX_DEGREE.value:
+        return _by_tile(Launch(unrolled.mul_unrolled, num_warps=1, N=n, TAPS=None, INVERSE_TAPS=None), 2 * n)
+    warps = _count_warps(n, a)
+    return _by_tile(Launch(blocked.clmul_blocked, num_warps=warps, N=n, WARPS=warps), 2 * n)
+
+
+def _by_tile(launch: Launch, planes: int) -> Binary:
+    """For a kernel in which one program writes one tile, of this many planes."""
+
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        out = new_planes(a, tiles := a.shape[0], planes)
+        launch(tiles, a.contiguous(), b.contiguous(), out)
+        return out
+
+    return multiply
 
 
 def _resident_warps(like: Tensor) -> int:

@@ -5,15 +5,16 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
-from bitwarp.ops.gf2._packed import limb_shape
-from bitwarp.triton_kernels.strided import Hidden, divisor, hide
+from bitwarp.ops.gf2._packed import batch_shape
+from bitwarp.triton_kernels.strided import divisor, hide
 
-Layout = Hidden | None
+Layout = tuple | None
 Steps = tuple[int, ...] | None
 
 _RANK = 4  # layouts are padded to a multiple of this many dimensions, as each length is compiled apart
@@ -27,14 +28,17 @@ class Dimension(NamedTuple):
 
 def in_elements(packed: Tensor, n: int) -> tuple[Tensor, tuple[int, ...]]:
     """The tensor and its strides in elements. It is copied only if those aren't whole."""
-    if not limb_shape(n):
-        return packed, packed.stride()
-    (limbs,), strides = limb_shape(n), packed.stride()
-    if strides[-1] != 1 or any(
-        s % limbs for s, size in zip(strides[:-1], packed.shape, strict=False) if size > 1
+    strides = packed.stride()
+    if n <= 64:
+        return packed, strides
+    limbs, outer = (n + 63) // 64, strides[:-1]
+    if strides[-1] != 1 or (
+        math.gcd(*outer) % limbs
+        and any(s % limbs for s, size in zip(outer, packed.shape, strict=False) if size > 1)
     ):
         packed = packed.contiguous()
-    return packed, tuple(stride // limbs for stride in packed.stride()[:-1])
+        outer = packed.stride()[:-1]
+    return packed, tuple([stride // limbs for stride in outer])
 
 
 def merge(shape: Sequence[int], *strides: Sequence[int]) -> list[Dimension]:
@@ -52,13 +56,13 @@ def merge(shape: Sequence[int], *strides: Sequence[int]) -> list[Dimension]:
     return merged or [Dimension(1, (0,) * len(strides))]
 
 
-def layout_of(dimensions: list[Dimension]) -> Hidden:
+def layout_of(dimensions: list[Dimension]) -> tuple:
     rows = [hide(*dimensions[0].strides)]
     for (size, inner), (_, outer) in itertools.pairwise(dimensions):
         jumps = (step - size * inside for inside, step in zip(inner, outer, strict=True))
         rows.append(hide(*divisor(max(1, size)), *jumps))
     padding = hide(0, 0, *dimensions[0].strides)
-    return Hidden(map(tuple, rows + [padding] * (-len(rows) % _RANK)))
+    return tuple(rows + [padding] * (-len(rows) % _RANK))
 
 
 def steps_of(dimensions: list[Dimension], run: int) -> Steps:
@@ -80,9 +84,20 @@ def if_aligned(steps: Steps, a: Tensor, b: Tensor) -> Steps:
     return None if steps is None or (a.data_ptr() * steps[0] | b.data_ptr() * steps[1]) % 16 else steps
 
 
+def pair_up(a: Tensor, b: Tensor, n: int, run: int) -> tuple[Tensor, Tensor, int, Layout, Steps]:
+    """Operands of one shape and any strides, as the kernels take them, and their number of elements."""
+    steps: Steps
+    if a.is_contiguous() and b.is_contiguous():
+        steps = (1, 1) if run and (a.data_ptr() | b.data_ptr()) & 15 == 0 else None
+        return a, b, a.numel() // ((n + 63) // 64), None, steps
+    shape = batch_shape(a, n)
+    (a, a_strides), (b, b_strides) = in_elements(a, n), in_elements(b, n)
+    layout, steps = _describe(shape, a_strides, b_strides, run)
+    return a, b, shape.numel(), layout, if_aligned(steps, a, b)
+
+
 @functools.lru_cache(maxsize=1024)
-def describe(shape: Sequence[int], a: Sequence[int], b: Sequence[int], run: int) -> tuple[Layout, Steps]:
-    """For two operands of one shape, with strides a and b."""
+def _describe(shape: Sequence[int], a: Sequence[int], b: Sequence[int], run: int) -> tuple[Layout, Steps]:
     dimensions = merge(shape, a, b)
     contiguous = len(dimensions) == 1 and dimensions[0].strides == (1, 1)
     return None if contiguous else layout_of(dimensions), steps_of(dimensions, run)

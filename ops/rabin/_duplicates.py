@@ -1,15 +1,18 @@
 """`torch.ops.bitwarp.rabin_duplicates` and its form with no sync."""
 
 import secrets
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch, runs_kernels
-from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, fake_status, new_status, status_of
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import mailbox, new_vector
+from bitwarp.ops._register import op
+from bitwarp.ops._status import BAD_DATA, OK, blank_status, fake_status, status_of
+from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import ceil_div, to_bytes
-from bitwarp.ops.rabin._checks import find_bad_offset
+from bitwarp.ops.rabin._offsets import as_int64, find_bad_offset
 from bitwarp.reference import rabin as reference
 from bitwarp.triton_kernels.rabin import duplicates as kernels
 
@@ -19,60 +22,74 @@ _SEED = 1 << 61 | secrets.randbits(61)
 
 @op("rabin_duplicates", syncs=True)
 def duplicates_op(data: Tensor, offsets: Tensor) -> Tensor:
-    firsts = _allocate(data, offsets)
-    if _find_firsts(data, offsets, firsts):
-        raise ValueError(find_bad_offset(offsets.long(), len(data)))
-    return firsts
+    if problem := find_bad_offset(offsets, len(data)):
+        raise ValueError(problem)
+    return data.new_tensor(reference.duplicates(to_bytes(data), offsets.tolist()), dtype=torch.int64)
 
 
-@fake(duplicates_op)
-def _allocate(data: Tensor, offsets: Tensor) -> Tensor:
+@duplicates_op.fake
+def _(data: Tensor, offsets: Tensor) -> Tensor:
     return offsets.new_empty(offsets.shape[0] - 1, dtype=torch.int64)
+
+
+@duplicates_op.planner
+def _(data: Tensor, offsets: Tensor) -> Callable:
+    find_firsts = _FindFirsts()
+
+    def run(data: Tensor, offsets: Tensor) -> Tensor:
+        firsts, box = new_vector(data, offsets.numel() - 1, torch.int64), mailbox(data)
+        find_firsts(data, offsets, firsts, box.statuses)
+        if box.read(data)[1][0]:
+            raise ValueError(find_bad_offset(offsets, len(data)))
+        return firsts
+
+    return run
 
 
 @op("rabin_duplicates_into", mutates=["firsts"])
 def duplicates_into_op(data: Tensor, offsets: Tensor, firsts: Tensor) -> Tensor:
-    return _find_firsts(data, offsets, firsts)
+    if find_bad_offset(offsets, len(data)):
+        return status_of(BAD_DATA, data)
+    firsts.copy_(duplicates_op(data, offsets))
+    return status_of(OK, data)
 
 
-fake(duplicates_into_op)(fake_status)
+duplicates_into_op.fake(fake_status)
 
 
-def _find_firsts(data: Tensor, offsets: Tensor, firsts: Tensor) -> Tensor:
-    data, offsets, status = data.contiguous(), offsets.long().contiguous(), new_status(data)
-    size, packets = data.numel(), firsts.numel()
-    if not runs_kernels(data):
-        if find_bad_offset(offsets, size):
-            return status_of(Status.BAD_DATA, data)
-        firsts.copy_(offsets.new_tensor(reference.duplicates(to_bytes(data), offsets.tolist())))
+@duplicates_into_op.planner
+def _(data: Tensor, offsets: Tensor, firsts: Tensor) -> Callable:
+    find_firsts = _FindFirsts()
+
+    def run(data: Tensor, offsets: Tensor, firsts: Tensor) -> Tensor:
+        find_firsts(data, offsets, firsts, status := blank_status(data))
         return status
-    if packets == 0:
-        return status.masked_fill_((offsets[0] < 0) | (offsets[0] > size), Status.BAD_DATA)
 
-    pieces = packets + ceil_div(size, kernels.PIECE.value)
-    hashes = _hash(data, offsets, pieces, status)
+    return run
+
+
+class _FindFirsts:
+    def __init__(self) -> None:
+        self._prepare, self._hash = Prepare(), Launch(kernels.hash_packets, num_warps=1)
+        self._confirm, self._resolve = (
+            Launch(kernels.confirm, num_warps=1),
+            Launch(kernels.resolve, num_warps=1),
+        )
+
+    def __call__(self, data: Tensor, offsets: Tensor, firsts: Tensor, status: Tensor) -> None:
+        data, offsets, size, packets = data.contiguous(), as_int64(offsets), data.numel(), firsts.numel()
+        pieces = packets and packets + ceil_div(size, kernels.PIECE.value)
+        hashes, refuted = new_vector(data, packets, torch.int64), new_vector(data, packets, torch.uint8)
+        self._prepare(hashes, packets, status)
+        self._hash(pieces, data, offsets, hashes, refuted, size, packets, _SEED)
+        order, places = _group(hashes)
+        torch.index_select(order, 0, places, out=firsts)
+        self._confirm(pieces, data, offsets, firsts, refuted, size, packets)
+        blocks = packets // kernels.BLOCK.value + 1
+        self._resolve(blocks, data, offsets, firsts, refuted, order, places, status, size, packets)
+
+
+def _group(hashes: Tensor) -> tuple[Tensor, Tensor]:
+    """The packets in order of hash, and for each the first place in that order that has its hash."""
     ascending, order = hashes.sort(stable=True)
-    places = torch.searchsorted(ascending, hashes)
-    torch.index_select(order, 0, places, out=firsts)
-    refuted = data.new_zeros(packets)
-    launch(kernels.confirm, pieces, data, offsets, firsts, refuted, size, packets, num_warps=1)
-    blocks = ceil_div(packets, kernels.BLOCK.value)
-    launch(kernels.resolve, blocks, data, offsets, firsts, refuted, order, places, size, packets, num_warps=1)
-    return status
-
-
-def _hash(data: Tensor, offsets: Tensor, pieces: int, status: Tensor) -> Tensor:
-    hashes = offsets.new_zeros(len(offsets) - 1)
-    launch(
-        kernels.hash_packets,
-        pieces,
-        data,
-        offsets,
-        hashes,
-        status,
-        len(data),
-        len(hashes),
-        _SEED,
-        num_warps=1,
-    )
-    return hashes
+    return order, torch.searchsorted(ascending, hashes)

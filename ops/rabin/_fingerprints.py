@@ -1,48 +1,61 @@
 """`torch.ops.bitwarp.rabin_fingerprints` and its form with no sync."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch, runs_kernels
-from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, copy_what_fits, fake_status, new_status, read_if_ok, status_of
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import Pointer, mailbox, new_vector
+from bitwarp.ops._register import op
+from bitwarp.ops._status import BAD_DATA, blank_status, copy_what_fits, fake_status, status_of
+from bitwarp.ops._steps import RunningTotals
 from bitwarp.ops._tensors import aligned, to_bytes
-from bitwarp.ops.rabin._checks import find_bad_offset
-from bitwarp.ops.rabin._hits import find_hits, rolling
+from bitwarp.ops.rabin._hits import FindHits, rolling
+from bitwarp.ops.rabin._offsets import as_int64, find_bad_offset
 from bitwarp.reference import rabin as reference
 from bitwarp.triton_kernels.rabin import collect
-from bitwarp.triton_kernels.rabin.spec import Rolling
 
-_Triple = tuple[Tensor, Tensor, Tensor]
+Triple = tuple[Tensor, Tensor, Tensor]
+
+_BLOCK = collect.BLOCK.value
 
 
 @op("rabin_fingerprints", syncs=True)
 def fingerprints_op(
-    data: Tensor, offsets: Tensor, poly: str, window: int, mask_bits: int, cap: int
-) -> _Triple:
-    offsets = offsets.long().contiguous()
-    if not runs_kernels(data):
-        if problem := find_bad_offset(offsets, len(data)):
-            raise ValueError(problem)
-        return _run_reference(data, offsets, poly, window, mask_bits, cap)
-
-    data, shares, status = aligned(data), torch.empty_like(offsets), new_status(data)
-    hits = _count(data, offsets, shares, status, poly, window, mask_bits, cap)
-    total = read_if_ok(shares[-1], status)
-    if total is None:
-        raise ValueError(find_bad_offset(offsets, len(data)))
-    out = shares.new_empty(total), shares.new_empty(total), shares
-    _emit(data, offsets, hits, out, status, rolling(poly, window))
-    return out
+    data: Tensor, offsets: Tensor, *, poly: str, window: int, mask_bits: int, cap: int
+) -> Triple:
+    if problem := find_bad_offset(offsets, len(data)):
+        raise ValueError(problem)
+    lists = reference.fingerprints(to_bytes(data), offsets.tolist(), int(poly, 16), window, mask_bits, cap)
+    values, positions, shares = (data.new_tensor(each, dtype=torch.int64) for each in lists)
+    return values, positions, shares
 
 
-@fake(fingerprints_op)
-def _(data: Tensor, offsets: Tensor, *options: Any) -> _Triple:
+@fingerprints_op.fake
+def _(data: Tensor, offsets: Tensor, **options: Any) -> Triple:
     shares = offsets.new_empty(offsets.shape, dtype=torch.int64)
     total = torch.library.get_ctx().new_dynamic_size()
     return shares.new_empty(total), shares.new_empty(total), shares
+
+
+@fingerprints_op.planner
+def _(data: Tensor, offsets: Tensor, **options: Any) -> Callable:
+    sampler = _Sampler(data.device, **options)
+
+    def run(data: Tensor, offsets: Tensor) -> Triple:
+        data, offsets, box = aligned(data), as_int64(offsets), mailbox(data)
+        shares = new_vector(data, offsets.numel(), torch.int64)
+        hits = sampler.count(data, offsets, shares, box.numbers, box.statuses)
+        totals, statuses = box.read(data)
+        if statuses[0]:
+            raise ValueError(find_bad_offset(offsets, len(data)))
+        out = new_vector(data, totals[0], torch.int64), new_vector(data, totals[0], torch.int64), shares
+        sampler.emit(data, offsets, hits, out, box.statuses)  # they fit, so it reports nothing
+        return out
+
+    return run
 
 
 @op("rabin_fingerprints_into", mutates=["values", "positions", "shares"])
@@ -52,54 +65,52 @@ def fingerprints_into_op(
     values: Tensor,
     positions: Tensor,
     shares: Tensor,
+    *,
     poly: str,
     window: int,
     mask_bits: int,
     cap: int,
 ) -> Tensor:
-    offsets, out = offsets.long().contiguous(), (values, positions, shares)
-    if not runs_kernels(data):
-        if find_bad_offset(offsets, len(data)):
-            return status_of(Status.BAD_DATA, data)
-        return copy_what_fits(out, _run_reference(data, offsets, poly, window, mask_bits, cap))
-
-    data, status = aligned(data), new_status(data)
-    hits = _count(data, offsets, shares, status, poly, window, mask_bits, cap)
-    _emit(data, offsets, hits, out, status, rolling(poly, window))
-    return status
+    if find_bad_offset(offsets, len(data)):
+        return status_of(BAD_DATA, data)
+    found = fingerprints_op(data, offsets, poly=poly, window=window, mask_bits=mask_bits, cap=cap)
+    return copy_what_fits((values, positions, shares), found)
 
 
-fake(fingerprints_into_op)(fake_status)
+fingerprints_into_op.fake(fake_status)
 
 
-def _run_reference(
-    data: Tensor, offsets: Tensor, poly: str, window: int, mask_bits: int, cap: int
-) -> _Triple:
-    lists = reference.fingerprints(to_bytes(data), offsets.tolist(), int(poly, 16), window, mask_bits, cap)
-    values, positions, shares = map(offsets.new_tensor, lists)
-    return values, positions, shares
+@fingerprints_into_op.planner
+def _(data: Tensor, *tensors: Tensor, **options: Any) -> Callable:
+    sampler = _Sampler(data.device, **options)
+
+    def run(data: Tensor, offsets: Tensor, *out: Tensor) -> Tensor:
+        data, offsets, status = aligned(data), as_int64(offsets), blank_status(data)
+        sampler.emit(data, offsets, sampler.count(data, offsets, out[2], None, status), out, status)
+        return status
+
+    return run
 
 
-def _count(
-    data: Tensor,
-    offsets: Tensor,
-    shares: Tensor,
-    status: Tensor,
-    poly: str,
-    window: int,
-    mask_bits: int,
-    cap: int,
-) -> _Triple:
-    """Fill `shares`. Return the bitmap, each segment's first rank and each packet's."""
-    size, packets = data.numel(), offsets.numel() - 1
-    hits = *find_hits(data, poly, window, mask_bits), offsets.new_empty(packets)
-    blocks = packets // collect.BLOCK.value + 1
-    launch(collect.count_packets, blocks, offsets, hits, shares, status, size, packets, cap, window)
-    shares.cumsum_(0)
-    return hits
+class _Sampler:
+    def __init__(self, device: torch.device, poly: str, window: int, mask_bits: int, cap: int) -> None:
+        self._find_hits, self._limits = FindHits(device, poly, window, mask_bits, spares=1), (cap, window)
+        self._count, self._totals = Launch(collect.count_packets), RunningTotals()
+        self._emit = Launch(collect.emit_fingerprints, R=rolling(poly, window))
 
+    def count(self, data: Tensor, offsets: Tensor, shares: Tensor, total: Pointer, status: Pointer) -> tuple:
+        """Fill `shares`. Return the bitmap, each segment's first rank and each packet's."""
+        packets = offsets.numel() - 1
+        bits, ranks, state, first_ranks = self._find_hits(data, packets)
+        hits = bits, ranks, first_ranks
+        self._count(packets // _BLOCK + 1, offsets, hits, shares, data.numel(), packets, *self._limits)
+        self._totals(shares, packets + 1, state, total, status)
+        return hits
 
-def _emit(data: Tensor, offsets: Tensor, hits: _Triple, out: _Triple, status: Tensor, spec: Rolling) -> None:
-    size, packets, capacity = data.numel(), offsets.numel() - 1, out[0].numel()
-    blocks = capacity // collect.BLOCK.value + 1
-    launch(collect.emit, blocks, data, offsets, hits, out, status, size, packets, capacity, R=spec)
+    def emit(
+        self, data: Tensor, offsets: Tensor, hits: tuple, out: tuple[Tensor, ...], status: Pointer
+    ) -> None:
+        room = out[0].numel()
+        self._emit(
+            room // _BLOCK + 1, data, offsets, hits, out, status, data.numel(), offsets.numel() - 1, room
+        )

@@ -4,38 +4,52 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._gpu import multiprocessors
-from bitwarp.ops._launch import launch
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import Scratch, seen_as
+from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import ceil_div
-from bitwarp.ops.sfft._transform import Result, Transform, new_result
+from bitwarp.ops.sfft._transform import Result, Transform, quick_result
 from bitwarp.triton_kernels.sfft import dense
 from bitwarp.triton_kernels.sfft.hashing import WINDOW_SIGMAS
 
-
-def run_dense(x: Tensor, k: int, transform: Transform) -> Result:
-    n = x.shape[-1]
-    if transform.windowed:
-        sigmas = torch.arange(n, dtype=x.dtype.to_real(), device=x.device)
-        x = x * sigmas.sub_(n / 2).mul_(WINDOW_SIGMAS.value / n).square_().mul_(-0.5).exp_()
-    spectrum = (torch.fft.ifft if transform.inverse else torch.fft.fft)(x, norm=transform.norm).contiguous()
-    programs = min(multiprocessors(x) // (x.numel() // n), ceil_div(n, dense.BLOCK.value))
-    return _select(spectrum, k, programs) if programs else _select_many(spectrum, k)
+_BLOCK, _STATE_SIZE, _MAX_ORDERED = dense.BLOCK.value, dense.STATE_SIZE.value, dense.MAX_ORDERED.value
 
 
-def _select(spectrum: Tensor, k: int, programs: int) -> Result:
-    indices, values, residuals, is_sparse = new_result(spectrum, k)
-    signals, sizes = residuals.numel(), torch.empty_like(indices, dtype=residuals.dtype)
-    launch(
-        dense.select,
-        (min(programs, dense.MAX_PROGRAMS.value), signals),
-        *(torch.view_as_real(spectrum), indices.new_zeros(signals * dense.STATE_SIZE.value), sizes),
-        *((indices, torch.view_as_real(values), residuals, is_sparse), spectrum.shape[-1], k),
-        num_warps=dense.THREADS.value // 32,
-        cooperative=True,
-    )
-    if k > dense.MAX_ORDERED.value:
-        indices = indices.gather(-1, sizes.argsort(descending=True, stable=True))
-        torch.gather(spectrum, -1, indices, out=values)
-    return indices, values, residuals, is_sparse
+class Dense:
+    def __init__(self, dtype: torch.dtype, transform: Transform) -> None:
+        self._transform, self._real = transform, dtype.to_real()
+        self._scratch, self._prepare = Scratch(torch.int64, self._real), Prepare()
+        self._launch = Launch(dense.select_largest, num_warps=dense.THREADS.value // 32, cooperative=True)
+
+    def __call__(self, x: Tensor, k: int) -> Result:
+        (norm, inverse, windowed), n = self._transform, x.shape[-1]
+        if windowed:
+            sigmas = torch.arange(n, dtype=self._real, device=x.device)
+            x = x * sigmas.sub_(n / 2).mul_(WINDOW_SIGMAS.value / n).square_().mul_(-0.5).exp_()
+        spectrum = (torch.fft.ifft if inverse else torch.fft.fft)(x, norm=norm)
+        spectrum = spectrum.resolve_conj().contiguous()  # torch conjugates a real signal's inverse lazily
+        signals = x.numel() // n
+        programs = (
+            1 if signals == 1 and n <= _BLOCK else min(multiprocessors(x) // signals, ceil_div(n, _BLOCK))
+        )
+        return self._select(spectrum, n, k, programs, signals) if programs else _select_many(spectrum, k)
+
+    def _select(self, spectrum: Tensor, n: int, k: int, programs: int, signals: int) -> Result:
+        indices, values, residuals, is_sparse = quick_result(spectrum, k)
+        state, sizes = self._scratch(spectrum, signals * _STATE_SIZE, signals * k)
+        if k > _MAX_ORDERED:
+            sizes = torch.empty_like(indices, dtype=self._real)
+        if programs > 1:
+            self._prepare(state, signals * _STATE_SIZE)
+        out, programs = (
+            (indices, seen_as(values, self._real), residuals, is_sparse),
+            min(programs, dense.MAX_PROGRAMS.value),
+        )
+        self._launch(programs, seen_as(spectrum, self._real), state, sizes, out, n, k, rows=signals)
+        if k > _MAX_ORDERED:
+            indices = indices.gather(-1, sizes.argsort(descending=True, stable=True))
+            torch.gather(spectrum, -1, indices, out=values)
+        return indices, values, residuals, is_sparse
 
 
 def _select_many(spectrum: Tensor, k: int) -> Result:

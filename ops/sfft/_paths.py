@@ -1,67 +1,82 @@
 """`torch.ops.bitwarp.sfft_fft`, which runs the path it is told to, and `sfft_auto`, which chooses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import runs_kernels
-from bitwarp.ops._register import fake, op
+from bitwarp.ops._register import op
 from bitwarp.ops.sfft import _tuning
-from bitwarp.ops.sfft._dense import run_dense
-from bitwarp.ops.sfft._sparse import run_sparse
+from bitwarp.ops.sfft._dense import Dense
+from bitwarp.ops.sfft._sparse import Sparse
 from bitwarp.ops.sfft._transform import Result, Transform, new_result
 from bitwarp.reference import sfft as reference
+
+_DOUBLES = torch.float64, torch.complex128
 
 
 @op("sfft_fft")
 def fft_op(
     x: Tensor,
     k: int,
+    seed: int,
+    *,
     norm: str,
     inverse: bool,
     windowed: bool,
-    seed: int,
     sparse: bool,
     tuning: Sequence[int],
     edge: float,
 ) -> Result:
     """`tuning` is empty, or with `edge` it makes a `Tuning`."""
-    transform = Transform(norm, inverse, windowed)
-    if x.numel() == 0 or not runs_kernels(x):
-        return _run_reference(x, k, transform)
-    if not sparse:
-        return run_dense(x, k, transform)
-    return _run_sparse(x, k, transform, seed, _tuning.Tuning._make([*tuning, edge]) if tuning else None)
+    return _run_reference(x, k, Transform(norm, inverse, windowed))
 
 
 @op("sfft_auto", syncs=True)
 def auto_op(
-    x: Tensor, k: int, norm: str, inverse: bool, windowed: bool, seed: int, tolerance: float
+    x: Tensor, k: int, seed: int, tolerance: float, *, norm: str, inverse: bool, windowed: bool
 ) -> Result:
-    transform = Transform(norm, inverse, windowed)
-    if x.numel() == 0 or not runs_kernels(x):
-        return _run_reference(x, k, transform)
-    if _tuning.sparse_is_faster(x.shape[-1], k):
-        result = _run_sparse(x, k, transform, seed, None)
-        if (result[2].max() if x.ndim > 1 else result[2]).item() <= tolerance:
-            return result
-    return run_dense(x, k, transform)
+    return _run_reference(x, k, Transform(norm, inverse, windowed))
 
 
-fake(fft_op, auto_op)(new_result)
+fft_op.fake(new_result)
+auto_op.fake(new_result)
 
 
-def _run_sparse(x: Tensor, k: int, transform: Transform, seed: int, tuning: _tuning.Tuning | None) -> Result:
-    out, n = new_result(x, k), x.shape[-1]
-    run_sparse(
-        x.reshape(-1, n),
-        out,
-        transform,
-        tuning or _tuning.choose(n, k, out[1].dtype == torch.complex128),
-        seed,
-    )
-    return out
+@fft_op.planner
+def _(x: Tensor, *, sparse: bool, tuning: Sequence[int], edge: float, **options: Any) -> Callable:
+    transform, double = Transform(**options), x.dtype in _DOUBLES
+    run_dense, run_sparse = Dense(x.dtype, transform), Sparse(x.dtype, transform)
+    given = _tuning.Tuning._make([*tuning, edge]) if tuning else None
+
+    def run(x: Tensor, k: int, seed: int) -> Result:
+        if x.numel() == 0:
+            return _run_reference(x, k, transform)
+        return (
+            run_sparse(x, k, given or _tuning.choose(x.shape[-1], k, double), seed)
+            if sparse
+            else run_dense(x, k)
+        )
+
+    return run
+
+
+@auto_op.planner
+def _(x: Tensor, **options: Any) -> Callable:
+    transform, double = Transform(**options), x.dtype in _DOUBLES
+    run_dense, run_sparse = Dense(x.dtype, transform), Sparse(x.dtype, transform)
+
+    def run(x: Tensor, k: int, seed: int, tolerance: float) -> Result:
+        if x.numel() == 0:
+            return _run_reference(x, k, transform)
+        if _tuning.sparse_is_faster(n := x.shape[-1], k):
+            result = run_sparse(x, k, _tuning.choose(n, k, double), seed)
+            if (result[2].max() if x.ndim > 1 else result[2]).item() <= tolerance:
+                return result
+        return run_dense(x, k)
+
+    return run
 
 
 def _run_reference(x: Tensor, k: int, transform: Transform) -> Result:

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._gpu import multiprocessors
-from bitwarp.ops._launch import launch
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import Scratch, new_tensor, seen_as
+from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import upload
-from bitwarp.ops.sfft._transform import Result, Transform
+from bitwarp.ops.sfft._transform import Result, Transform, quick_result
 from bitwarp.ops.sfft._tuning import Tuning, random_choices
 from bitwarp.triton_kernels.sfft import hashing, locate, recover, workspace
 from bitwarp.triton_kernels.sfft.spec import Spec
@@ -20,66 +22,80 @@ _MOST_SCRATCH = 1 << 25  # int64s, for the signals of one launch
 _shared_spec = functools.cache(Spec)  # a Spec is compared by identity, which is quick
 
 
-def run_sparse(x: Tensor, out: Result, transform: Transform, tuning: Tuning, seed: int) -> None:
-    """Fill in the result for each row of `x`. Each needs a multiprocessor to itself, at the least."""
-    rows, n = x.shape
-    choices = random_choices(n, tuning.loops, tuning.taps // 2 * tuning.bins, seed)
-    table = upload(choices, torch.int64, x)
-    pitch = workspace.scratch_size(tuning.loops, tuning.bins, tuning.capacity)
-    programs = multiprocessors(x)
-    step = max(1, min(programs, _MOST_SCRATCH // pitch))
-    if rows <= step:
-        return _run_rows(x, out, table, pitch, programs, transform, tuning)
-    flat = out[0].view(rows, -1), out[1].view(rows, -1), out[2].view(rows)
-    for part, *results in zip(*(each.split(step) for each in (x, *flat)), strict=True):
-        _run_rows(
-            part, (results[0], results[1], results[2], out[3]), table, pitch, programs, transform, tuning
+class Sparse:
+    def __init__(self, dtype: torch.dtype, transform: Transform) -> None:
+        self._transform, self._real, self._complex = transform, dtype.to_real(), dtype.to_complex()
+        self._scratch, self._prepare = Scratch(torch.int64, torch.int64), Prepare()
+        self._launches = functools.lru_cache(maxsize=32)(self._bind)
+
+    def __call__(self, x: Tensor, k: int, tuning: Tuning, seed: int) -> Result:
+        """Each signal needs a multiprocessor to itself, at the least."""
+        out, n = quick_result(x, k), x.shape[-1]
+        table = upload(random_choices(n, tuning.loops, tuning.taps // 2 * tuning.bins, seed), torch.int64, x)
+        pitch = workspace.scratch_size(tuning.loops, tuning.bins, tuning.capacity)
+        rows, programs = x.numel() // n, multiprocessors(x)
+        step, x = max(1, min(programs, _MOST_SCRATCH // pitch)), x.reshape(-1, n) if x.ndim > 2 else x
+        if rows <= step:
+            self._run_rows(x, out, table, pitch, programs, tuning)
+            return out
+        flat = out[0].view(rows, -1), out[1].view(rows, -1), out[2].view(rows)
+        for part, *results in zip(*(each.split(step) for each in (x, *flat)), strict=True):
+            self._run_rows(part, (results[0], results[1], results[2], out[3]), table, pitch, programs, tuning)
+        return out
+
+    def _bind(self, tuning: Tuning, *aligned: bool) -> tuple[Launch, Launch]:
+        """The parts of a batch differ in which of their tensors are `aligned`."""
+        depth, staged = (
+            120 if self._real == torch.float64 else 70,
+            tuning.bins <= locate.MAX_STAGED_BINS.value,
+        )
+        spec = _shared_spec(
+            tuning.loops, tuning.location_loops, tuning.votes, tuning.taps, tuning.edge_width, depth, staged
+        )
+        return (
+            Launch(hashing.fold_samples, S=spec, WINDOWED=self._transform.windowed),
+            Launch(recover.recover, num_warps=workspace.THREADS.value // 32, cooperative=True, S=spec),
         )
 
+    def _run_rows(
+        self, x: Tensor, out: Result, table: Tensor, pitch: int, programs: int, tuning: Tuning
+    ) -> None:
+        (indices, values, residuals, is_sparse), real = out, self._real
+        rows, n, bins, loops = residuals.numel(), x.shape[-1], tuning.bins, tuning.loops
+        fold, recover = self._launches(
+            tuning, *[each.data_ptr() & 15 == 0 for each in (x, indices, values, residuals)]
+        )
+        states = rows * workspace.STATE_SIZE.value
+        memory = table, *self._scratch(x, states, rows * pitch)
+        self._prepare(memory[1], states)
 
-def _run_rows(
-    x: Tensor, out: Result, table: Tensor, pitch: int, programs: int, transform: Transform, tuning: Tuning
-) -> None:
-    (rows, n), bins, loops = x.shape, tuning.bins, tuning.loops
-    indices, values, residuals, is_sparse = out
-    depth, staged = 120 if values.dtype == torch.complex128 else 70, bins <= locate.MAX_STAGED_BINS.value
-    spec = _shared_spec(
-        loops, tuning.location_loops, tuning.votes, tuning.taps, tuning.edge_width, depth, staged
-    )
-    memory = table, table.new_zeros(rows * workspace.STATE_SIZE.value), table.new_empty(rows * pitch)
-
-    between, spacing = x.stride() if rows > 1 else (0, x.stride(1))
-    signals = (
-        (torch.view_as_real(x), hide(2 * between, 2 * spacing), 1)
-        if x.is_complex()
-        else (x, hide(between, spacing), None)
-    )
-    folded, grid = values.new_empty(size=(rows * loops, bins)), (loops * bins // hashing.BLOCK.value, rows)
-    launch(
-        hashing.fold,
-        grid,
-        signals,
-        memory,
-        torch.view_as_real(folded),
-        pitch,
-        n,
-        bins,
-        S=spec,
-        WINDOWED=transform.windowed,
-    )
-    launch(
-        recover.recover,
-        (programs // rows, rows),
-        torch.view_as_real(torch.fft.fft(folded)),
-        memory,
-        _heavy_residues(x, tuning) if tuning.prefilter else None,
-        (indices, torch.view_as_real(values), residuals, is_sparse),
-        *(pitch, n, indices.shape[-1], bins, tuning.heavy_bins, tuning.capacity, tuning.rounds),
-        *(transform.roots, int(transform.inverse)),
-        S=spec,
-        num_warps=workspace.THREADS.value // 32,
-        cooperative=True,
-    )
+        between, spacing = x.stride(0) if rows > 1 else 0, x.stride(-1)
+        signals = (
+            (seen_as(x, real), hide(2 * between, 2 * spacing), 1)
+            if x.is_complex()
+            else (x, hide(between, spacing), None)
+        )
+        folded = new_tensor(x, (rows * loops, bins), (bins, 1), self._complex)
+        fold(
+            loops * bins // hashing.BLOCK.value,
+            signals,
+            memory,
+            seen_as(folded, real),
+            pitch,
+            n,
+            bins,
+            rows=rows,
+        )
+        recover(
+            programs // rows,
+            seen_as(torch.fft.fft(folded), real),
+            memory,
+            _heavy_residues(x.view(rows, n), tuning) if tuning.prefilter else None,
+            (indices, seen_as(values, real), residuals, is_sparse),
+            *(pitch, n, indices.shape[-1], bins, tuning.heavy_bins, tuning.capacity, tuning.rounds),
+            *(self._transform.roots, int(self._transform.inverse)),
+            rows=rows,
+        )
 
 
 def _heavy_residues(x: Tensor, tuning: Tuning) -> tuple[Tensor, int]:

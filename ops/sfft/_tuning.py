@@ -13,6 +13,7 @@ from bitwarp.triton_kernels.sfft import grade, workspace
 MAX_N = 1 << 36
 MAX_SPARSE_K = 1 << 16
 MIN_BINS, MAX_BINS = grade.BLOCK.value, 1 << 22
+MAX_ROUNDS = workspace.MAX_ROUNDS.value
 
 _PROBES = workspace.PROBES.value
 

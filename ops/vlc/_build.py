@@ -1,56 +1,117 @@
-"""`torch.ops.bitwarp.vlc_codebook` and its form with no sync."""
+"""Building codes: `torch.ops.bitwarp.vlc_codebook`, its form with no sync, and `vlc_byte_code`."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch, runs_kernels
-from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import Scratch, mailbox, new_vector
+from bitwarp.ops._register import op
+from bitwarp.ops._status import BAD_DATA, OK, blank_status, fake_nothing, fake_status, status_of
+from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import ceil_div
+from bitwarp.ops.vlc._histogram import CountBytes
 from bitwarp.reference.vlc import codebook as reference
-from bitwarp.triton_kernels.vlc import codebook
+from bitwarp.triton_kernels.vlc import byte_code, codebook, format
 
 MAX_ALPHABET = 1 << codebook.SYMBOL_BITS.value
 MAX_COUNT = codebook.MAX_COUNT.value
+BYTE_VALUES, BYTE_CODE_BITS = format.BYTE_VALUES.value, byte_code.MOST_BITS.value
 
 
 @op("vlc_codebook", mutates=["codewords", "lengths"], syncs=True)
-def codebook_op(counts: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> None:
-    if _build(counts, codewords, lengths, max_length):
-        raise ValueError(_find_problem(counts.tolist(), max_length))
+def codebook_op(counts: Tensor, codewords: Tensor, lengths: Tensor, *, max_length: int) -> None:
+    if problem := _find_problem(counts.tolist(), max_length):
+        raise ValueError(problem)
+    lengths.copy_(codewords.new_tensor(reference.code_lengths(counts.tolist(), max_length)))
+    codewords.copy_(codewords.new_tensor(reference.canonical_codewords(lengths.tolist())))
 
 
 @op("vlc_codebook_into", mutates=["codewords", "lengths"])
-def codebook_into_op(counts: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> Tensor:
-    return _build(counts, codewords, lengths, max_length)
+def codebook_into_op(counts: Tensor, codewords: Tensor, lengths: Tensor, *, max_length: int) -> Tensor:
+    if _find_problem(counts.tolist(), max_length):
+        return status_of(BAD_DATA, counts)
+    codebook_op(counts, codewords, lengths, max_length=max_length)
+    return status_of(OK, counts)
 
 
-fake(codebook_op)(fake_nothing)
-fake(codebook_into_op)(fake_status)
+@op("vlc_byte_code")
+def byte_code_op(symbols: Tensor, *, max_length: int) -> tuple[Tensor, Tensor]:
+    """The codewords and lengths for uint8 symbols, with a `max_length` of 8 to `BYTE_CODE_BITS`."""
+    codewords, lengths = _new_byte_code(symbols)
+    codebook_op(symbols.bincount(minlength=BYTE_VALUES), codewords, lengths, max_length=max_length)
+    return codewords, lengths
 
 
-def _build(counts: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> Tensor:
-    counts, status = counts.long().contiguous(), new_status(counts)
-    if runs_kernels(counts):
-        build_codes(counts[None], codewords, lengths, status, max_length)
-    elif _find_problem(counts.tolist(), max_length):
-        status.fill_(Status.BAD_DATA)
-    else:
-        lengths.copy_(counts.new_tensor(reference.code_lengths(counts.tolist(), max_length)))
-        codewords.copy_(counts.new_tensor(reference.canonical_codewords(lengths.tolist())))
-    return status
+codebook_op.fake(fake_nothing)
+codebook_into_op.fake(fake_status)
 
 
-def build_codes(counts: Tensor, codewords: Tensor, lengths: Tensor, status: Tensor, max_length: int) -> None:
-    """Fill in the optimal canonical code for each row of counts."""
-    books, size = counts.shape
-    leaves, weights = torch.empty_like(counts), counts.new_empty(size=(books, 3 * size))
-    leaves_upto = status.new_empty(size=(books, max_length, 2 * size))
-    by_rows = books, ceil_div(size, codebook.ROWS.value)
-    launch(codebook.sort_symbols, by_rows, counts, leaves, status, size)
-    scratch = leaves, weights, leaves_upto
-    launch(codebook.package_merge, books, *scratch, lengths, status, size, max_length, num_warps=8)
-    launch(codebook.number_codewords, by_rows, lengths, codewords, size)
+@byte_code_op.fake
+def _new_byte_code(symbols: Tensor, **options: int) -> tuple[Tensor, Tensor]:
+    return symbols.new_empty(BYTE_VALUES, dtype=torch.int64), symbols.new_empty(BYTE_VALUES)
+
+
+@codebook_op.planner
+def _(*tensors: Tensor, max_length: int) -> Callable:
+    build = _Build(max_length)
+
+    def run(counts: Tensor, codewords: Tensor, lengths: Tensor) -> None:
+        build(counts, codewords, lengths, (box := mailbox(counts)).statuses)
+        if box.read(counts)[1][0]:
+            raise ValueError(_find_problem(counts.tolist(), max_length))
+
+    return run
+
+
+@codebook_into_op.planner
+def _(*tensors: Tensor, max_length: int) -> Callable:
+    build = _Build(max_length)
+
+    def run(counts: Tensor, codewords: Tensor, lengths: Tensor) -> Tensor:
+        build(counts, codewords, lengths, status := blank_status(counts))
+        return status
+
+    return run
+
+
+@byte_code_op.planner
+def _(symbols: Tensor, *, max_length: int) -> Callable:
+    count, build = CountBytes(), byte_code_launch()
+
+    def run(symbols: Tensor) -> tuple[Tensor, Tensor]:
+        counts, copies = count(symbols, None)
+        book = new_vector(symbols, BYTE_VALUES, torch.int64), new_vector(symbols, BYTE_VALUES, torch.uint8)
+        build(1, counts, *book, None, copies, BYTE_VALUES, max_length)
+        return book
+
+    return run
+
+
+def byte_code_launch() -> Launch:
+    return Launch(byte_code.build_byte_code, num_warps=BYTE_VALUES // 32)
+
+
+class _Build:
+    def __init__(self, max_length: int) -> None:
+        self._max_length, self._for_bytes = max_length, byte_code_launch()
+        self._scratch, self._prepare = Scratch(torch.int64, torch.int64, torch.int32), Prepare()
+        self._sort, self._merge = Launch(codebook.sort_symbols), Launch(codebook.package_merge, num_warps=8)
+        self._number = Launch(codebook.number_codewords)
+
+    def __call__(self, counts: Tensor, codewords: Tensor, lengths: Tensor, status: Tensor) -> None:
+        counts, size, max_length = counts.long().contiguous(), counts.numel(), self._max_length
+        if size <= BYTE_VALUES and max_length <= BYTE_CODE_BITS:
+            return self._for_bytes(1, counts, codewords, lengths, status, 1, size, max_length)
+        scratch, blocks = (
+            self._scratch(counts, size, 3 * size, max_length * 2 * size),
+            ceil_div(size, codebook.ROWS.value),
+        )
+        self._prepare(status=status)
+        self._sort(blocks, counts, scratch[0], status, size)
+        self._merge(1, *scratch, lengths, status, size, max_length)
+        self._number(blocks, lengths, codewords, size)
 
 
 def _find_problem(counts: list[int], max_length: int) -> str | None:

@@ -1,47 +1,98 @@
 """`torch.ops.bitwarp.vlc_decode` and its form with no sync."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch, runs_kernels
-from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status, status_of
+from bitwarp.ops._gpu import multiprocessor
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import mailbox, new_vector
+from bitwarp.ops._register import op
+from bitwarp.ops._status import BAD_DATA, OK, blank_status, fake_nothing, fake_status, status_of
+from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import aligned, to_bytes
-from bitwarp.ops.vlc._encode import BookParts, EncodedParts
+from bitwarp.ops.vlc._encode import BookParts
 from bitwarp.ops.vlc._occupancy import STREAMS
 from bitwarp.reference.vlc import stream as reference
-from bitwarp.reference.vlc.stream import TILE
-from bitwarp.triton_kernels.vlc import decode, reader
+from bitwarp.triton_kernels.vlc import decode, format, reader
+
+_TILE = format.TILE.value
+_UNSOUND = "encoded doesn't decode with book: it is damaged, or was made with another codebook"
 
 
 @op("vlc_decode", mutates=["out"], syncs=True)
 def decode_op(
-    out: Tensor, encoded: list[Tensor], book: list[Tensor], max_length: int, total: int, start: int
+    out: Tensor,
+    codewords: Tensor,
+    lengths: Tensor,
+    stream: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    total: int,
+    start: int,
+    *,
+    max_length: int,
 ) -> None:
-    if _decode(out, encoded, book, max_length, total, start):
-        raise ValueError("encoded doesn't decode with book: it is damaged, or was made with another codebook")
+    if decode_into_op(out, codewords, lengths, stream, starts, ends, total, start, max_length=max_length):
+        raise ValueError(_UNSOUND)
 
 
 @op("vlc_decode_into", mutates=["out"])
 def decode_into_op(
-    out: Tensor, encoded: list[Tensor], book: list[Tensor], max_length: int, total: int, start: int
-) -> Tensor:
-    return _decode(out, encoded, book, max_length, total, start)
-
-
-fake(decode_op)(fake_nothing)
-fake(decode_into_op)(fake_status)
-
-
-def _decode(
-    out: Tensor, encoded: list[Tensor], book: list[Tensor], max_length: int, total: int, start: int
+    out: Tensor,
+    codewords: Tensor,
+    lengths: Tensor,
+    stream: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    total: int,
+    start: int,
+    *,
+    max_length: int,
 ) -> Tensor:
     if out.numel() == 0:
-        return new_status(out)
-    parts = aligned(encoded[0]), encoded[1].contiguous(), encoded[2].contiguous()
-    if runs_kernels(out):
-        return _run_kernels(parts, (book[0], book[1]), max_length, total, start, out)
-    return _run_reference(parts, (book[0], book[1]), total, start, out)
+        return status_of(OK, out)
+    index, code = (
+        (starts.tolist(), ends.tolist()),
+        [each.tolist() for each in _within_dtype((codewords, lengths), out)],
+    )
+    symbols = reference.decode(to_bytes(stream), index, total, range(start, start + len(out)), *code)
+    if symbols is None:
+        return status_of(BAD_DATA, out)
+    out.copy_(out.new_tensor(symbols))
+    return status_of(OK, out)
+
+
+decode_op.fake(fake_nothing)
+decode_into_op.fake(fake_status)
+
+
+@decode_op.planner
+def _(out: Tensor, *tensors: Tensor, max_length: int) -> Callable:
+    decoder = _Decoder(out, max_length)
+
+    def run(out: Tensor, *args: Any) -> None:
+        if out.numel():
+            decoder((box := mailbox(out)).statuses, out, *args)
+            if box.read(out)[1][0]:
+                raise ValueError(_UNSOUND)
+
+    return run
+
+
+@decode_into_op.planner
+def _(out: Tensor, *tensors: Tensor, max_length: int) -> Callable:
+    decoder = _Decoder(out, max_length)
+
+    def run(out: Tensor, *args: Any) -> Tensor:
+        if out.numel() == 0:
+            return status_of(OK, out)
+        decoder(status := blank_status(out), out, *args)
+        return status
+
+    return run
 
 
 def _within_dtype(book: BookParts, out: Tensor) -> BookParts:
@@ -49,31 +100,25 @@ def _within_dtype(book: BookParts, out: Tensor) -> BookParts:
     return book[0][:alphabet], book[1][:alphabet]
 
 
-def _run_reference(encoded: EncodedParts, book: BookParts, total: int, start: int, out: Tensor) -> Tensor:
-    stream, starts, ends = to_bytes(encoded[0]), encoded[1].tolist(), encoded[2].tolist()
-    code = [table.tolist() for table in _within_dtype(book, out)]
-    symbols = reference.decode(stream, (starts, ends), total, range(start, start + len(out)), *code)
-    if symbols is None:
-        return status_of(Status.BAD_DATA, out)
-    out.copy_(out.new_tensor(symbols))
-    return new_status(out)
+class _Decoder:
+    def __init__(self, out: Tensor, max_length: int) -> None:
+        self._by_table = out.dtype == torch.uint8 and max_length <= reader.TABLE_BITS.value
+        self._build_table, self._decode_bytes = Launch(decode.build_table), STREAMS.plan(multiprocessor(out))
+        self._prepare, self._decode_any = Prepare(), Launch(decode.decode_any)
 
-
-def _run_kernels(
-    encoded: EncodedParts, book: BookParts, max_length: int, total: int, start: int, out: Tensor
-) -> Tensor:
-    tiles, size = (start + out.numel() - 1) // TILE - start // TILE + 1, encoded[0].numel()
-    sizes = size, total, start, start + out.numel()
-    if out.dtype == torch.uint8 and max_length <= reader.TABLE_BITS.value:
-        table = encoded[2].new_empty(reader.TABLE_PITCH.value)
-        status = out.new_empty(size=(), dtype=torch.int32)
-        launch(decode.build_table, reader.TABLE_PARTS.value, book, table, status, book[1].numel())
-        STREAMS.launch(out, tiles, size * TILE / total, encoded, table, out, status, *sizes)
-        return status
-
-    (codewords, lengths), status = _within_dtype(book, out), new_status(out)
-    left_aligned, symbols = torch.where(lengths > 0, codewords << (32 - lengths), 1 << 32).sort()
-    launch(
-        decode.decode_any, tiles, encoded, (left_aligned, symbols, lengths), out, status, *sizes, len(lengths)
-    )
-    return status
+    def __call__(self, status: Tensor, out: Tensor, *args: Any) -> None:
+        """The op's arguments follow the status."""
+        book, (stream, starts, ends, total, start) = args[:2], args[2:]
+        parts, stop = (aligned(stream), starts.contiguous(), ends.contiguous()), start + out.numel()
+        tiles, sizes = (stop - 1) // _TILE - start // _TILE + 1, (stream.numel(), total, start, stop)
+        if self._by_table:
+            table = new_vector(out, reader.TABLE_PITCH.value, torch.int16)
+            self._build_table(reader.TABLE_PARTS.value, book, table, status, book[1].numel())
+            self._decode_bytes(tiles, sizes[0] * _TILE / total, parts, table, out, status, *sizes)
+        else:
+            codewords, lengths = _within_dtype(book, out)
+            left_aligned, symbols = torch.where(lengths > 0, codewords << (32 - lengths), 1 << 32).sort()
+            self._prepare(status=status)
+            self._decode_any(
+                tiles, parts, (left_aligned, symbols, lengths), out, status, *sizes, len(lengths)
+            )

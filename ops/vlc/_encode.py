@@ -1,15 +1,21 @@
 """`torch.ops.bitwarp.vlc_encode` and its form with no sync."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch, runs_kernels
-from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, copy_what_fits, fake_status, new_status, read_if_ok, status_of
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import Pointer, mailbox, new_vector
+from bitwarp.ops._register import op
+from bitwarp.ops._status import BAD_DATA, OK, blank_status, copy_what_fits, fake_status, status_of
+from bitwarp.ops._steps import TOTALS_STATE, RunningTotals
 from bitwarp.ops._tensors import aligned, ceil_div, from_bytes
 from bitwarp.reference.vlc import stream as reference
-from bitwarp.triton_kernels.vlc import encode
+from bitwarp.triton_kernels.vlc import encode, format
 from bitwarp.triton_kernels.vlc.writer import SHORT_CODE
+
+_TILE, _SEGMENT = format.TILE.value, format.SEGMENT.value
 
 BookParts = tuple[Tensor, Tensor]  # the codewords and their lengths
 EncodedParts = tuple[Tensor, Tensor, Tensor]  # the stream, the tiles' starts and the segments' ends
@@ -17,7 +23,7 @@ EncodedParts = tuple[Tensor, Tensor, Tensor]  # the stream, the tiles' starts an
 
 def index_sizes(num_symbols: int) -> tuple[int, int]:
     """The lengths of `tile_starts` and `segment_ends`."""
-    return ceil_div(num_symbols, reference.TILE) + 1, ceil_div(num_symbols, reference.SEGMENT)
+    return ceil_div(num_symbols, _TILE) + 1, ceil_div(num_symbols, _SEGMENT)
 
 
 def new_index(num_symbols: int, like: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,30 +32,41 @@ def new_index(num_symbols: int, like: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @op("vlc_encode", syncs=True)
-def encode_op(
-    symbols: Tensor, codewords: Tensor, lengths: Tensor, max_length: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    book = codewords, lengths
-    if len(symbols) == 0 or not runs_kernels(symbols):
-        if problem := _find_missing(symbols, lengths, max_length):
-            raise ValueError(problem)
-        return _run_reference(symbols, book)
-
-    symbols, status = aligned(symbols), new_status(symbols)
-    starts, ends = new_index(len(symbols), symbols)
-    _count(symbols, book, max_length, starts, status)
-    nbits = read_if_ok(starts[-1], status)
-    if nbits is None:
-        raise ValueError(_find_missing(symbols, lengths, max_length))
-    out = lengths.new_empty(ceil_div(nbits, 8)), starts, ends
-    _pack(symbols, book, max_length, out, status)
-    return out
+def encode_op(symbols: Tensor, codewords: Tensor, lengths: Tensor, *, max_length: int) -> EncodedParts:
+    if problem := _find_missing(symbols, lengths, max_length):
+        raise ValueError(problem)
+    return _run_reference(symbols, (codewords, lengths))
 
 
-@fake(encode_op)
-def _(symbols: Tensor, codewords: Tensor, lengths: Tensor, max_length: int) -> EncodedParts:
+@encode_op.fake
+def _(symbols: Tensor, codewords: Tensor, lengths: Tensor, *, max_length: int) -> EncodedParts:
     stream = lengths.new_empty(torch.library.get_ctx().new_dynamic_size())
     return stream, *new_index(symbols.shape[0], symbols)
+
+
+@encode_op.planner
+def _(symbols: Tensor, *book: Tensor, max_length: int) -> Callable:
+    encoder = _Encoder(symbols.dtype, max_length)
+
+    def run(symbols: Tensor, codewords: Tensor, lengths: Tensor) -> EncodedParts:
+        book, (num_starts, num_ends) = (codewords, lengths), index_sizes(symbols.numel())
+        if num_ends == 0:
+            return _run_reference(symbols, book)
+        symbols, starts, box = (
+            aligned(symbols),
+            new_vector(symbols, num_starts, torch.int64),
+            mailbox(symbols),
+        )
+        encoder.count(symbols, book, starts, box.numbers, box.statuses)
+        ends = new_vector(symbols, num_ends, torch.int16)
+        bits, statuses = box.read(symbols)
+        if statuses[0]:
+            raise ValueError(_find_missing(symbols, lengths, max_length))
+        out = new_vector(symbols, ceil_div(bits[0], 8), torch.uint8), starts, ends
+        encoder.pack(symbols, book, out, box.statuses)  # it fits, so it reports nothing
+        return out
+
+    return run
 
 
 @op("vlc_encode_into", mutates=["stream", "starts", "ends"])
@@ -57,28 +74,59 @@ def encode_into_op(
     symbols: Tensor,
     codewords: Tensor,
     lengths: Tensor,
-    max_length: int,
     stream: Tensor,
     starts: Tensor,
     ends: Tensor,
+    *,
+    max_length: int,
 ) -> Tensor:
-    book = codewords, lengths
-    if len(symbols) == 0:
-        starts.zero_()
-        return new_status(symbols)
-    if not runs_kernels(symbols):
-        if _find_missing(symbols, lengths, max_length):
-            return status_of(Status.BAD_DATA, symbols)
-        return copy_what_fits((stream, starts, ends), _run_reference(symbols, book))
-
-    symbols, target, status = aligned(symbols), aligned(stream), new_status(symbols)
-    _count(symbols, book, max_length, starts, status)
-    _pack(symbols, book, max_length, (target, starts, ends), status)
-    stream.copy_(target)  # nothing to do, unless the stream is misaligned
-    return status
+    if _find_missing(symbols, lengths, max_length):
+        return status_of(BAD_DATA, symbols)
+    return copy_what_fits((stream, starts, ends), _run_reference(symbols, (codewords, lengths)))
 
 
-fake(encode_into_op)(fake_status)
+encode_into_op.fake(fake_status)
+
+
+@encode_into_op.planner
+def _(symbols: Tensor, *tensors: Tensor, max_length: int) -> Callable:
+    encoder = _Encoder(symbols.dtype, max_length)
+
+    def run(
+        symbols: Tensor, codewords: Tensor, lengths: Tensor, stream: Tensor, starts: Tensor, ends: Tensor
+    ) -> Tensor:
+        if symbols.numel() == 0:
+            return status_of(OK, starts.zero_())
+        symbols, book, target, status = (
+            aligned(symbols),
+            (codewords, lengths),
+            aligned(stream),
+            blank_status(symbols),
+        )
+        encoder.count(symbols, book, starts, None, status)
+        encoder.pack(symbols, book, (target, starts, ends), status)
+        if target is not stream:
+            stream.copy_(target)
+        return status
+
+    return run
+
+
+class _Encoder:
+    def __init__(self, dtype: torch.dtype, max_length: int) -> None:
+        fits_table = dtype == torch.uint8 and max_length <= SHORT_CODE.value
+        self._count, self._totals = Launch(encode.count_bits, BYTES=fits_table), RunningTotals()
+        self._pack = Launch(encode.pack_stream, BYTES=fits_table)
+
+    def count(self, symbols: Tensor, book: BookParts, starts: Tensor, bits: Pointer, status: Pointer) -> None:
+        state, size = new_vector(symbols, TOTALS_STATE, torch.int64), starts.numel()
+        self._count(size - 1, symbols, book, starts, state, symbols.numel(), book[1].numel())
+        self._totals(starts, size, state, bits, status)
+
+    def pack(self, symbols: Tensor, book: BookParts, out: EncodedParts, status: Pointer) -> None:
+        self._pack(
+            out[1].numel() - 1, symbols, book, out, status, symbols.numel(), book[1].numel(), out[0].numel()
+        )
 
 
 def _run_reference(symbols: Tensor, book: BookParts) -> EncodedParts:
@@ -97,18 +145,3 @@ def _find_missing(symbols: Tensor, lengths: Tensor, max_length: int) -> str | No
             i = int(missing[0])
             return f"symbols must have codewords in book, but symbols[{first + i}] = {int(part[i])} has none"
     return None
-
-
-def _fits_table(symbols: Tensor, max_length: int) -> bool:
-    return symbols.dtype == torch.uint8 and max_length <= SHORT_CODE.value
-
-
-def _count(symbols: Tensor, book: BookParts, max_length: int, starts: Tensor, status: Tensor) -> None:
-    sizes, fits_table = (symbols.numel(), book[1].numel()), _fits_table(symbols, max_length)
-    launch(encode.count_bits, starts.numel() - 1, symbols, book, starts, status, *sizes, BYTES=fits_table)
-    starts.cumsum_(0)
-
-
-def _pack(symbols: Tensor, book: BookParts, max_length: int, out: EncodedParts, status: Tensor) -> None:
-    sizes, fits_table = (symbols.numel(), book[1].numel(), out[0].numel()), _fits_table(symbols, max_length)
-    launch(encode.pack, out[1].numel() - 1, symbols, book, out, status, *sizes, BYTES=fits_table)

@@ -1,50 +1,99 @@
 """`torch.ops.bitwarp.vlc_histogram` and its form with no sync."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from bitwarp.ops._launch import launch, runs_kernels
-from bitwarp.ops._register import fake, op
-from bitwarp.ops._status import Status, fake_nothing, fake_status, new_status
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import Pointer, Scratch, mailbox
+from bitwarp.ops._register import op
+from bitwarp.ops._status import BAD_DATA, OK, blank_status, fake_nothing, fake_status, status_of
+from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import aligned, ceil_div
-from bitwarp.triton_kernels.vlc import histogram
-from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, TILE
+from bitwarp.triton_kernels.vlc import format, histogram
+
+_TILE, _BYTE_VALUES = format.TILE.value, format.BYTE_VALUES.value
+_TILES_PER_COPY = 64
 
 
 @op("vlc_histogram", mutates=["out"], syncs=True)
 def histogram_op(symbols: Tensor, out: Tensor) -> None:
-    if _count(symbols, out):
-        least, greatest = map(int, symbols.long().aminmax())
-        raise ValueError(f"symbols must be from 0 to {len(out) - 1}, got {least if least < 0 else greatest}")
+    if histogram_into_op(symbols, out):
+        raise ValueError(_explain(symbols, len(out)))
 
 
 @op("vlc_histogram_into", mutates=["out"])
 def histogram_into_op(symbols: Tensor, out: Tensor) -> Tensor:
-    return _count(symbols, out)
+    counts = (symbols.long().clamp(-1, len(out)) + 1).bincount(minlength=len(out) + 2)
+    out.copy_(counts[1:-1])
+    return status_of(BAD_DATA if counts[0] + counts[-1] else OK, out)
 
 
-fake(histogram_op)(fake_nothing)
-fake(histogram_into_op)(fake_status)
+histogram_op.fake(fake_nothing)
+histogram_into_op.fake(fake_status)
 
 
-def new_byte_counts(books: int, tiles: int, like: Tensor) -> Tensor:
-    """Zeroed counts for each book, in enough copies that few tiles share one."""
-    return like.new_zeros(
-        size=(books, min(1 + tiles // books // 64, 32), BYTE_VALUES.value), dtype=torch.int64
-    )
+@histogram_op.planner
+def _(symbols: Tensor, out: Tensor) -> Callable:
+    count = _Count()
+
+    def run(symbols: Tensor, out: Tensor) -> None:
+        count(symbols, out, (box := mailbox(out)).statuses)
+        if box.read(out)[1][0]:
+            raise ValueError(_explain(symbols, len(out)))
+
+    return run
 
 
-def _count(symbols: Tensor, out: Tensor) -> Tensor:
-    size, alphabet, status = symbols.numel(), out.numel(), new_status(out)
-    tiles = ceil_div(size, TILE.value)
-    if not runs_kernels(symbols):
-        counts = (symbols.long().clamp(-1, alphabet) + 1).bincount(minlength=alphabet + 2)
-        out.copy_(counts[1:-1])
-        status.fill_(Status.BAD_DATA if counts[0] + counts[-1] else Status.OK)
-    elif symbols.dtype == torch.uint8 and alphabet == BYTE_VALUES.value:
-        (copies,) = new_byte_counts(1, tiles, out)
-        launch(histogram.count_bytes, tiles, aligned(symbols), copies, size, copies.shape[0])
-        torch.sum(copies, 0, out=out)
-    else:
-        launch(histogram.count_any, tiles, symbols.contiguous(), out.zero_(), status, size, alphabet)
-    return status
+@histogram_into_op.planner
+def _(symbols: Tensor, out: Tensor) -> Callable:
+    count = _Count()
+
+    def run(symbols: Tensor, out: Tensor) -> Tensor:
+        count(symbols, out, status := blank_status(out))
+        return status
+
+    return run
+
+
+def count_copies(tiles: int) -> int:
+    """Of a histogram of bytes: enough that few tiles share one."""
+    return min(1 + tiles // _TILES_PER_COPY, histogram.MAX_COPIES.value)
+
+
+class CountBytes:
+    def __init__(self) -> None:
+        self._scratch, self._prepare, self._count = (
+            Scratch(torch.int64),
+            Prepare(),
+            Launch(histogram.count_bytes),
+        )
+
+    def __call__(self, symbols: Tensor, status: Pointer) -> tuple[Pointer, int]:
+        """Copies of a histogram, whose sum is that of the symbols, and their number. It clears the status."""
+        copies = count_copies(tiles := ceil_div(symbols.numel(), _TILE))
+        (counts,) = self._scratch(symbols, copies * _BYTE_VALUES)
+        self._prepare(counts, copies * _BYTE_VALUES, status)
+        self._count(tiles, aligned(symbols), counts, symbols.numel(), copies)
+        return counts, copies
+
+
+class _Count:
+    def __init__(self) -> None:
+        self._count_bytes, self._sum = CountBytes(), Launch(histogram.sum_copies)
+        self._prepare, self._count_any = Prepare(), Launch(histogram.count_any)
+
+    def __call__(self, symbols: Tensor, out: Tensor, status: Tensor) -> None:
+        size, alphabet = symbols.numel(), out.numel()
+        if symbols.dtype == torch.uint8 and alphabet == _BYTE_VALUES:
+            counts, copies = self._count_bytes(symbols, status)
+            self._sum(1, counts, out, copies)
+        else:
+            self._prepare(out, alphabet, status)
+            self._count_any(ceil_div(size, _TILE), symbols.contiguous(), out, status, size, alphabet)
+
+
+def _explain(symbols: Tensor, alphabet: int) -> str:
+    least, greatest = map(int, symbols.long().aminmax())
+    return f"symbols must be from 0 to {alphabet - 1}, got {least if least < 0 else greatest}"

@@ -1,37 +1,25 @@
 """Describing tensors and their blobs to the kernels, many to a launch."""
 
-import functools
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from bitwarp.ops._steps import TABLE_WORDS, as_table
 from bitwarp.ops._tensors import upload
-from bitwarp.reference.vlc.blob import Contents
+from bitwarp.ops.vlc._contents import Contents
 
-# Building a code takes 34 KiB of scratch memory for each tensor in a launch.
-_JOBS_PER_LAUNCH = 2048
+_JOBS_PER_LAUNCH = 2048  # each takes about 5 KiB of scratch memory
+_COLUMNS = 5  # of a row, before its header
+_LONE_JOB = struct.Struct(f"<{2 + _COLUMNS}q")  # its first tile and the tiles in all, then those columns
 
-
-class Jobs(NamedTuple):
-    """The first arguments of each blob kernel. `triton_kernels/vlc/blob.py` gives the table's layout."""
-
-    table: Tensor
-    num_jobs: int
-    stride: int
-
-
-def width_of(dtype: torch.dtype) -> int:
-    """Floats are split into planes. Anything else is coded as plain bytes."""
-    return dtype.itemsize // 2 if dtype.is_complex else dtype.itemsize if dtype.is_floating_point else 1
-
-
-def contents_of(tensor: Tensor) -> Contents:
-    name = str(tensor.dtype).removeprefix("torch.")
-    return Contents(name, tuple(tensor.shape), width_of(tensor.dtype), tensor.numel() * tensor.element_size())
+LONE_SIZE = TABLE_WORDS // 2
+LONE_DIMENSIONS = (
+    LONE_SIZE - 2 - _COLUMNS - 8
+)  # the most for which a lone job's table fits in a launch's arguments
 
 
 def batches(contents: Sequence[Contents]) -> Iterator[list[int]]:
@@ -42,20 +30,31 @@ def batches(contents: Sequence[Contents]) -> Iterator[list[int]]:
             yield indices[first : first + _JOBS_PER_LAUNCH]
 
 
-def describe(contents: Sequence[Contents], tensors: Sequence[Tensor], blobs: Sequence[Tensor] | None) -> Jobs:
-    tiles, counts, headers = zip(*map(_numbers_of, contents), strict=True)
+def describe(
+    contents: Sequence[Contents], tensors: Sequence[Tensor], blobs: Sequence[Tensor] | None
+) -> tuple[Tensor, int, int]:
+    """The first arguments of each blob kernel. `triton_kernels/vlc/blob.py` gives the table's layout."""
+    headers = [each.describe() for each in contents]
     longest = max(map(len, headers))
-    numbers = [0, *itertools.accumulate(tiles)]
-    for i, header in enumerate(headers):
+    firsts = itertools.accumulate([each.tiles for each in contents], initial=0)
+    rows = [struct.pack(f"<{len(contents) + 1}q", *firsts)]
+    for i, each in enumerate(contents):
         place = (blobs[i].data_ptr(), blobs[i].numel()) if blobs else (0, 0)
-        numbers += tensors[i].data_ptr(), counts[i], *place, *header, *[0] * (longest - len(header))
-    stride = (len(numbers) - 1) // len(contents) - 1
-    return Jobs(upload(numbers, torch.int64, tensors[0]), len(contents), stride)
+        rows += (
+            struct.pack("<5q", tensors[i].data_ptr(), each.elements, *place, each.header_size),
+            headers[i].ljust(longest, b"\0"),
+        )
+    return (
+        upload(np.frombuffer(b"".join(rows), np.int64), torch.int64, tensors[0]),
+        len(contents),
+        _COLUMNS + longest // 8,
+    )
 
 
-@functools.lru_cache(maxsize=256)
-def _numbers_of(contents: Contents) -> tuple[int, int, tuple[int, ...]]:
-    """A job's tiles, its elements, and the end of its row: the header's size, then its start."""
-    header = contents.describe()
-    words = struct.unpack(f"<{len(header) // 8}q", header)
-    return contents.tiles, contents.size // contents.width, (contents.header_size, *words)
+def describe_lone(contents: Contents, tensor: Tensor, blob: Tensor | None) -> tuple[int, ...]:
+    """The same table for one job, as words for a kernel to lodge."""
+    address, room = (0, 0) if blob is None else (blob.data_ptr(), blob.numel())
+    row = _LONE_JOB.pack(
+        0, contents.tiles, tensor.data_ptr(), contents.elements, address, room, contents.header_size
+    )
+    return as_table(memoryview(row + contents.describe()).cast("I").tolist())

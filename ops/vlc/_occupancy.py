@@ -4,12 +4,11 @@ The less room a program has for its tile's bits, the more programs run at once, 
 takes several rounds. So each kernel has a few budgets, and the data's entropy picks one.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
-from bitwarp.ops._gpu import Multiprocessor, multiprocessor
-from bitwarp.ops._launch import launch
+from bitwarp.ops._gpu import Multiprocessor
+from bitwarp.ops._launch import Launch
 from bitwarp.triton_kernels.ptx import SHARED_LIMIT
 from bitwarp.triton_kernels.vlc import decode, decompress, elements, unpack
 from bitwarp.triton_kernels.vlc.tile import THREADS
@@ -30,7 +29,6 @@ class Decoder:
     def __init__(self, kernel: Any, rooms: list[int], memory: int, registers: int, **constants: Any) -> None:
         self._kernel, self._rooms, self._constants = kernel, rooms, constants
         self.memory, self.registers = unpack.shared_size(0) + memory, registers
-        self._budgets: dict[int, list[Budget]] = {}
 
     def budgets(self, shared: Multiprocessor) -> list[Budget]:
         """Smallest first. Each has all that is left when as many programs as possible run at once."""
@@ -43,19 +41,28 @@ class Decoder:
             found.add(Budget(capacity, min(registers // programs // 8 * 8, _MOST_REGISTERS)))
         return sorted(found)
 
-    def launch(self, like: Tensor, tiles: int, typical_size: float, *args: Any) -> None:
-        """The first call compiles for every budget, so that other data never has to wait for the compiler."""
-        budgets = self._budgets.get(like.get_device())
-        if budgets is None:
-            budgets = self._budgets[like.get_device()] = self.budgets(multiprocessor(like))
-            for budget in budgets:
-                self._launch(budget, 0, args)
-        wanted = _HEADROOM * typical_size
-        self._launch(next((each for each in budgets if each.capacity >= wanted), budgets[-1]), tiles, args)
+    def plan(self, shared: Multiprocessor) -> Callable[..., None]:
+        """The launch, for a number of tiles, their typical size in bytes, and the kernel's arguments."""
+        launches = [
+            (
+                capacity / _HEADROOM,
+                Launch(self._kernel, maxnreg=registers, **self._constants, CAPACITY=capacity),
+            )
+            for capacity, registers in self.budgets(shared)
+        ]
+        untried = [launch for _, launch in launches]
 
-    def _launch(self, budget: Budget, tiles: int, args: tuple) -> None:
-        capacity, registers = budget
-        launch(self._kernel, tiles, *args, maxnreg=registers, **self._constants, CAPACITY=capacity)
+        def run(tiles: int, typical_size: float, *args: Any) -> None:
+            if untried:  # compile for every budget, so that other data never has to wait for the compiler
+                for launch in untried.copy():
+                    launch(0, *args)
+                untried.clear()
+            for room, launch in launches:  # noqa: B007
+                if typical_size <= room:
+                    break
+            launch(tiles, *args)
+
+        return run
 
 
 STREAMS = Decoder(decode.decode_bytes, [12, 22, 29, 33], decode.ROWS_SIZE.value, registers=64)

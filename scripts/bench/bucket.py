@@ -1,12 +1,15 @@
-"""Sorting packets by size: an int32 key and two int32 payloads into 512 buckets."""
+"""Sorting packets by size, an int32 key and two int32 payloads into 512 buckets; and routing to experts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from bench.case import DEVICE, Case, Options, Verdict, describe_count
+from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_count
 from bitwarp import bucket
+
+_EXPERTS, _CHOICES = 256, 8
 
 
 def cases(options: Options) -> Iterator[Case]:
@@ -19,6 +22,67 @@ def cases(options: Options) -> Iterator[Case]:
             (torch.rand(rows, device=DEVICE) ** 20 * 1460).int(), f"{describe_count(rows)} skewed rows"
         )
         yield from _stage_cases(keys, f"{describe_count(rows)} rows")
+    for tokens in [-(-options.size // _CHOICES)] if options.size else [4096] if ON_GPU else [64]:
+        yield from _route_cases(tokens, 1)
+    if options.page:
+        yield from _route_cases(4096, 64)
+        yield from _route_cases(16, 64)
+        yield from _route_cases(1 << 15, 64)
+
+
+def _route_cases(tokens: int, block: int) -> Iterator[Case]:
+    ids = torch.rand(tokens, _EXPERTS, device=DEVICE).topk(_CHOICES).indices
+    out, places = (
+        bucket.Routed.empty(ids.shape, _EXPERTS, block=block, device=DEVICE),
+        torch.arange(ids.numel(), device=DEVICE),
+    )
+
+    def in_torch() -> bucket.Routed:
+        """With no padding, and no sync."""
+        experts, order = ids.flatten().sort(stable=True)
+        offsets = torch.searchsorted(experts, torch.arange(_EXPERTS + 1, device=DEVICE))
+        return bucket.Routed(order, offsets, torch.empty_like(order).scatter_(0, order, places).view_as(ids))
+
+    def check(result: bucket.Routed) -> Verdict:
+        order, offsets, slots = in_torch()
+        sizes = (offsets.diff() + block - 1) // block * block
+        moved = slots + (result.offsets - offsets)[ids]
+        pairs = (
+            (result.order[result.order < ids.numel()], order),
+            (result.offsets.diff(), sizes),
+            (result.slots, moved),
+        )
+        return Verdict(all(torch.equal(*pair) for pair in pairs))
+
+    def into(cut: int) -> Callable[[], Tensor]:
+        rows = tokens - cut % tokens
+        return partial(bucket.route_into, out._replace(slots=out.slots[:rows]), ids[:rows], block=block)
+
+    name = f"{tokens:,} tokens, {_CHOICES} of {_EXPERTS} experts" + (
+        f", blocks of {block}" if block > 1 else ""
+    )
+    sizes = ids.numel(), "id", 3 * ids.nbytes, [ids]
+    peers: dict[str, Callable] = {"torch": in_torch} if block == 1 else {}
+    yield Case(
+        "bucket.route",
+        name,
+        partial(bucket.route, ids, _EXPERTS, block=block),
+        check,
+        *sizes,
+        no_sync=into(0),
+        shortened=lambda cut: partial(bucket.route, ids[: tokens - cut % tokens], _EXPERTS, block=block),
+        peers=peers,
+    )
+    yield Case(
+        "bucket.route_into",
+        name,
+        into(0),
+        lambda status: Verdict(int(status) == 0 and check(out).correct),
+        *sizes,
+        no_sync=into(0),
+        shortened=into,
+        peers=peers,
+    )
 
 
 def _ids(keys: Tensor) -> Tensor:
@@ -76,5 +140,6 @@ def _sort_case(keys: Tensor, name: str) -> Case:
         traffic=6 * keys.nbytes,
         inputs=[keys, *payloads],
         no_sync=run,
+        shortened=lambda cut: partial(bucket.sort, *(column[: rows - cut] for column in (keys, *payloads))),
         peers={"torch.sort": torch_sort},
     )

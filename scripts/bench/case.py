@@ -52,6 +52,8 @@ class Case:
     """What a caller with data on the host would have to copy over first."""
     no_sync: Callable[[], Any] | None = None
     """The same work in a form that a CUDA graph can replay."""
+    shortened: Callable[[int], Callable[[], Any]] | None = None
+    """The call on an input that is this many items shorter, to time calls whose size changes."""
     peers: dict[str, Callable[[], Any]] = field(default_factory=dict)
     portable: bool = False
     """Whether to run it all under `clmad.disabled()`."""

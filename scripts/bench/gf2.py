@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -52,6 +53,7 @@ def _field_cases(field: gf2.Field, size: int, thorough: bool) -> Iterator[Case]:
 
     yield case("mul, bitsliced", lambda: field.mul(x, y), products, "mul", [x.planes, y.planes])
     packed = case("mul, packed", lambda: field.mul(a, b), products, "mul", [a, b])
+    packed = replace(packed, shortened=lambda cut: partial(field.mul, a[: count - cut], b[: count - cut]))
     yield from on_each_path(packed) if field.n > 16 else [packed]
     if thorough:
         yield case("bitslice", lambda: field.bitslice(a), firsts, "element", [a])

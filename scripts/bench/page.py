@@ -10,6 +10,7 @@ _HEADER = (
     "Op",
     "Input",
     "Time",
+    "New sizes",
     "As a graph",
     "Throughput",
     "Of copy",
@@ -41,7 +42,10 @@ def update(path: Path, machine: Machine, rows: list[Row]) -> None:
 def _machine(machine: Machine) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in machine.versions.items())
     bandwidth = (machine.copy_bytes_per_second or 0) / 1e9
-    return f"Measured on an {machine.gpu}, whose copy bandwidth is {bandwidth:,.0f} GB/s, with {versions}."
+    return (
+        f"Measured on an {machine.gpu}, whose copy bandwidth is {bandwidth:,.0f} GB/s, with {versions}.\n"
+        f"On its host, torch's `a ^ b` takes {duration(machine.xor_seconds or 0)}."
+    )
 
 
 def _cells(machine: Machine, row: Row) -> list[str]:
@@ -50,6 +54,7 @@ def _cells(machine: Machine, row: Row) -> list[str]:
         f"`{row.op}`",
         row.input,
         duration(row.seconds),
+        duration(row.changing_seconds) if row.changing_seconds else "",
         duration(row.graph_seconds) if row.graph_seconds else "",
         throughput(row),
         f"{share:.0%}" if share else "",

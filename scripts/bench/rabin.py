@@ -3,7 +3,8 @@
 import bisect
 import importlib.util
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -73,6 +74,11 @@ def _fingerprints_case(data: Tensor, offsets: Tensor, name: str) -> Case:
     shares = torch.searchsorted(packet[inside], torch.arange(len(offsets), device=DEVICE))
     expected = rabin.Fingerprints(values[inside], positions[inside], shares)
     out = rabin.Fingerprints(*map(torch.empty_like, expected))
+
+    def shortened(cut: int) -> Callable[[], rabin.Fingerprints]:
+        kept = offsets[: len(offsets) - cut % (len(offsets) // 4 + 1)]
+        return partial(rabin.fingerprints, data[: int(kept[-1])], kept)
+
     return Case(
         "rabin.fingerprints",
         name,
@@ -83,6 +89,7 @@ def _fingerprints_case(data: Tensor, offsets: Tensor, name: str) -> Case:
         traffic=len(data) + offsets.nbytes + sum(part.nbytes for part in expected),
         inputs=[data, offsets],
         no_sync=lambda: rabin.fingerprints_into(out, data, offsets),
+        shortened=shortened,
     )
 
 

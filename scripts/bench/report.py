@@ -10,6 +10,7 @@ class Machine:
     gpu: str | None
     copy_bytes_per_second: float | None
     versions: dict[str, str]
+    xor_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Row:
     peer_seconds: dict[str, float]
     stage_seconds: dict[str, float]
     upload_seconds: float | None
+    changing_seconds: float | None = None
 
     @property
     def title(self) -> str:
@@ -51,11 +53,13 @@ def as_text(machine: Machine, rows: list[Row]) -> str:
     if machine.copy_bytes_per_second:
         bandwidth = machine.copy_bytes_per_second / 1e9
         title = f"{machine.gpu}, copy bandwidth {bandwidth:,.0f} GB/s (read plus written)"
+        title += f", a ^ b in {duration(machine.xor_seconds or 0)}"
     else:
         title = "No GPU: the kernels ran in Triton's interpreter, at small sizes. These are not GPU timings."
-    header = ["op", "input", "time", "throughput", "of copy", "as a graph", "speed against peer", "check"]
+    header = ["op", "input", "time", "new sizes", "throughput", "of copy", "as a graph"]
+    header += ["speed against peer", "check"]
     lines = [title, ", ".join(f"{name} {version}" for name, version in machine.versions.items()), ""]
-    lines += _table([header, *(_cells(machine, row) for row in rows)], "<<>>>><<")
+    lines += _table([header, *(_cells(machine, row) for row in rows)], "<<>>>>><<")
     for row in rows:
         if row.stage_seconds:
             lines += ["", f"{row.title}, by stage:", *_table(_stages(row), "<>>", indent="  ")]
@@ -74,6 +78,7 @@ def _cells(machine: Machine, row: Row) -> list[str]:
         row.op,
         row.input,
         duration(row.seconds),
+        duration(row.changing_seconds) if row.changing_seconds else "-",
         throughput(row),
         f"{share:.0%}" if share else "-",
         duration(row.graph_seconds) if row.graph_seconds else "-",

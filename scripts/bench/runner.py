@@ -15,6 +15,9 @@ from bench.report import Machine, Row
 from bench.trace import Trace
 from bitwarp import clmad
 
+_SIZES = 1500  # more than any cache of ours holds
+_SHORTENED_BYTES = 1 << 30  # in all, as some shortened inputs are copies
+
 
 def run(families: Sequence[str], options: Options, trace: Trace | None = None) -> tuple[Machine, list[Row]]:
     torch.manual_seed(0)
@@ -45,12 +48,18 @@ def _describe_machine() -> Machine:
             "Triton": triton.__version__,
             "CUDA": torch.version.cuda or "none",
         },
+        xor_seconds=timing.time_xor() if ON_GPU else None,
     )
 
 
 def _measure(family: str, case: Case, by_stage: bool) -> Row:
+    changing = None
     if ON_GPU:
         verdict, seconds = case.check(case.run()), timing.time_calls(case.run)
+        sizes = min(_SIZES, case.work // 4, _SHORTENED_BYTES // (case.traffic or 1))
+        if case.shortened and sizes >= 16:
+            changing = timing.time_changing_sizes(case.shortened, sizes)
+            verdict = case.check(case.shortened(0)()) if verdict.correct else verdict
         stages = timing.device_stages(case.run) if by_stage else {}
     else:
         result, seconds, stages = timing.interpret(case.run)
@@ -69,4 +78,5 @@ def _measure(family: str, case: Case, by_stage: bool) -> Row:
         peer_seconds={name: timing.time_calls(peer) for name, peer in case.peers.items() if ON_GPU},
         stage_seconds=stages if by_stage else {},
         upload_seconds=timing.time_upload(case.inputs) if ON_GPU and by_stage and case.inputs else None,
+        changing_seconds=changing,
     )

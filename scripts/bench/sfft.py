@@ -110,7 +110,10 @@ def _auto_case(x: Tensor, k: int, name: str) -> Case:
         return Verdict(error <= least + _EXACT, f"{result.method}, {note}")
 
     case = _case("sfft.fft, auto", _describe(name, len(x), k), x, lambda: sfft.fft(x, k), check)
-    return replace(case, peers={**case.peers, "fft and topk": lambda: torch.fft.fft(x).abs().topk(k)})
+    dense = None if len(x) >= 1 << 24 else lambda: sfft.fft(x, k, "dense")  # the path that it takes
+    return replace(
+        case, no_sync=dense, peers={**case.peers, "fft and topk": lambda: torch.fft.fft(x).abs().topk(k)}
+    )
 
 
 def _tones_case(n: int, k: int) -> Case:

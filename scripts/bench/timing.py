@@ -1,5 +1,6 @@
 """Clocks. All times are in seconds."""
 
+import itertools
 import re
 import statistics
 import time
@@ -34,6 +35,18 @@ def time_calls(call: Callable[[], Any], batch_seconds: float = _BATCH_SECONDS) -
     once = time_batch(1)
     batches = _BATCHES if once < 3 * _BATCH_SECONDS else 1
     return statistics.median(time_batch(1 + int(batch_seconds / once)) for _ in range(batches))
+
+
+def time_changing_sizes(shortened: Callable[[int], Callable[[], Any]], sizes: int) -> float:
+    """Calls that each have another size than the `sizes` - 1 before."""
+    calls = itertools.cycle([shortened(cut) for cut in range(sizes)])
+    return time_calls(lambda: next(calls)())
+
+
+def time_xor() -> float:
+    """torch's `a ^ b` on a few bytes. Other times that the host decides scale with it."""
+    a = torch.zeros(16, dtype=torch.uint8, device="cuda")
+    return time_calls(lambda: a ^ a)
 
 
 def time_replays(call: Callable[[], Any]) -> float:

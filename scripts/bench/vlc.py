@@ -1,6 +1,7 @@
 """Coding and compressing source text, Gaussian bfloat16 values, and their exponents alone."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,8 +20,11 @@ def cases(options: Options) -> Iterator[Case]:
     if options.file:
         yield from _byte_cases(*files.read_bytes(options.file))
         return
+    if options.page:
+        yield from _stream_cases(_source_text(_PAGE_SIZES[0]), "source text")
     for size in _PAGE_SIZES if options.page else ():
         yield from _blob_cases(_source_text(size), "source text")
+        yield from _blob_cases(_gaussian(size // 2), "bfloat16")
     for size in options.sizes([1 << 28, _default_size()] if options.page else [_default_size()], 8192):
         if ON_GPU:
             yield from _byte_cases(_source_text(size), "source text")
@@ -117,6 +121,7 @@ def _blob_cases(tensor: Tensor, name: str) -> Iterator[Case]:
         lambda result: Verdict(torch.equal(result, blob), f"size {len(blob) / size:.4f}"),  # checked below
         *(size, "B", size + len(blob), [tensor]),
         no_sync=lambda: vlc.compress_into(spare, tensor),
+        shortened=lambda cut: partial(vlc.compress, tensor[: len(tensor) - cut]),
         peers=compressors,
     )
     yield Case(
@@ -126,5 +131,6 @@ def _blob_cases(tensor: Tensor, name: str) -> Iterator[Case]:
         lambda result: Verdict(torch.equal(result.view(torch.uint8), tensor.view(torch.uint8))),
         *(size, "B", size + len(blob), [blob]),
         no_sync=lambda: vlc.decompress_into(out, blob),
+        shortened=lambda cut: partial(vlc.decompress, vlc.compress(tensor[: len(tensor) - cut])),
         peers=decompressors,
     )

@@ -1,1 +1,1 @@
-"""A stable counting sort: find the range, count each tile, scan the counts, scatter."""
+"""A stable counting sort: find the range, count each tile, scan the counts, scatter. `small` fuses them."""

@@ -2,16 +2,21 @@
 
 `KIND` says how little work will do: "ids" if the keys are the buckets, "int32" if they and the bounds all fit
 that type, and "any" otherwise.
+
+The caller's `bounds` are `lo`, `hi` and `given`: the bits of each bound, and which of them it gave. For ids
+they are the least and the greatest that are allowed.
 """
 
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, status
+from bitwarp.triton_kernels import prepare, ptx, status
+from bitwarp.triton_kernels.entry import kernel
 
 MAX_RANGES = tl.constexpr(512)
 BLOCK = tl.constexpr(4096)
 COUNTERS = tl.constexpr(8192)
+LO_GIVEN, HI_GIVEN = tl.constexpr(1), tl.constexpr(2)
 
 _INF = tl.constexpr(float("inf"))
 _FLOAT_LIMIT = tl.constexpr(2.0**1000)
@@ -19,43 +24,66 @@ _FLOAT_SHRINK = tl.constexpr(2.0**-20)
 
 
 @triton.jit
-def _load_block(keys_ptr, first, num_rows):
+def load_block(keys_ptr, first, num_rows, SIZE: tl.constexpr):
     """Rows past the end repeat the last one."""
-    if first + BLOCK <= num_rows:
-        keys = tl.load(keys_ptr + first + tl.arange(0, BLOCK))
+    if first + SIZE <= num_rows:
+        keys = tl.load(keys_ptr + first + tl.arange(0, SIZE))
     else:
-        keys = tl.load(
-            keys_ptr + first + tl.minimum(tl.arange(0, BLOCK), (num_rows - 1 - first).to(tl.int32))
-        )
+        keys = tl.load(keys_ptr + first + tl.minimum(tl.arange(0, SIZE), (num_rows - 1 - first).to(tl.int32)))
     return keys
 
 
-@triton.jit(do_not_specialize=["num_rows"])
-def find_ranges(keys_ptr, ranges_ptr, num_rows):
-    """Program p writes the least and greatest finite key of its share of the blocks to `ranges[p]`."""
+@triton.jit
+def range_of(keys_ptr, first, step, num_rows, SIZE: tl.constexpr):
+    """The least and greatest finite key in the blocks that start every `step` rows from `first`."""
     FLOAT: tl.constexpr = keys_ptr.dtype.element_ty.is_floating()
     if FLOAT:
-        lo, hi = tl.full([BLOCK], _INF, tl.float64), tl.full([BLOCK], -_INF, tl.float64)
+        lo, hi = tl.full([SIZE], _INF, tl.float64), tl.full([SIZE], -_INF, tl.float64)
     else:
-        lo = tl.broadcast_to(tl.load(keys_ptr), [BLOCK])
+        lo = tl.broadcast_to(tl.load(keys_ptr), [SIZE])
         hi = lo
-    first = tl.program_id(0).to(tl.int64) * BLOCK
     while first < num_rows:
-        key = _load_block(keys_ptr, first, num_rows).to(lo.dtype)
+        key = load_block(keys_ptr, first, num_rows, SIZE).to(lo.dtype)
         finite = tl.abs(key) < _INF if FLOAT else True
         lo = tl.where(finite & (key < lo), key, lo)
         hi = tl.where(finite & (key > hi), key, hi)
-        first += tl.num_programs(0) * BLOCK
-    tl.store(ranges_ptr + 2 * tl.program_id(0), tl.min(lo))
-    tl.store(ranges_ptr + 2 * tl.program_id(0) + 1, tl.max(hi))
+        first += step
+    BOUND: tl.constexpr = tl.float64 if FLOAT else tl.int64
+    return tl.min(lo).to(BOUND), tl.max(hi).to(BOUND)
+
+
+@kernel
+def find_ranges(keys_ptr, ranges_ptr, counts_ptr, num_rows: tl.int64, num_counts: tl.int32):
+    """Program p writes the range of its share of the blocks to `ranges[p]`. They clear `counts`, if any."""
+    first = tl.program_id(0).to(tl.int64) * BLOCK
+    lo, hi = range_of(keys_ptr, first, tl.num_programs(0) * BLOCK, num_rows, BLOCK)
+    tl.store(ranges_ptr + 2 * tl.program_id(0), lo)
+    tl.store(ranges_ptr + 2 * tl.program_id(0) + 1, hi)
+    if counts_ptr is not None:
+        prepare.fill(counts_ptr, 0, num_counts, 0)
 
 
 @triton.jit
 def merge_ranges(ranges_ptr, num_ranges):
     at = 2 * tl.minimum(tl.arange(0, MAX_RANGES), num_ranges - 1)
-    lo = tl.min(tl.load(ranges_ptr + at))
-    hi = tl.max(tl.load(ranges_ptr + at + 1))
-    return tl.where(lo <= hi, lo, 0), tl.where(lo <= hi, hi, 0)  # with no finite key, both are zero
+    return tl.min(tl.load(ranges_ptr + at)), tl.max(tl.load(ranges_ptr + at + 1))
+
+
+@triton.jit
+def settle(found, bounds):
+    """The range of the buckets: the bounds that were given, or else what was `found` in the keys."""
+    least, greatest = found
+    lo, hi = bounds[0].to(least.dtype, bitcast=True), bounds[1].to(least.dtype, bitcast=True)
+    has_lo, has_hi = (bounds[2] & LO_GIVEN) != 0, (bounds[2] & HI_GIVEN) != 0
+    least = tl.where(has_lo, lo, tl.where(has_hi & (hi < least), hi, least))
+    greatest = tl.where(has_hi, hi, tl.where(has_lo & (lo > greatest), lo, greatest))
+    has_range = least <= greatest  # with no finite key and no bound, both are zero
+    return tl.where(has_range, least, 0), tl.where(has_range, greatest, 0)
+
+
+@triton.jit
+def verdict_on_ids(found, bounds):
+    return tl.where((found[0] < bounds[0]) | (found[1] > bounds[1]), status.BAD_DATA, 0)
 
 
 @triton.jit
@@ -86,7 +114,7 @@ def _integer_quotient(key, lo, hi, last, UNSIGNED: tl.constexpr):
 @triton.jit
 def bucket_of(key, lo, hi, num_buckets, KIND: tl.constexpr):
     last = num_buckets - 1
-    if KIND == "ids":
+    if KIND == "ids":  # -1 goes last, and no id goes outside
         return tl.minimum(key.to(tl.uint32), last.to(tl.uint32)).to(tl.int32)
     elif KIND == "int32":
         key, lo, hi = key.to(tl.int32), lo.to(tl.int32), hi.to(tl.int32)
@@ -99,16 +127,19 @@ def bucket_of(key, lo, hi, num_buckets, KIND: tl.constexpr):
         return tl.where(key > hi, last, _integer_quotient(key, lo, hi, last, tl.uint64))
 
 
-@triton.jit(do_not_specialize=["num_ranges", "num_buckets"])
-def check_ids(ranges_ptr, status_ptr, num_ranges, num_buckets):
-    """One program reports ids that name no bucket."""
-    lo, hi = merge_ranges(ranges_ptr, num_ranges)
-    tl.store(status_ptr, tl.where((lo < 0) | (hi >= num_buckets), status.BAD_DATA, 0))
-
-
-@triton.jit(do_not_specialize=["num_ranges", "num_rows", "num_buckets"])
+@kernel
 def assign_ids(
-    keys_ptr, ranges_ptr, ids_ptr, counts_ptr, num_ranges, num_rows, num_buckets, KIND: tl.constexpr
+    keys_ptr,
+    ranges_ptr,
+    ids_ptr,
+    counts_ptr,
+    num_ranges: tl.int32,
+    num_rows: tl.int64,
+    num_buckets: tl.int32,
+    lo: tl.int64,
+    hi: tl.int64,
+    given: tl.int32,
+    KIND: tl.constexpr,
 ):
     """Program (s, p) counts share p of the blocks into slice s of the buckets. Slice 0 writes the ids.
 
@@ -117,13 +148,13 @@ def assign_ids(
     counters = ptx.shared_memory(4 * (COUNTERS + 1))  # the spare one takes the other slices' rows
     bucket = tl.arange(0, COUNTERS)
     ptx.store_shared(counters + 4 * bucket, tl.zeros([COUNTERS], tl.int32))
-    lo, hi = merge_ranges(ranges_ptr, num_ranges)
+    least, greatest = settle(merge_ranges(ranges_ptr, num_ranges), (lo, hi, given))
     tl.debug_barrier()
     lowest, first = tl.program_id(0) * COUNTERS, tl.program_id(1).to(tl.int64) * BLOCK
     while first < num_rows:
         row = tl.arange(0, BLOCK)
         live = row < tl.minimum(num_rows - first, BLOCK).to(tl.int32)
-        ids = bucket_of(_load_block(keys_ptr, first, num_rows), lo, hi, num_buckets, KIND)
+        ids = bucket_of(load_block(keys_ptr, first, num_rows, BLOCK), least, greatest, num_buckets, KIND)
         tl.store(ids_ptr + first + row, ids, mask=live & (lowest == 0))
         counted = live & (ids >= lowest) & (ids < lowest + COUNTERS)
         ptx.increment_shared(counters + 4 * tl.where(counted, ids - lowest, COUNTERS))

@@ -2,18 +2,24 @@
 
 Rows are cut into tiles, and tiles into at most `MAX_GROUPS` equal groups. One pass sorts by one digit
 of the bucket, `(bucket >> shift) % RADIX`; up to 512 buckets need a single pass.
+
+A tile's rows of a digit follow those of all earlier groups. With many groups, `scan_groups` sums those once.
+With few, a launch costs more than the sums do. So each group adds its counts to those of its band of `BAND`
+groups, and each tile sums the earlier bands and the earlier groups of its own.
 """
 
 import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
-from bitwarp.triton_kernels.bucket.assign import bucket_of, merge_ranges
+from bitwarp.triton_kernels.bucket.assign import bucket_of, merge_ranges, settle, verdict_on_ids
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import block_size
 
 DIGIT_BITS = tl.constexpr(9)
 RADIX = tl.constexpr(1 << DIGIT_BITS.value)
 MAX_GROUPS = tl.constexpr(512)
+BAND = tl.constexpr(16)  # groups. There are at most as many bands
 SCAN_DIGITS = block_size(4)
 SEARCH_BLOCK = block_size(128)
 
@@ -34,32 +40,46 @@ def split_scratch(scratch_ptr):
 
 
 @triton.jit
+def _bands_of_pass(bands_ptr, shift):
+    """Each pass has its own, as `find_ranges` clears them once. They are int32."""
+    return bands_ptr + tl.where(shift > 0, BAND * RADIX, 0)
+
+
+@triton.jit
 def load_bounds(scratch_ptr, keys_ptr):
     DTYPE: tl.constexpr = tl.float64 if keys_ptr.dtype.element_ty.is_floating() else tl.int64
     return tl.load(scratch_ptr).to(DTYPE, bitcast=True), tl.load(scratch_ptr + 1).to(DTYPE, bitcast=True)
 
 
-@triton.jit(do_not_specialize=["num_ranges", "num_rows", "num_buckets", "shift", "tiles_per_group"])
+@kernel
 def count_digits(
     keys_ptr,
     ranges_ptr,
     scratch_ptr,
-    num_ranges,
-    num_rows,
-    num_buckets,
-    shift,
-    tiles_per_group,
+    bands_ptr,
+    status_ptr,
+    num_ranges: tl.int32,
+    num_rows: tl.int64,
+    num_buckets: tl.int32,
+    shift: tl.int32,
+    tiles_per_group: tl.int32,
+    given_lo: tl.int64,
+    given_hi: tl.int64,
+    given: tl.int32,
     KIND: tl.constexpr,
     TILE: tl.constexpr,
 ):
     """One program counts one group's digits in shared memory, a tile at a time.
 
     `in_group[tile, digit]` gets the count before that tile and `groups[group, digit]` the group's
-    total. The merged range is kept for the kernels that follow.
+    total. The merged range is kept for the kernels that follow. Ids get their status here.
     """
     _, groups_ptr, in_group_ptr = split_scratch(scratch_ptr)
     group = tl.program_id(0)
-    lo, hi = merge_ranges(ranges_ptr, num_ranges)
+    found, bounds = merge_ranges(ranges_ptr, num_ranges), (given_lo, given_hi, given)
+    lo, hi = settle(found, bounds)
+    if KIND == "ids":
+        tl.store(status_ptr, verdict_on_ids(found, bounds), mask=group == 0)
     tl.store(scratch_ptr, lo.to(tl.int64, bitcast=True), mask=group == 0)
     tl.store(scratch_ptr + 1, hi.to(tl.int64, bitcast=True), mask=group == 0)
 
@@ -69,7 +89,7 @@ def count_digits(
     ptx.store_shared(counters + 4 * digits, counts)
 
     tile = group.to(tl.int64) * tiles_per_group
-    end = tl.minimum(tile + tiles_per_group, tl.cdiv(num_rows.to(tl.int64), TILE))
+    end = tl.minimum(tile + tiles_per_group, tl.cdiv(num_rows, TILE))
     while tile < end:
         tl.store(in_group_ptr + tile * RADIX + digits, counts)
         row = tl.arange(0, TILE)
@@ -82,10 +102,32 @@ def count_digits(
         counts = ptx.load_shared(counters + 4 * digits).to(tl.int32)
         tile += 1
     tl.store(groups_ptr + group * RADIX + digits, counts)
+    if bands_ptr is not None:
+        band_ptr = _bands_of_pass(bands_ptr, shift) + group // BAND * RADIX
+        tl.atomic_add(band_ptr + digits, counts, mask=counts > 0, sem="relaxed")
 
 
-@triton.jit(do_not_specialize=["num_groups"])
-def scan_groups(scratch_ptr, num_groups):
+@triton.jit
+def counts_before(scratch_ptr, bands_ptr, group, shift):
+    """Each digit's total, and its count in the groups before this one."""
+    totals_ptr, groups_ptr, _ = split_scratch(scratch_ptr)
+    digit = tl.arange(0, RADIX)
+    if bands_ptr is None:
+        return tl.load(totals_ptr + digit), tl.load(groups_ptr + group * RADIX + digit)
+    else:
+        totals, before = tl.zeros([RADIX], tl.int32), tl.zeros([RADIX], tl.int32)
+        low_words_ptr = (groups_ptr + (group & -BAND) * RADIX).to(tl.pointer_type(tl.int32))
+        for i in tl.static_range(BAND):
+            band = tl.load(_bands_of_pass(bands_ptr, shift) + i * RADIX + digit)
+            own = tl.load(
+                low_words_ptr + 2 * (i * RADIX + digit), mask=(digit >= 0) & (group % BAND > i), other=0
+            )
+            totals, before = totals + band, before + own + tl.where(group // BAND > i, band, 0)
+        return totals.to(tl.int64), before.to(tl.int64)
+
+
+@kernel
+def scan_groups(scratch_ptr, num_groups: tl.int32):
     """One program turns `SCAN_DIGITS` columns of `groups` into exclusive sums, and writes their totals."""
     totals_ptr, groups_ptr, _ = split_scratch(scratch_ptr)
     digit = tl.program_id(0) * SCAN_DIGITS + tl.arange(0, SCAN_DIGITS)
@@ -96,13 +138,15 @@ def scan_groups(scratch_ptr, num_groups):
     tl.store(totals_ptr + digit, tl.sum(counts, 0))
 
 
-@triton.jit(do_not_specialize=["num_rows", "num_buckets"])
-def find_offsets(keys_ptr, scratch_ptr, offsets_ptr, num_rows, num_buckets, KIND: tl.constexpr):
+@kernel
+def find_offsets(
+    keys_ptr, scratch_ptr, offsets_ptr, num_rows: tl.int64, num_buckets: tl.int32, KIND: tl.constexpr
+):
     """After a sort of several passes, one lane finds where one bucket starts among the sorted keys."""
     bucket = tl.program_id(0) * SEARCH_BLOCK + tl.arange(0, SEARCH_BLOCK)
     lo, hi = load_bounds(scratch_ptr, keys_ptr)
     start = tl.zeros([SEARCH_BLOCK], tl.int64)
-    count = num_rows.to(tl.int64) + 1
+    count = num_rows + 1
     while count > 1:
         half = count >> 1
         earlier = bucket_of(tl.load(keys_ptr + start + half - 1), lo, hi, num_buckets, KIND) < bucket

@@ -5,14 +5,15 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.bucket.assign import bucket_of
-from bitwarp.triton_kernels.bucket.count import DIGIT_BITS, RADIX, load_bounds, split_scratch
+from bitwarp.triton_kernels.bucket.count import DIGIT_BITS, RADIX, counts_before, load_bounds, split_scratch
+from bitwarp.triton_kernels.entry import kernel
 
 
 @triton.jit
-def _peers(digit):
+def peers_of(digit, BITS: tl.constexpr):
     """Which threads of this warp hold the same digit, as a bit mask."""
     peers = ptx.same_bit(digit, 0)
-    for bit in tl.static_range(1, DIGIT_BITS):
+    for bit in tl.static_range(1, BITS):
         peers &= ptx.same_bit(digit, bit)
     return peers
 
@@ -20,7 +21,7 @@ def _peers(digit):
 @triton.jit
 def _rank_in_warp(counter, digit, earlier_threads):
     """How many earlier rows of this warp have this digit. `counter` then includes this batch of 32."""
-    peers = _peers(digit)
+    peers = peers_of(digit, DIGIT_BITS)
     seen = ptx.load_shared(counter).to(tl.int32)
     ptx.sync_warp()
     ptx.store_shared_if((peers & earlier_threads) == 0, counter, seen + ptx.popcount(peers))
@@ -76,17 +77,18 @@ def _load_rows(column_ptr, start, first_row, live_rows, ROWS: tl.constexpr):
     return values
 
 
-@triton.jit(do_not_specialize=["num_rows", "num_buckets", "shift", "tiles_per_group"])
+@kernel
 def scatter(
     keys_ptr,
     scratch_ptr,
+    bands_ptr,
     offsets_ptr,
     source_ptrs,
     target_ptrs,
-    num_rows,
-    num_buckets,
-    shift,
-    tiles_per_group,
+    num_rows: tl.int64,
+    num_buckets: tl.int32,
+    shift: tl.int32,
+    tiles_per_group: tl.int32,
     KIND: tl.constexpr,
     WIDEST: tl.constexpr,
     WARPS: tl.constexpr,
@@ -100,7 +102,7 @@ def scatter(
     """
     THREADS: tl.constexpr = WARPS * ptx.WARP
     TILE: tl.constexpr = THREADS * ROWS
-    totals_ptr, groups_ptr, in_group_ptr = split_scratch(scratch_ptr)
+    in_group_ptr = split_scratch(scratch_ptr)[2]
     tile = tl.program_id(0).to(tl.int64)
     thread = tl.arange(0, THREADS)
     warp, lane = thread // ptx.WARP, thread % ptx.WARP
@@ -121,13 +123,12 @@ def scatter(
 
     # Where this tile's rows of each digit start in the output.
     every_digit = tl.arange(0, RADIX)
-    totals = tl.load(totals_ptr + every_digit)
+    totals, before = counts_before(scratch_ptr, bands_ptr, tl.program_id(0) // tiles_per_group, shift)
     starts = tl.cumsum(totals, 0) - totals
     if tile == 0:
         tl.store(offsets_ptr + every_digit, starts, mask=every_digit < num_buckets)
         tl.store(offsets_ptr + num_buckets, num_rows)
-    starts += tl.load(groups_ptr + (tl.program_id(0) // tiles_per_group) * RADIX + every_digit)
-    starts += tl.load(in_group_ptr + tile * RADIX + every_digit)
+    starts += before + tl.load(in_group_ptr + tile * RADIX + every_digit)
 
     # Rank the rows. Those past the end take the last digit, and so the last slots.
     lo, hi = load_bounds(scratch_ptr, keys_ptr)

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.gf2.transpose import WORDS
 from bitwarp.triton_kernels.gf2.unrolled import join_halves
 from bitwarp.triton_kernels.tuples import add, repeat
@@ -140,8 +141,8 @@ def _prefetch(tile_ptr, warp, N: tl.constexpr, WARPS: tl.constexpr):
         ptx.prefetch(tile_ptr + tl.minimum(plane, N - 1) * WORDS)
 
 
-@triton.jit
-def clmul(a_ptr, b_ptr, out_ptr, N: tl.constexpr, WARPS: tl.constexpr):
+@kernel
+def clmul_blocked(a_ptr, b_ptr, out_ptr, N: tl.constexpr, WARPS: tl.constexpr):
     """One program writes the 2 N planes of one tile's unreduced products."""
     start, word = tl.program_id(0).to(tl.int64) * (N * WORDS), tl.arange(0, WORDS)
     _multiply(
@@ -149,14 +150,14 @@ def clmul(a_ptr, b_ptr, out_ptr, N: tl.constexpr, WARPS: tl.constexpr):
     )
 
 
-@triton.jit(do_not_specialize=["tiles"])
-def mul(
+@kernel
+def mul_blocked(
     a_ptr,
     b_ptr,
     out_ptr,
     scratch_ptr,
     shifts_ptr,
-    tiles,
+    tiles: tl.int32,
     N: tl.constexpr,
     TAPS: tl.constexpr,
     INVERSE_TAPS: tl.constexpr,

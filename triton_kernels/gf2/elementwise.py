@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import strided
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.gf2 import elements, limbs
 from bitwarp.triton_kernels.tuples import add
 
@@ -34,12 +35,12 @@ def _combine(operands, first, live, stage, OP: tl.constexpr, STEPS: tl.constexpr
     elements.store(out_ptr, first + tl.arange(0, live.shape[0]), live, stage, result, F)
 
 
-@triton.jit(do_not_specialize=["a_ptr", "b_ptr", "count"])
+@kernel(any_alignment=["a_ptr", "b_ptr"])
 def combine(
     a_ptr,
     b_ptr,
     out_ptr,
-    count,
+    count: tl.int64,
     layout,
     OP: tl.constexpr,
     STEPS: tl.constexpr,
@@ -60,9 +61,17 @@ def combine(
             first += PART
 
 
-@triton.jit(do_not_specialize=["base_ptr", "factor_ptr", "count", "num_steps"])
+@kernel(any_alignment=["base_ptr", "factor_ptr"])
 def power(
-    base_ptr, factor_ptr, out_ptr, count, layout, steps_ptr, num_steps, F: tl.constexpr, BLOCK: tl.constexpr
+    base_ptr,
+    factor_ptr,
+    out_ptr,
+    count: tl.int64,
+    layout,
+    steps_ptr,
+    num_steps: tl.int32,
+    F: tl.constexpr,
+    BLOCK: tl.constexpr,
 ):
     """Follow an addition chain from the base. A step is its squarings * `CHOICES` + what it multiplies by.
 

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import strided
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.gf2 import elements
 from bitwarp.triton_kernels.tuples import add
 
@@ -22,8 +23,8 @@ def _along_row(hidden, OPERAND: tl.constexpr, STEPS: tl.constexpr, F: tl.constex
         return strided.reveal(hidden, F.run if STEPS[OPERAND] == 1 else 1)
 
 
-@triton.jit(do_not_specialize=["a_ptr", "b_ptr", "doublings"])
-def fold(
+@kernel(any_alignment=["a_ptr", "b_ptr"])
+def fold_rows(
     a_ptr,
     b_ptr,
     out_ptr,
@@ -31,7 +32,7 @@ def fold(
     layout,
     starts,
     strides,
-    doublings,
+    doublings: tl.int32,
     OP: tl.constexpr,
     STEPS: tl.constexpr,
     F: tl.constexpr,

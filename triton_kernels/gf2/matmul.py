@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx, strided
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.gf2 import elements, lanes
 
 
@@ -35,7 +36,7 @@ def _add_outer_product(totals, column, row, F: tl.constexpr):
     return totals
 
 
-@triton.jit(do_not_specialize=["a_ptr", "b_ptr"])
+@kernel(any_alignment=["a_ptr", "b_ptr"])
 def wide_matmul(
     a_ptr, b_ptr, out_ptr, shape, layout, steps, RUN: tl.constexpr, F: tl.constexpr, BLOCK: tl.constexpr
 ):

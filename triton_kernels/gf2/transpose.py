@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.entry import kernel
 
 WORDS = tl.constexpr(32)
 TILE = tl.constexpr(32 * WORDS)
@@ -48,8 +49,8 @@ def _place(N: tl.constexpr, GROUP: tl.constexpr):
     return tile, thread // GROUP, tl.program_id(0) % GROUPS * GROUP + thread % GROUP
 
 
-@triton.jit(do_not_specialize=["count"])
-def bitslice(packed_ptr, planes_ptr, count, N: tl.constexpr, GROUP: tl.constexpr):
+@kernel
+def bitslice(packed_ptr, planes_ptr, count: tl.int64, N: tl.constexpr, GROUP: tl.constexpr):
     """One program slices `GROUP` neighbouring limbs of one tile, enough to use whole memory sectors."""
     LIMBS: tl.constexpr = (N + 63) // 64
     tile, word, limb = _place(N, GROUP)
@@ -69,8 +70,8 @@ def bitslice(packed_ptr, planes_ptr, count, N: tl.constexpr, GROUP: tl.constexpr
         tl.store(target + WORDS * i, planes[i], mask=64 * limb < N - i)
 
 
-@triton.jit(do_not_specialize=["count"])
-def unbitslice(planes_ptr, packed_ptr, count, N: tl.constexpr, GROUP: tl.constexpr):
+@kernel
+def unbitslice(planes_ptr, packed_ptr, count: tl.int64, N: tl.constexpr, GROUP: tl.constexpr):
     """The inverse of `bitslice`. Bits from `N` up are written as zeros."""
     LIMBS: tl.constexpr = (N + 63) // 64
     tile, word, limb = _place(N, GROUP)

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.gf2.transpose import WORDS
 from bitwarp.triton_kernels.tuples import add
 
@@ -59,8 +60,8 @@ def reduce(product, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.conste
     return rest
 
 
-@triton.jit
-def mul(a_ptr, b_ptr, out_ptr, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.constexpr):
+@kernel
+def mul_unrolled(a_ptr, b_ptr, out_ptr, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.constexpr):
     """One program, a single warp, multiplies one tile. If `TAPS` is None it leaves all 2N planes."""
     start, word = tl.program_id(0).to(tl.int64) * (N * WORDS), tl.arange(0, WORDS)
     a_ptr, b_ptr = a_ptr + start + word, b_ptr + start + word

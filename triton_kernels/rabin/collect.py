@@ -7,7 +7,8 @@ rank and each packet's. `out` is the values, their positions, and where each pac
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, status
+from bitwarp.triton_kernels import ptx, status, totals
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.rabin import bitmap, packets, tables
 from bitwarp.triton_kernels.rabin.bitmap import SEGMENT
@@ -49,25 +50,38 @@ def _fingerprint(lookup, data_ptr, size, start, R: tl.constexpr):
     return _append_word(lookup, value, word, next_word, shift, R.window % 8, R)
 
 
-@triton.jit(do_not_specialize=["size", "num_packets", "cap", "window"])
-def count_packets(offsets_ptr, hits, counts_ptr, status_ptr, size, num_packets, cap, window):
+@kernel
+def count_packets(
+    offsets_ptr, hits, counts_ptr, size: tl.int64, num_packets: tl.int64, cap: tl.int64, window: tl.int32
+):
     """One lane checks one packet's offsets, and writes its first rank and, to `counts[p + 1]`, its count."""
     bitmap_ptr, ranks_ptr, first_ranks_ptr = hits
     packet = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     start = tl.load(offsets_ptr + tl.minimum(packet, num_packets))
     end = tl.load(offsets_ptr + tl.minimum(packet + 1, num_packets))
     start, end, valid = packets.checked(start, end, size)
-    status.report(status_ptr, status.BAD_DATA, ~valid)
 
     first = bitmap.rank(bitmap_ptr, ranks_ptr, tl.minimum(start + window - 1, end))
     count = tl.minimum(bitmap.rank(bitmap_ptr, ranks_ptr, end) - first, cap)
     tl.store(first_ranks_ptr + packet, first, mask=packet < num_packets)
-    tl.store(counts_ptr + packet + 1, count, mask=packet < num_packets)
-    tl.store(counts_ptr, 0, mask=tl.program_id(0) == 0)
+    tl.store(counts_ptr + packet + 1, tl.where(valid, count, totals.INVALID), mask=packet < num_packets)
+    tl.store(
+        counts_ptr + packet, tl.where(valid, 0, totals.INVALID), mask=packet == 0
+    )  # there may be no packet
 
 
-@triton.jit(do_not_specialize=["size", "num_packets", "capacity"])
-def emit(data_ptr, offsets_ptr, hits, out, status_ptr, size, num_packets, capacity, R: tl.constexpr):
+@kernel
+def emit_fingerprints(
+    data_ptr,
+    offsets_ptr,
+    hits,
+    out,
+    status_ptr,
+    size: tl.int64,
+    num_packets: tl.int64,
+    capacity: tl.int64,
+    R: tl.constexpr,
+):
     """One lane writes one fingerprint: it finds its packet, then its hit, and reads that window again.
 
     The work per lane is the same however the hits are spread over packets.

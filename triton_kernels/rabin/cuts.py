@@ -11,10 +11,11 @@ one region earlier. `mend` corrects the few wrong guesses in order. One program,
 import triton
 import triton.language as tl
 
+from bitwarp.triton_kernels import status
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.rabin.bitmap import find_next
 
 _BLOCK = tl.constexpr(256)
-_SCALARS = ["size", "shortest", "longest", "span", "regions"]
 
 
 @triton.jit
@@ -52,8 +53,10 @@ def _walk(hits, size, shortest, longest, start, limit, ends_ptr, room):
     return start, count
 
 
-@triton.jit(do_not_specialize=_SCALARS)
-def survey(hits, tables, size, shortest, longest, span, GUESS: tl.constexpr):
+@kernel
+def survey(
+    hits, tables, size: tl.int64, shortest: tl.int64, longest: tl.int64, span: tl.int64, GUESS: tl.constexpr
+):
     """Walk each region: from a guess, or again if its entry has been mended since."""
     entries_ptr, walked_ptr, counts_ptr = tables
     region = tl.program_id(0).to(tl.int64)
@@ -86,8 +89,10 @@ def _first_wrong(entries_ptr, walked_ptr, region, regions):
     return region
 
 
-@triton.jit(do_not_specialize=_SCALARS)
-def mend(hits, tables, size, shortest, longest, span, regions):
+@kernel
+def mend(
+    hits, tables, size: tl.int64, shortest: tl.int64, longest: tl.int64, span: tl.int64, regions: tl.int64
+):
     """One program follows the true chain from each wrong guess, setting entries, until it meets a guess."""
     entries_ptr, walked_ptr, _ = tables
     region = _first_wrong(entries_ptr, walked_ptr, tl.full((), 0, tl.int64), regions)
@@ -108,10 +113,23 @@ def mend(hits, tables, size, shortest, longest, span, regions):
         start = end
 
 
-@triton.jit(do_not_specialize=[*_SCALARS, "capacity"])
-def write_ends(hits, tables, ends_ptr, size, shortest, longest, span, capacity):
-    """By now `counts[r]` is the number of chunks before region r."""
+@kernel
+def write_ends(
+    hits,
+    tables,
+    ends_ptr,
+    status_ptr,
+    size: tl.int64,
+    shortest: tl.int64,
+    longest: tl.int64,
+    span: tl.int64,
+    capacity: tl.int64,
+):
+    """By now `counts[r]` is the number of chunks before region r. The status may be None."""
     entries_ptr, _, counts_ptr = tables
     region = tl.program_id(0).to(tl.int64)
     entry, before = tl.load(entries_ptr + region), tl.load(counts_ptr + region)
     _walk(hits, size, shortest, longest, entry, (region + 1) * span, ends_ptr + before, capacity - before)
+    if status_ptr is not None:
+        fits = tl.load(counts_ptr + tl.num_programs(0)) <= capacity
+        tl.store(status_ptr, tl.where(fits, 0, status.OVERFLOW), mask=region == 0)

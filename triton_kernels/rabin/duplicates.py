@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import status
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.rabin import packets
 from bitwarp.triton_kernels.search import last_at_most
 
@@ -27,7 +28,7 @@ def _piece(offsets_ptr, size, num_packets):
     cut = (packet - num_packets) * PIECE
     if cut >= 0:
         packet = last_at_most(offsets_ptr, tl.full((), 0, tl.int64), num_packets, cut - 1, num_packets)
-    start, end, valid = _bounds(offsets_ptr, packet, size)
+    start, end, _ = _bounds(offsets_ptr, packet, size)
     first = tl.where(cut < 0, start, tl.where(start < cut, cut, end))
     return (
         packet,
@@ -35,7 +36,6 @@ def _piece(offsets_ptr, size, num_packets):
         end - start,
         first - start,
         tl.minimum(end, (first // PIECE + 1) * PIECE) - start,
-        valid,
     )
 
 
@@ -47,11 +47,13 @@ def _scramble(word):
     return word ^ (word >> 31)
 
 
-@triton.jit(do_not_specialize=["size", "num_packets", "seed"])
-def hash_packets(data_ptr, offsets_ptr, hashes_ptr, status_ptr, size, num_packets, seed):
-    """Add up a scramble of each byte and its place, so that pieces can come in any order."""
-    packet, start, _, first, end, valid = _piece(offsets_ptr, size, num_packets)
-    status.report(status_ptr, status.BAD_DATA, ~valid)
+@kernel
+def hash_packets(
+    data_ptr, offsets_ptr, hashes_ptr, refuted_ptr, size: tl.int64, num_packets: tl.int64, seed: tl.int64
+):
+    """Add up a scramble of each byte and its place, so that pieces can come in any order. Clear `refuted`."""
+    packet, start, _, first, end = _piece(offsets_ptr, size, num_packets)
+    tl.store(refuted_ptr + packet, 0)
     total = tl.zeros([BLOCK], tl.uint64)
     while first < end:
         live = tl.arange(0, BLOCK) < (end - first).to(tl.int32)
@@ -78,10 +80,10 @@ def _differs(data_ptr, offsets_ptr, size, other, start, length, first, end):
     return differs
 
 
-@triton.jit(do_not_specialize=["size", "num_packets"])
-def confirm(data_ptr, offsets_ptr, firsts_ptr, refuted_ptr, size, num_packets):
+@kernel
+def confirm(data_ptr, offsets_ptr, firsts_ptr, refuted_ptr, size: tl.int64, num_packets: tl.int64):
     """Flag the packets that differ from the one that `firsts` names."""
-    packet, start, length, first, end, _ = _piece(offsets_ptr, size, num_packets)
+    packet, start, length, first, end = _piece(offsets_ptr, size, num_packets)
     other = tl.load(firsts_ptr + packet)
     if other != packet:
         tl.store(
@@ -102,11 +104,27 @@ def _search(data_ptr, offsets_ptr, size, packet, order_ptr):
     return tl.load(order_ptr)
 
 
-@triton.jit(do_not_specialize=["size", "num_packets"])
-def resolve(data_ptr, offsets_ptr, firsts_ptr, refuted_ptr, order_ptr, places_ptr, size, num_packets):
-    """One program owns `BLOCK` packets. A refuted one tries those of its hash, from its place in `order`."""
+@kernel
+def resolve(
+    data_ptr,
+    offsets_ptr,
+    firsts_ptr,
+    refuted_ptr,
+    order_ptr,
+    places_ptr,
+    status_ptr,
+    size: tl.int64,
+    num_packets: tl.int64,
+):
+    """One program owns `BLOCK` packets, and checks their offsets.
+
+    A refuted packet tries those of its hash, from its place in `order`.
+    """
     packet = tl.program_id(0).to(tl.int64) * BLOCK
     end, owned = tl.minimum(packet + BLOCK, num_packets), packet + tl.arange(0, BLOCK)
+    starts = tl.load(offsets_ptr + tl.minimum(owned, num_packets))
+    valid = packets.checked(starts, tl.load(offsets_ptr + tl.minimum(owned + 1, num_packets)), size)[2]
+    status.report(status_ptr, status.BAD_DATA, tl.min(valid.to(tl.int32)) == 0)
     if tl.max(tl.load(refuted_ptr + owned, mask=owned < end, other=0)) != 0:
         while packet < end:
             if tl.load(refuted_ptr + packet) != 0:

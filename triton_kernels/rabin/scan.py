@@ -3,7 +3,8 @@
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels import ptx, totals
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.rabin import barrett, tables
 from bitwarp.triton_kernels.rabin.bitmap import SEGMENT, WORDS_PER_SEGMENT
 from bitwarp.triton_kernels.tuples import repeat
@@ -65,14 +66,22 @@ def _load_words(segment, position, VECTORS: tl.constexpr):
     return words
 
 
-@triton.jit(do_not_specialize=["size"])
+@kernel
 def mark_hits(
-    data_ptr, bitmap_ptr, counts_ptr, size, R: tl.constexpr, MASK: tl.constexpr, CLMAD: tl.constexpr
+    data_ptr,
+    bitmap_ptr,
+    counts_ptr,
+    states,
+    size: tl.int64,
+    R: tl.constexpr,
+    MASK: tl.constexpr,
+    CLMAD: tl.constexpr,
 ):
     """One program scans one tile, and each thread rolls through one segment of it.
 
     Bit p of the bitmap says whether the window that ends at byte p is a hit, and `counts[s + 1]` how many
     hits segment s has. Windows that stick out of the buffer get arbitrary bits, which no packet covers.
+    It clears `states`, those of the call's running totals.
     """
     tile = tl.program_id(0).to(tl.int64)
     thread = tl.arange(0, THREADS)
@@ -103,3 +112,5 @@ def mark_hits(
     ptx.store_vector(thread >= 0, bitmap_ptr + index * WORDS_PER_SEGMENT + 4, bitmap[4:])
     tl.store(counts_ptr + index + 1, count)
     tl.store(counts_ptr, 0, mask=tile == 0)
+    for i in tl.static_range(len(states)):
+        totals.clear_state(states[i])

@@ -8,7 +8,8 @@ they are few, one program then puts them in order of magnitude, and fetches thei
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels import prepare, ptx
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.sfft.barrier import wait_for_all
 
 THREADS = tl.constexpr(512)
@@ -150,14 +151,19 @@ def _put_in_order(spectrum_ptr, indices_ptr, values_ptr, sizes_ptr, k):
         tl.store(values_ptr + 2 * place + part, value, mask=slot < k)
 
 
-@triton.jit(do_not_specialize=["n", "k"])
-def select(spectrum_ptr, state_ptr, sizes_ptr, out, n, k):
-    """The second index of the grid is the signal's. The launch must be cooperative."""
+@kernel
+def select_largest(spectrum_ptr, state_ptr, sizes_ptr, out, n: tl.int64, k: tl.int64):
+    """The second index of the grid is the signal's. The launch must be cooperative.
+
+    A signal's only program clears its state. Several need it cleared beforehand.
+    """
     counters, signal = ptx.shared_memory(4 * _DIGITS + 4), tl.program_id(1).to(tl.int64)
     indices_ptr, values_ptr, residuals_ptr, is_sparse_ptr = out
     state_ptr += signal * STATE_SIZE
+    if tl.num_programs(0) == 1:
+        prepare.fill(state_ptr, 0, STATE_SIZE, 0)
     indices_ptr, sizes_ptr = indices_ptr + signal * k, sizes_ptr + signal * k
-    length = tl.cdiv(tl.cdiv(n.to(tl.int64), BLOCK), tl.num_programs(0)) * BLOCK
+    length = tl.cdiv(tl.cdiv(n, BLOCK), tl.num_programs(0)) * BLOCK
     start = tl.program_id(0) * length
     stretch = spectrum_ptr + 2 * (signal * n), start, tl.minimum(start + length, n)
 

@@ -18,6 +18,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import strided
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 from bitwarp.triton_kernels.sfft.workspace import PEAK, PROBES, STATE_SIZE
 
@@ -76,8 +77,10 @@ def _load_sample(signals, time, n, WINDOWED: tl.constexpr):
     return real, imag
 
 
-@triton.jit(do_not_specialize=["n"])
-def fold(signals, memory, folded_ptr, pitch, n, bins, S: tl.constexpr, WINDOWED: tl.constexpr):
+@kernel
+def fold_samples(
+    signals, memory, folded_ptr, pitch, n: tl.int64, bins, S: tl.constexpr, WINDOWED: tl.constexpr
+):
     """A lane owns one of the B points of one loop, and sums its filtered samples. The grid's second index is
     the signal's. `memory` is the table, and the state and scratch that `workspace` lays out.
 

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.sfft import estimate, grade, locate, probe, rank, workspace
 from bitwarp.triton_kernels.sfft.barrier import wait_for_all
 from bitwarp.triton_kernels.sfft.workspace import ARRIVED, FOUND, FULL_SCALE
@@ -56,25 +57,25 @@ def _find_and_peel(w, shared, spectrum_ptr, residues, heavy, rounds, S: tl.const
     return found, power / tl.where(first_power > 0, first_power, 1)
 
 
-@triton.jit(do_not_specialize=["n", "k", "heavy", "rounds", "roots", "inverse"])
+@kernel
 def recover(
     spectrum_ptr,
     memory,
     residues,
     out,
     pitch,
-    n,
-    k,
+    n: tl.int64,
+    k: tl.int32,
     bins,
-    heavy,
+    heavy: tl.int32,
     capacity,
-    rounds,
-    roots,
-    inverse,
+    rounds: tl.int32,
+    roots: tl.int32,
+    inverse: tl.int32,
     S: tl.constexpr,
 ):
     """The grid's second index is the signal's. `spectrum_ptr` has each loop's bins, and `memory` is as for
-    `hashing.fold`, with `pitch` between signals' scratch. `locate.vote` says what `residues` is.
+    `hashing.fold_samples`, with `pitch` between signals' scratch. `locate.vote` says what `residues` is.
 
     Values are divided by the square root of n `roots` times. If a sample was NaN or infinite, all are NaN.
     The residual is infinite if candidates were lost for lack of room. The probes are few, and can miss a

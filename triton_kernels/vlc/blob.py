@@ -10,18 +10,21 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.search import last_at_most
-from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, THREADS, TILE, symbols_in_tile
+from bitwarp.triton_kernels.vlc.format import (
+    CHECKSUM_WORD,
+    END_FACTOR,
+    KEY_FACTOR,
+    LENGTHS_SIZE,
+    RECORD_SIZE,
+    SIZE_WORD,
+    TILE,
+)
+from bitwarp.triton_kernels.vlc.tile import THREADS, symbols_in_tile
 
 # A job's columns: the tensor's address and element count, the blob's address and room, its header's size.
 DATA, COUNT, BLOB, ROOM, HEADER_SIZE, HEADER = (tl.constexpr(column) for column in range(6))
 
-SIZE_WORD, CHECKSUM_WORD = tl.constexpr(2), tl.constexpr(4)
-LENGTHS_SIZE = tl.constexpr(BYTE_VALUES // 2)
-HEADER_WORDS = tl.constexpr(256)  # at most
-RECORD_SIZE = tl.constexpr(16)
-
-_KEY_FACTOR = tl.constexpr(0x9E3779B1)
-_END_FACTOR = tl.constexpr(0x9E3779B97F4A7C15)
+HEADER_WORDS = tl.constexpr(256)  # the power of two that holds the longest header
 _CHECKSUM_VECTORS = tl.constexpr(6)
 
 
@@ -61,7 +64,7 @@ def tiles_offset(row_ptr):
 @triton.jit
 def _term(word, index, OFFSET: tl.constexpr = 0):
     """What word `index + OFFSET` adds to a checksum."""
-    mixed = (2 * index.to(tl.uint32) + 1) * _KEY_FACTOR + 2 * OFFSET * _KEY_FACTOR % 2**32
+    mixed = (2 * index.to(tl.uint32) + 1) * KEY_FACTOR + 2 * OFFSET * KEY_FACTOR % 2**32
     return word.to(tl.uint64) * (mixed ^ ((mixed >> 16) & 0xFFFE)).to(tl.uint64)
 
 
@@ -93,7 +96,7 @@ def add_head(total, tile_ptr, size):
 def tile_checksum(total, end, row_ptr):
     """Finish a tile's checksum, which ties it to its place and to its header."""
     header_sum = tl.load((address(row_ptr, BLOB) + 4 * CHECKSUM_WORD.value).to(tl.pointer_type(tl.uint64)))
-    return (tl.sum(total) + end.to(tl.uint64) * _END_FACTOR + header_sum).to(tl.int64)
+    return (tl.sum(total) + end.to(tl.uint64) * END_FACTOR + header_sum).to(tl.int64)
 
 
 @triton.jit

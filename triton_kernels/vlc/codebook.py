@@ -1,12 +1,13 @@
 """From counts to an optimal length-limited canonical code: sort, package-merge, number the codewords.
 
-The first program index chooses the book, so that one launch builds many.
+These three kernels take any alphabet and any limit. `byte_code` is quicker for what it takes.
 """
 
 import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import status
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.search import last_at_most
 
@@ -25,20 +26,19 @@ def _sort_key(counts_ptr, symbol, size):
     return tl.where((count > 0) & (count <= MAX_COUNT), count, _UNUSED) << SYMBOL_BITS | symbol
 
 
-@triton.jit(do_not_specialize=["size"])
-def sort_symbols(counts_ptr, leaves_ptr, status_ptr, size):
+@kernel
+def sort_symbols(counts_ptr, leaves_ptr, status_ptr, size: tl.int32):
     """One program ranks `ROWS` symbols against all, and writes their keys rarest first, unused last."""
-    counts_ptr += tl.program_id(0).to(tl.int64) * size
-    symbol = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
+    symbol = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     count = tl.load(counts_ptr + symbol, mask=symbol < size, other=0)
-    status.report(status_ptr, status.BAD_DATA, (count < 0) | (count > MAX_COUNT))
+    status.report(status_ptr, status.BAD_DATA, tl.max(((count < 0) | (count > MAX_COUNT)).to(tl.int32)) > 0)
     key = _sort_key(counts_ptr, symbol, size)
     smaller = tl.zeros([ROWS, BLOCK], tl.int32)
     first = 0
     while first < size:
         smaller += _sort_key(counts_ptr, first + tl.arange(0, BLOCK), size)[None, :] < key[:, None]
         first += BLOCK
-    tl.store(leaves_ptr + tl.program_id(0).to(tl.int64) * size + tl.sum(smaller, 1), key, mask=symbol < size)
+    tl.store(leaves_ptr + tl.sum(smaller, 1), key, mask=symbol < size)
 
 
 @triton.jit
@@ -78,18 +78,16 @@ def _pair_up(merged_ptr, pairs_ptr, num_pairs):
         first += BLOCK
 
 
-@triton.jit(do_not_specialize=["size", "max_length"])
-def package_merge(leaves_ptr, weights_ptr, leaves_upto_ptr, lengths_ptr, status_ptr, size, max_length):
-    """One program finds one book's code lengths, as `reference.vlc.codebook.code_lengths` does.
+@kernel
+def package_merge(
+    leaves_ptr, weights_ptr, leaves_upto_ptr, lengths_ptr, status_ptr, size: tl.int32, max_length: tl.int32
+):
+    """One program finds the code lengths, as `reference.vlc.codebook.code_lengths` does.
 
     `weights` is scratch for 3 * size items. `leaves_upto[level, i]` gets the number of leaves among that
     level's items 0 to i, which is all that the walk back down needs.
     """
-    book = tl.program_id(0).to(tl.int64)
-    leaves_ptr += book * size
-    pairs_ptr = weights_ptr + book * 3 * size
-    merged_ptr = pairs_ptr + size
-    leaves_upto_ptr += book * max_length * 2 * size
+    pairs_ptr, merged_ptr = weights_ptr, weights_ptr + size
     num_leaves = tl.max(
         _count_at_most(leaves_ptr, size, (tl.full([BLOCK], _UNUSED, tl.int64) << SYMBOL_BITS) - 1)
     )
@@ -117,23 +115,22 @@ def package_merge(leaves_ptr, weights_ptr, leaves_upto_ptr, lengths_ptr, status_
             length += i < leaves_taken
             level, take = level - 1, 2 * (take - leaves_taken)
         symbol = tl.load(leaves_ptr + i, mask=i < size, other=0) & ((1 << SYMBOL_BITS.value) - 1)
-        tl.store(lengths_ptr + book * size + symbol, length, mask=i < size)
+        tl.store(lengths_ptr + symbol, length, mask=i < size)
         first += BLOCK
 
 
-@triton.jit(do_not_specialize=["size"])
-def number_codewords(lengths_ptr, codewords_ptr, size):
+@kernel
+def number_codewords(lengths_ptr, codewords_ptr, size: tl.int32):
     """One program numbers `ROWS` symbols. A codeword is the share of code space that earlier ones take."""
-    book = tl.program_id(0).to(tl.int64)
-    symbol = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
-    length = tl.load(lengths_ptr + book * size + symbol, mask=symbol < size, other=0).to(tl.int32)
+    symbol = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    length = tl.load(lengths_ptr + symbol, mask=symbol < size, other=0).to(tl.int32)
     space = tl.zeros([ROWS, BLOCK], tl.uint32)
     first = 0
     while first < size:
         other = first + tl.arange(0, BLOCK)
-        other_length = tl.load(lengths_ptr + book * size + other, mask=other < size, other=0).to(tl.int32)
+        other_length = tl.load(lengths_ptr + other, mask=other < size, other=0).to(tl.int32)
         share = tl.where(other_length > 0, 1 << (-other_length & 31), 0).to(tl.uint32)
         earlier = (other_length << SYMBOL_BITS | other)[None, :] < (length << SYMBOL_BITS | symbol)[:, None]
         space += tl.where(earlier, share[None, :], 0)
         first += BLOCK
-    tl.store(codewords_ptr + book * size + symbol, tl.sum(space, 1) >> (-length & 31), mask=symbol < size)
+    tl.store(codewords_ptr + symbol, tl.sum(space, 1) >> (-length & 31), mask=symbol < size)

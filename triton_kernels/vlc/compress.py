@@ -7,25 +7,23 @@ Each tile's histogram is kept, so once the code is known its size follows withou
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, status
+from bitwarp.triton_kernels import ptx, status, totals
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.vlc import blob, histogram, planes, writer
-from bitwarp.triton_kernels.vlc.reader import TABLE_BITS
-from bitwarp.triton_kernels.vlc.tile import (
-    BYTE_VALUES,
-    LAP,
-    RUN,
-    SEGMENT,
-    THREADS,
-    TILE,
-    dealt_place,
-    index_size,
-    load_vectors,
-    pad,
-)
+from bitwarp.triton_kernels.vlc.format import BLOB_CODE_BITS, BYTE_VALUES, LENGTHS_SIZE, RUN, SEGMENT, TILE
+from bitwarp.triton_kernels.vlc.tile import LAP, THREADS, dealt_place, index_size, load_vectors, pad
 
 
-@triton.jit(do_not_specialize=["num_jobs", "stride", "copies"])
-def count_tiles(jobs_ptr, num_jobs, stride, tile_counts_ptr, counts_ptr, copies, WIDTH: tl.constexpr):
+@kernel
+def count_tiles(
+    jobs_ptr,
+    num_jobs: tl.int32,
+    stride: tl.int32,
+    tile_counts_ptr,
+    counts_ptr,
+    copies: tl.int32,
+    WIDTH: tl.constexpr,
+):
     """One program writes one tile's histogram, and adds it to its job's."""
     tile = tl.program_id(0).to(tl.int64)
     job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
@@ -34,9 +32,18 @@ def count_tiles(jobs_ptr, num_jobs, stride, tile_counts_ptr, counts_ptr, copies,
     histogram.add_counts(counts_ptr + job * copies * BYTE_VALUES, copies, counts)
 
 
-@triton.jit(do_not_specialize=["num_jobs", "stride"])
-def measure_tiles(jobs_ptr, num_jobs, stride, tile_counts_ptr, lengths_ptr, starts_ptr, WIDTH: tl.constexpr):
-    """One warp writes to `starts[tile + 1]` the size of a tile in its smallest form."""
+@kernel
+def measure_tiles(
+    jobs_ptr,
+    num_jobs: tl.int32,
+    stride: tl.int32,
+    tile_counts_ptr,
+    lengths_ptr,
+    starts_ptr,
+    state_ptr,
+    WIDTH: tl.constexpr,
+):
+    """One warp writes to `starts[tile + 1]` the size of a tile in its smallest form, for `running_totals`."""
     tile, value = tl.program_id(0).to(tl.int64), tl.arange(0, BYTE_VALUES)
     job, _, _, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
     counts = tl.load(tile_counts_ptr + tile * BYTE_VALUES + value).to(tl.int32)
@@ -45,6 +52,7 @@ def measure_tiles(jobs_ptr, num_jobs, stride, tile_counts_ptr, lengths_ptr, star
     size = tl.where(tl.max(counts) == count, 16, tl.minimum(coded, pad(count)))
     tl.store(starts_ptr + tile + 1, size + (WIDTH - 1) * pad(count))
     tl.store(starts_ptr, 0, mask=tile == 0)
+    totals.clear_state(state_ptr)
 
 
 @triton.jit
@@ -53,15 +61,26 @@ def _blob_size(jobs_ptr, job, row_ptr, starts_ptr):
     return blob.tiles_offset(row_ptr) + tl.load(starts_ptr + last) - tl.load(starts_ptr + first)
 
 
-@triton.jit(do_not_specialize=["num_jobs", "stride"])
-def write_headers(jobs_ptr, num_jobs, stride, lengths_ptr, starts_ptr, status_ptr):
-    """One program writes one header. There is always room for that."""
+@kernel
+def write_headers(
+    jobs_ptr, num_jobs: tl.int32, stride: tl.int32, lengths_ptr, starts_ptr, status_ptr, address: tl.int64
+):
+    """One program writes one header. There is always room for that.
+
+    A lone blob that was allocated after the table was made has its `address` here, and fits. One that
+    wasn't has a status.
+    """
     job = tl.program_id(0).to(tl.int64)
     row_ptr = blob.job_row((jobs_ptr, num_jobs, stride), job)
     size = _blob_size(jobs_ptr, job, row_ptr, starts_ptr)
-    status.report(status_ptr, status.OVERFLOW, size > tl.load(row_ptr + blob.ROOM))
+    if address != 0:
+        tl.store(row_ptr + blob.BLOB, address)
+        tl.store(row_ptr + blob.ROOM, size)
+    if status_ptr is not None:
+        tl.store(status_ptr, tl.where(size > tl.load(row_ptr + blob.ROOM), status.OVERFLOW, 0))
+    tl.debug_barrier()
     index = blob.lengths_index(row_ptr)
-    inside = index < blob.LENGTHS_SIZE // 4
+    inside = index < LENGTHS_SIZE // 4
     nibbles = tl.zeros(index.shape, tl.uint32)
     for i in tl.static_range(8):
         length = tl.load(lengths_ptr + job * BYTE_VALUES + 8 * index + i, mask=inside & (index >= 0), other=0)
@@ -128,7 +147,14 @@ def _pack_steps(table, data_ptr, tile_ptr, count, head_size, WIDTH: tl.constexpr
             if not WHOLE:
                 entries = _drop_missing(entries, first + place, count)
             position, recent, ends = writer.write_step(
-                table + writer.TABLE_SIZE, entries, words_ptr, position, recent, 8 * TILE, TABLE_BITS, ABREAST
+                table + writer.TABLE_SIZE,
+                entries,
+                words_ptr,
+                position,
+                recent,
+                8 * TILE,
+                BLOB_CODE_BITS,
+                ABREAST,
             )
             writer.store_segment_ends(ends_ptr, index_size(count) // 2, first + in_order + RUNS * RUN, ends)
         else:
@@ -139,14 +165,14 @@ def _pack_steps(table, data_ptr, tile_ptr, count, head_size, WIDTH: tl.constexpr
     return checksum
 
 
-@triton.jit(do_not_specialize=["num_jobs", "stride"])
-def pack_tiles(jobs_ptr, num_jobs, stride, book, starts_ptr, WIDTH: tl.constexpr):
+@kernel
+def pack_tiles(jobs_ptr, num_jobs: tl.int32, stride: tl.int32, book, starts_ptr, WIDTH: tl.constexpr):
     """One program writes one tile and its record, once the header is there.
 
     Its threads go through the tile in steps, each with its own runs of elements. Shared memory holds the
     code's 256 entries, then the stage in which `writer` joins the threads' bits.
     """
-    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(2 * RUN * TABLE_BITS))
+    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(2 * RUN * BLOB_CODE_BITS))
     tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # the last tiles counted are still cached
     job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
     value = tl.arange(0, BYTE_VALUES)

@@ -7,11 +7,13 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx, status
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.search import last_at_most
 from bitwarp.triton_kernels.vlc import reader, unpack
 from bitwarp.triton_kernels.vlc.encode import MAX_LENGTH, look_up
+from bitwarp.triton_kernels.vlc.format import BYTE_VALUES, SEGMENT, TILE
 from bitwarp.triton_kernels.vlc.reader import TABLE_BITS
-from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, SEGMENT, THREADS, TILE, is_within, symbols_in_tile
+from bitwarp.triton_kernels.vlc.tile import THREADS, is_within, symbols_in_tile
 
 # Symbols leave through a row per thread. 16 bytes of padding put neighbouring rows in different banks.
 _BATCH = tl.constexpr(64)
@@ -19,8 +21,8 @@ _ROW_PITCH = tl.constexpr(_BATCH + 16)
 ROWS_SIZE = tl.constexpr(THREADS * _ROW_PITCH)
 
 
-@triton.jit(do_not_specialize=["alphabet"])
-def build_table(book, table_ptr, status_ptr, alphabet):
+@kernel
+def build_table(book, table_ptr, status_ptr, alphabet: tl.int32):
     """One program writes one part of the decoding table. Being first, it clears the status too."""
     symbol = tl.arange(0, BYTE_VALUES)
     codeword, length = look_up(book, alphabet, symbol, symbol >= 0, TABLE_BITS)
@@ -70,9 +72,17 @@ def _write_batch(sink, fetched, symbols, offset, low, high):
     return sink
 
 
-@triton.jit(do_not_specialize=["stream_size", "num_symbols", "start", "stop"])
+@kernel
 def decode_bytes(
-    encoded, table_ptr, out_ptr, status_ptr, stream_size, num_symbols, start, stop, CAPACITY: tl.constexpr
+    encoded,
+    table_ptr,
+    out_ptr,
+    status_ptr,
+    stream_size: tl.int64,
+    num_symbols: tl.int64,
+    start: tl.int64,
+    stop: tl.int64,
+    CAPACITY: tl.constexpr,
 ):
     """One program decodes one tile of bytes in short codes."""
     stream_ptr, starts_ptr, ends_ptr = encoded
@@ -104,8 +114,18 @@ def _next_bits(stream_ptr, stream_size, position, live):
     return (bits >> (8 - (position & 7))) & 0xFFFFFFFF
 
 
-@triton.jit(do_not_specialize=["stream_size", "num_symbols", "start", "stop", "alphabet"])
-def decode_any(encoded, sorted_book, out_ptr, status_ptr, stream_size, num_symbols, start, stop, alphabet):
+@kernel
+def decode_any(
+    encoded,
+    sorted_book,
+    out_ptr,
+    status_ptr,
+    stream_size: tl.int64,
+    num_symbols: tl.int64,
+    start: tl.int64,
+    stop: tl.int64,
+    alphabet: tl.int32,
+):
     """One program decodes one tile in any code, with a binary search per symbol.
 
     `sorted_book` is (codewords left-aligned in 32 bits and ascending, their symbols, each symbol's length).
@@ -130,4 +150,5 @@ def decode_any(encoded, sorted_book, out_ptr, status_ptr, stream_size, num_symbo
         agrees &= ~live | ((length > 0) & ((bits ^ tl.load(aligned_ptr + found)) >> (32 - length) == 0))
         tl.store(out_ptr + (first + i - start), symbol, mask=live & (first + i >= start) & (first + i < stop))
         position += tl.where(live, length, 0)
-    status.report(status_ptr, status.BAD_DATA, ~possible | (active & ~(agrees & (position == origin + ends))))
+    wrong = active & ~(agrees & (position == origin + ends))
+    status.report(status_ptr, status.BAD_DATA, ~possible | (tl.max(wrong.to(tl.int32)) > 0))

@@ -1,36 +1,41 @@
 """Decompressing blobs into tensors of `WIDTH`-byte elements.
 
-The host has checked that each blob has room for its header and records. Nothing else in it is trusted.
+A job's blob has room for its header and records. Nothing else in it is trusted.
 `status_ptr` has a status for each job.
 """
 
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, status
+from bitwarp.triton_kernels import prepare, ptx, status
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.vlc import blob, elements, reader, unpack
-from bitwarp.triton_kernels.vlc.reader import TABLE_BITS, TABLE_ENTRIES
-from bitwarp.triton_kernels.vlc.tile import (
+from bitwarp.triton_kernels.vlc.format import (
+    BLOB_CODE_BITS,
     BYTE_VALUES,
-    GROUP,
-    LAP,
+    CHECKSUM_WORD,
+    DATA_SIZE_WORD,
+    FIXED_SIZE,
+    LENGTHS_SIZE,
+    MAX_DIMENSIONS,
+    RECORD_SIZE,
     RUN,
     SEGMENT,
-    THREADS,
+    SIZE_WORD,
     TILE,
-    dealt_place,
-    index_size,
-    pad,
+    WIDTH_BYTE,
 )
+from bitwarp.triton_kernels.vlc.reader import TABLE_BITS, TABLE_ENTRIES
+from bitwarp.triton_kernels.vlc.tile import GROUP, LAP, THREADS, dealt_place, index_size, load_vectors, pad
 
 
 @triton.jit
 def _header_is_sound(row_ptr, exact):
     """Whether the header is the one expected, checksum included, and the records end where it says."""
     words_ptr = blob.address(row_ptr, blob.BLOB).to(tl.pointer_type(tl.uint32))
-    inside = blob.lengths_index(row_ptr) < blob.LENGTHS_SIZE // 4
+    inside = blob.lengths_index(row_ptr) < LENGTHS_SIZE // 4
     words = tl.load(words_ptr + tl.arange(0, blob.HEADER_WORDS), mask=inside, other=0)
-    size = tl.load((words_ptr + blob.SIZE_WORD).to(tl.pointer_type(tl.int64)))
+    size = tl.load((words_ptr + SIZE_WORD).to(tl.pointer_type(tl.int64)))
     room = tl.load(row_ptr + blob.ROOM)
     tiles = tl.cdiv(tl.load(row_ptr + blob.COUNT), TILE)
     last_end = tl.load(blob.record_ptr(row_ptr, tiles - 1), mask=tiles > 0, other=blob.tiles_offset(row_ptr))
@@ -41,27 +46,81 @@ def _header_is_sound(row_ptr, exact):
 @triton.jit
 def _canonical_codewords(length):
     """Each byte's codeword, and whether the lengths leave room for them all."""
+    tl.static_assert(TABLE_BITS >= BLOB_CODE_BITS)
     each_length = tl.arange(0, 16)[:, None]
     matches = (length[None, :] == each_length) & (each_length > 0)
     share = tl.where(matches, (1 << TABLE_BITS.value) >> each_length, 0)
     by_length = tl.sum(share, 1)
     before = tl.cumsum(share, 1) - share + (tl.cumsum(by_length, 0) - by_length)[:, None]
-    possible = (tl.sum(by_length) <= TABLE_ENTRIES) & (tl.max(length) <= TABLE_BITS)
+    possible = (tl.sum(by_length) <= TABLE_ENTRIES) & (tl.max(length) <= BLOB_CODE_BITS)
     return tl.sum(tl.where(matches, before, 0), 0) << length >> TABLE_BITS, possible
 
 
-@triton.jit(do_not_specialize=["num_jobs", "stride", "exact"])
-def open_headers(jobs_ptr, num_jobs, stride, tables_ptr, status_ptr, exact):
-    """Program (job, part) builds a part of that blob's decoding table. Part 0 checks the header too."""
-    job, symbol = tl.program_id(0), tl.arange(0, BYTE_VALUES)
-    row_ptr = blob.job_row((jobs_ptr, num_jobs, stride), job)
-    lengths_ptr = blob.address(row_ptr, blob.BLOB) + tl.load(row_ptr + blob.HEADER_SIZE) - blob.LENGTHS_SIZE
+@triton.jit
+def _open(row_ptr, table_ptr, status_ptr, exact):
+    """Build one part of the decoding table. Part 0 checks the header, and sets the status."""
+    symbol = tl.arange(0, BYTE_VALUES)
+    lengths_ptr = blob.address(row_ptr, blob.BLOB) + tl.load(row_ptr + blob.HEADER_SIZE) - LENGTHS_SIZE
     length = (tl.load(lengths_ptr + symbol // 2).to(tl.int32) >> symbol % 2 * 4) & 15
     codeword, possible = _canonical_codewords(length)
-    table_ptr = tables_ptr + job.to(tl.int64) * reader.TABLE_PITCH
     reader.build_table_part(table_ptr, tl.program_id(1), codeword, tl.where(possible, length, 0))
     if tl.program_id(1) == 0:
-        status.report(status_ptr + job, status.BAD_DATA, ~(possible & _header_is_sound(row_ptr, exact)))
+        tl.store(status_ptr, tl.where(possible & _header_is_sound(row_ptr, exact), 0, status.BAD_DATA))
+
+
+@kernel(any_alignment=["status_ptr"])
+def open_headers(
+    jobs_ptr, num_jobs: tl.int32, stride: tl.int32, words, tables_ptr, status_ptr, exact: tl.int32
+):
+    """Program (job, part) opens a blob whose contents the host knows.
+
+    A lone job's table may come as `words`. Each program then writes it, as it can't wait for another to.
+    """
+    if words is not None:
+        prepare.lodge(jobs_ptr, words)
+        tl.debug_barrier()
+    job = tl.program_id(0).to(tl.int64)
+    row_ptr = blob.job_row((jobs_ptr, num_jobs, stride), job)
+    _open(row_ptr, tables_ptr + job * reader.TABLE_PITCH, status_ptr + job, exact)
+
+
+@kernel
+def open_unknown(blob_ptr, copy_ptr, jobs_ptr, table_ptr, status_ptr, room: tl.int64):
+    """Program (0, part) opens a lone blob of `room` bytes. It makes the job from the header, but for `DATA`.
+
+    Part 0 copies the blob's start for the host, which checks the header's claims before anything is decoded.
+    """
+    at, row_ptr = 16 * tl.arange(0, THREADS), jobs_ptr + 2
+    size = tl.minimum(room, 4 * blob.HEADER_WORDS).to(tl.int32)
+    start = load_vectors(blob_ptr, size, size < 0, at, 1, 0)
+    ptx.store_vector(
+        (at < size) & (tl.program_id(1) == 0), copy_ptr.to(tl.pointer_type(tl.uint8)) + at, start
+    )
+
+    readable = room >= FIXED_SIZE
+    width, dimensions = (
+        tl.load(blob_ptr + WIDTH_BYTE, readable, 1),
+        tl.load(blob_ptr + WIDTH_BYTE + 1, readable, 0),
+    )
+    data_size = tl.load((blob_ptr + 4 * DATA_SIZE_WORD).to(tl.pointer_type(tl.uint64)), readable, 0)
+    count = tl.minimum(data_size // tl.maximum(width, 1).to(tl.uint64), 1 << 60).to(tl.int64)
+    header_size, tiles = pad(8 * dimensions.to(tl.int64)) + FIXED_SIZE + LENGTHS_SIZE, tl.cdiv(count, TILE)
+    if (dimensions <= MAX_DIMENSIONS) & (header_size + tiles * RECORD_SIZE <= room):
+        tl.store(jobs_ptr, 0)
+        tl.store(jobs_ptr + 1, tiles)
+        tl.store(row_ptr + blob.COUNT, count)
+        tl.store(row_ptr + blob.BLOB, blob_ptr.to(tl.int64))
+        tl.store(row_ptr + blob.ROOM, room)
+        tl.store(row_ptr + blob.HEADER_SIZE, header_size)
+        word, words_ptr = tl.arange(0, blob.HEADER_WORDS), blob_ptr.to(tl.pointer_type(tl.uint32))
+        header = tl.load(
+            words_ptr + word, mask=(4 * word < header_size) & (word & -2 != CHECKSUM_WORD), other=0
+        )
+        tl.store((row_ptr + blob.HEADER).to(words_ptr.dtype) + word, header, mask=4 * word < header_size)
+        tl.debug_barrier()
+        _open(row_ptr, table_ptr, status_ptr, tl.full((), 1, tl.int32))
+    else:
+        tl.store(status_ptr, status.BAD_DATA)
 
 
 @triton.jit
@@ -83,14 +142,22 @@ def _segment_lengths(count):
     return tl.minimum(left // LAP * RUN + tl.minimum(left % LAP, RUN), SEGMENT)
 
 
-@triton.jit(do_not_specialize=["num_jobs", "stride"])
+@kernel(any_alignment=["status_ptr"])
 def unpack_tiles(
-    jobs_ptr, num_jobs, stride, tables_ptr, status_ptr, WIDTH: tl.constexpr, CAPACITY: tl.constexpr
+    jobs_ptr,
+    num_jobs: tl.int32,
+    stride: tl.int32,
+    tables_ptr,
+    status_ptr,
+    address: tl.int64,
+    WIDTH: tl.constexpr,
+    CAPACITY: tl.constexpr,
 ):
     """One program writes one tile, and sums its checksum along the way. A thread owns one segment.
 
     Shared memory holds the table and `CAPACITY` bytes of the tile's bits, as `unpack` lays them out, then
-    what `elements` needs to join decoded symbols with the raw planes.
+    what `elements` needs to join decoded symbols with the raw planes. `address`, unless it is 0, stands for
+    a lone job's `DATA`.
     """
     memory = ptx.shared_memory(unpack.shared_size(CAPACITY) + elements.shared_size(WIDTH))
     tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # a last tile is slower, so goes first
@@ -105,9 +172,8 @@ def unpack_tiles(
             memory, tables_ptr + job * reader.TABLE_PITCH, source, stream_size, CAPACITY
         )
 
-        out_ptr = blob.address(row_ptr, blob.DATA).to(
-            tl.pointer_type(tl.core.get_int_dtype(8 * WIDTH, False))
-        )
+        data = tl.load(row_ptr + blob.DATA, mask=address == 0, other=address)
+        out_ptr = data.to(tl.pointer_type(tl.core.get_int_dtype(8 * WIDTH, False)))
         checksum = blob.add_head(tl.zeros([THREADS], tl.uint64), tile_ptr, head_size)
         sink_memory = memory + unpack.shared_size(CAPACITY)
         sink = out_ptr + index * TILE, tile_ptr, head_size, count, sink_memory, checksum

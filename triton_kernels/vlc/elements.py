@@ -9,7 +9,8 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.vlc import blob, planes
-from bitwarp.triton_kernels.vlc.tile import GROUP_SEGMENTS, LAP, RUN, THREADS, dealt_place, is_within, pad
+from bitwarp.triton_kernels.vlc.format import GROUP_SEGMENTS, RUN
+from bitwarp.triton_kernels.vlc.tile import LAP, THREADS, dealt_place, is_within, pad
 
 
 @triton.constexpr_function

@@ -7,9 +7,11 @@ shared memory. Otherwise any integers and any code work, through loads from glob
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, status
+from bitwarp.triton_kernels import ptx, status, totals
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.vlc import writer
-from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, SEGMENT, THREADS, TILE, load_vectors, symbols_in_tile
+from bitwarp.triton_kernels.vlc.format import BYTE_VALUES, SEGMENT, TILE
+from bitwarp.triton_kernels.vlc.tile import THREADS, load_vectors, symbols_in_tile
 from bitwarp.triton_kernels.vlc.writer import SHORT_CODE
 
 MAX_LENGTH = tl.constexpr(32)
@@ -68,17 +70,19 @@ def _count_any(tile_ptr, size, book, alphabet):
     return tl.sum(bits), tl.sum(missing)
 
 
-@triton.jit(do_not_specialize=["num_symbols", "alphabet"])
-def count_bits(symbols_ptr, book, starts_ptr, status_ptr, num_symbols, alphabet, BYTES: tl.constexpr):
-    """One program writes one tile's number of bits to `starts[tile + 1]`."""
+@kernel
+def count_bits(
+    symbols_ptr, book, starts_ptr, state_ptr, num_symbols: tl.int64, alphabet: tl.int32, BYTES: tl.constexpr
+):
+    """One program writes one tile's number of bits to `starts[tile + 1]`, ready for `running_totals`."""
     tile = tl.program_id(0).to(tl.int64)
     size = symbols_in_tile(num_symbols, tile)
     if BYTES:
         bits, missing = _count_bytes(symbols_ptr + tile * TILE, size, book, alphabet)
     else:
         bits, missing = _count_any(symbols_ptr + tile * TILE, size, book, alphabet)
-    status.report(status_ptr, status.BAD_DATA, missing > 0)
-    tl.store(starts_ptr + tile + 1, bits)
+    totals.clear_state(state_ptr)
+    tl.store(starts_ptr + tile + 1, tl.where(missing > 0, totals.INVALID, bits))
     tl.store(starts_ptr, 0, mask=tile == 0)
 
 
@@ -102,8 +106,17 @@ def _entries_of_any(tile_ptr, at, size, book, alphabet, SHARE: tl.constexpr):
     return entries
 
 
-@triton.jit(do_not_specialize=["num_symbols", "alphabet", "capacity"])
-def pack(symbols_ptr, book, out, status_ptr, num_symbols, alphabet, capacity, BYTES: tl.constexpr):
+@kernel
+def pack_stream(
+    symbols_ptr,
+    book,
+    out,
+    status_ptr,
+    num_symbols: tl.int64,
+    alphabet: tl.int32,
+    capacity: tl.int64,
+    BYTES: tl.constexpr,
+):
     """One program packs one tile. It writes the words that end inside the tile, so none is written twice.
 
     In each step a thread has `SHARE` symbols in a row. Shared memory holds the code's 256 entries, then the

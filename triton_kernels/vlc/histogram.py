@@ -4,8 +4,12 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx, status
+from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.vlc import planes
-from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, THREADS, TILE, load_vectors, symbols_in_tile
+from bitwarp.triton_kernels.vlc.format import BYTE_VALUES, TILE
+from bitwarp.triton_kernels.vlc.tile import THREADS, load_vectors, symbols_in_tile
+
+MAX_COPIES = tl.constexpr(32)
 
 _VECTORS = tl.constexpr(8)
 _COUNTERS = tl.constexpr(4096)
@@ -39,8 +43,24 @@ def add_counts(counts_ptr, copies, counts):
     tl.atomic_add(counts_ptr + at, counts.to(tl.int64), mask=counts > 0, sem="relaxed")
 
 
-@triton.jit(do_not_specialize=["num_symbols", "copies"])
-def count_bytes(symbols_ptr, counts_ptr, num_symbols, copies):
+@triton.jit
+def total_counts(counts_ptr, copies, size):
+    """The sum of the copies of a histogram of `size` values, up to 256."""
+    value, total = tl.arange(0, BYTE_VALUES), tl.zeros([BYTE_VALUES], tl.int64)
+    for copy in tl.static_range(MAX_COPIES):
+        total += tl.load(
+            counts_ptr + copy * BYTE_VALUES + value, mask=value < tl.where(copies > copy, size, 0), other=0
+        )
+    return total
+
+
+@kernel
+def sum_copies(counts_ptr, out_ptr, copies: tl.int32):
+    tl.store(out_ptr + tl.arange(0, BYTE_VALUES), total_counts(counts_ptr, copies, BYTE_VALUES))
+
+
+@kernel
+def count_bytes(symbols_ptr, counts_ptr, num_symbols: tl.int64, copies: tl.int32):
     """One program counts one tile in shared memory, and adds that to `counts`."""
     tile = tl.program_id(0).to(tl.int64)
     add_counts(
@@ -48,23 +68,24 @@ def count_bytes(symbols_ptr, counts_ptr, num_symbols, copies):
     )
 
 
-@triton.jit(do_not_specialize=["num_symbols", "alphabet"])
-def count_any(symbols_ptr, counts_ptr, status_ptr, num_symbols, alphabet):
+@kernel
+def count_any(symbols_ptr, counts_ptr, status_ptr, num_symbols: tl.int64, alphabet: tl.int32):
     """One program counts one tile of any integers. Those from `_COUNTERS` up go straight to global memory."""
     tile, low = tl.program_id(0).to(tl.int64), tl.arange(0, _COUNTERS)
     counters = ptx.shared_memory(4 * (_COUNTERS + 1))  # the spare one takes what isn't counted here
     ptx.store_shared(counters + 4 * low, tl.zeros([_COUNTERS], tl.int32))
     tl.debug_barrier()
-    size, first = symbols_in_tile(num_symbols, tile), 0
+    size, first, unknown = symbols_in_tile(num_symbols, tile), 0, tl.zeros([_BLOCK], tl.int1)
     while first < size:
         at = first + tl.arange(0, _BLOCK)
         symbol = tl.load(symbols_ptr + tile * TILE + at, mask=at < size, other=0).to(tl.int64)
         known = (at < size) & (symbol >= 0) & (symbol < alphabet)
-        status.report(status_ptr, status.BAD_DATA, tl.max(((at < size) & ~known).to(tl.int32)) > 0)
+        unknown |= (at < size) & ~known
         counter = tl.where(known & (symbol < _COUNTERS), symbol, _COUNTERS).to(tl.int32)
         ptx.increment_shared(counters + 4 * counter)
         tl.atomic_add(counts_ptr + symbol, 1, mask=known & (symbol >= _COUNTERS), sem="relaxed")
         first += _BLOCK
+    status.report(status_ptr, status.BAD_DATA, tl.max(unknown.to(tl.int32)) > 0)
     tl.debug_barrier()
     counts = ptx.load_shared(counters + 4 * low).to(tl.int64)
     tl.atomic_add(counts_ptr + low, counts, mask=counts > 0, sem="relaxed")

@@ -16,9 +16,9 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.interpreter import block_size
-from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, SEGMENT
+from bitwarp.triton_kernels.vlc.format import BYTE_VALUES, SEGMENT
 
-TABLE_BITS = tl.constexpr(11)
+TABLE_BITS = tl.constexpr(11)  # tuning, but no less than a blob's longest codeword
 TABLE_ENTRIES = tl.constexpr(1 << TABLE_BITS.value)
 TABLE_SIZE = tl.constexpr(2 * TABLE_ENTRIES)
 TABLE_PITCH = tl.constexpr(TABLE_ENTRIES + 64)  # entries from one table to the next

@@ -4,16 +4,10 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.vlc.format import GROUP_SEGMENTS, RUN, SEGMENT, TILE
 
-THREADS = tl.constexpr(128)
-SEGMENT = tl.constexpr(256)
-TILE = tl.constexpr(THREADS * SEGMENT)
-BYTE_VALUES = tl.constexpr(256)
-
-# In a blob, each group of symbols is dealt out to its 8 segments a run at a time. Threads that decode
-# neighbouring segments then write neighbouring memory.
-RUN = tl.constexpr(16)
-GROUP_SEGMENTS = tl.constexpr(8)
+# These follow from the format.
+THREADS = tl.constexpr(TILE // SEGMENT)
 GROUP = tl.constexpr(GROUP_SEGMENTS * SEGMENT)
 LAP = tl.constexpr(GROUP_SEGMENTS * RUN)  # from one of a segment's runs to its next
 

@@ -9,8 +9,9 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.vlc import reader
+from bitwarp.triton_kernels.vlc.format import SEGMENT, TILE
 from bitwarp.triton_kernels.vlc.reader import TABLE_SIZE
-from bitwarp.triton_kernels.vlc.tile import GROUP, SEGMENT, THREADS, TILE
+from bitwarp.triton_kernels.vlc.tile import GROUP, THREADS
 
 # Copies to shared memory go fastest between addresses that are both multiples of this.
 _LINE = tl.constexpr(128)

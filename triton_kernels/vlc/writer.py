@@ -11,7 +11,8 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
-from bitwarp.triton_kernels.vlc.tile import BYTE_VALUES, SEGMENT, THREADS
+from bitwarp.triton_kernels.vlc.format import BYTE_VALUES, SEGMENT
+from bitwarp.triton_kernels.vlc.tile import THREADS
 
 TABLE_SIZE = tl.constexpr(4 * BYTE_VALUES)
 # Two entries up to this long never fill more than one word, so they share one test for a full word.

@@ -1,0 +1,325 @@
+"""Stable bucket sort, its stages, and routing for mixture-of-experts layers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bitwarp._checks import (
+    INT64_MAX,
+    INTEGERS,
+    check_buffer,
+    check_int,
+    check_no_grad,
+    check_real,
+    check_shape,
+    check_tensor,
+    check_type,
+)
+from bitwarp._devices import Device, as_device
+from bitwarp._results import moved, register_tuples
+from bitwarp.ops._plans import planned
+from bitwarp.ops.bucket._assign import assign_op
+from bitwarp.ops.bucket._partition import partition_into_op, partition_op
+from bitwarp.ops.bucket._route import longest_order, route_into_op, route_op
+from bitwarp.ops.bucket._sort import sort_op
+
+__all__ = [
+    "Assigned",
+    "Partitioned",
+    "Routed",
+    "Sorted",
+    "assign",
+    "partition",
+    "partition_into",
+    "route",
+    "route_into",
+    "sort",
+]
+
+_MAX_BUCKETS, _MAX_BLOCK = 1 << 16, 1 << 16
+_ID_DTYPES = (*INTEGERS, torch.uint64)
+_KEY_DTYPES = (*INTEGERS, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+class Sorted(NamedTuple):
+    """Rows in bucket order. Bucket `b` is rows `offsets[b]` to `offsets[b + 1]`."""
+
+    keys: Tensor
+    payloads: tuple[Tensor, ...]
+    offsets: Tensor
+
+    def to(self, device: torch.device | str | int) -> "Sorted":
+        """The same rows on another device."""
+        return moved(self, device)
+
+
+class Assigned(NamedTuple):
+    """Where keys would go."""
+
+    ids: Tensor
+    """Each key's bucket, in int32."""
+    counts: Tensor
+    """Each bucket's number of keys, in int64."""
+
+    def to(self, device: torch.device | str | int) -> "Assigned":
+        """The same result on another device."""
+        return moved(self, device)
+
+
+class Partitioned(NamedTuple):
+    """Rows in bucket order. Bucket `b` is rows `offsets[b]` to `offsets[b + 1]`."""
+
+    order: Tensor
+    """Where each row came from, in int64."""
+    payloads: tuple[Tensor, ...]
+    offsets: Tensor
+
+    def to(self, device: torch.device | str | int) -> "Partitioned":
+        """The same rows on another device."""
+        return moved(self, device)
+
+
+class Routed(NamedTuple):
+    """Where each id goes, and which comes where. All are int64."""
+
+    order: Tensor
+    """The ids' flat indices, by bucket, and then those of the dropped ones. `slots.numel()` marks padding."""
+    offsets: Tensor
+    """Bucket `b` is `order[offsets[b]:offsets[b + 1]]`, padding included. Dropped ids start at the last."""
+    slots: Tensor
+    """Shaped like the ids: each one's place in `order`, or -1 if it is dropped."""
+
+    def to(self, device: torch.device | str | int) -> "Routed":
+        """The same routes on another device."""
+        return moved(self, device)
+
+    @classmethod
+    def empty(
+        cls, shape: Sequence[int], num_buckets: int, *, block: int = 1, device: Device = None
+    ) -> "Routed":
+        """Buffers for `route_into`, for ids of this shape. `order` has room for any padding."""
+        check_type("shape", shape, Sequence)
+        sizes = [check_int(f"shape[{i}]", size, 0) for i, size in enumerate(shape)]
+        num_buckets, block = _check_routing(num_buckets, block)
+        slots = torch.empty(sizes, dtype=torch.int64, device=as_device(device))
+        length = (longest_order(math.prod(sizes), num_buckets, block) + block - 1) // block * block
+        return cls(slots.new_empty(length), slots.new_empty(num_buckets + 1), slots)
+
+
+register_tuples("bucket", Sorted, Assigned, Partitioned, Routed)
+
+
+def sort(
+    keys: Tensor, *payloads: Tensor, num_buckets: int = 512, lo: float | None = None, hi: float | None = None
+) -> Sorted:
+    """Order rows by bucket, `(key - lo) * (num_buckets - 1) // (hi - lo)`. It is stable, and never syncs.
+
+    Args:
+        keys: One-dimensional; any float of 16 bits or more, or any integer that fits int64.
+        payloads: Tensors of any dtype, with one row per key.
+        num_buckets: 1 to 65,536.
+        lo, hi: The range of the buckets, by default that of the finite keys. Keys at or below `lo` go
+            to the first bucket. Of the others, keys at or above `hi`, and NaN, go to the last.
+
+    Example:
+        >>> r = sort(torch.tensor([9, 0, 5, 4]), torch.tensor([0, 1, 2, 3]), num_buckets=3)
+        >>> r.keys.tolist(), r.payloads[0].tolist(), r.offsets.tolist()
+        ([0, 4, 5, 9], [1, 3, 2, 0], [0, 2, 3, 4])
+    """
+    run = _plan_sort(num_buckets, keys, *payloads)
+    _check_rows(payloads, keys)
+    columns, offsets = run([keys, *payloads], *_check_bounds(lo, hi, keys))
+    return Sorted(columns[0], tuple(columns[1:]), offsets)
+
+
+@planned
+def _plan_sort(num_buckets: int, keys: Tensor, *payloads: Tensor) -> Callable:
+    check_tensor("keys", keys, _KEY_DTYPES, ndim=1)
+    check_no_grad("keys", keys)
+    _check_payloads(payloads, keys)
+    return sort_op.plan([keys, *payloads], num_buckets=_check_buckets(num_buckets))
+
+
+def assign(
+    keys: Tensor, *, num_buckets: int = 512, lo: float | None = None, hi: float | None = None
+) -> Assigned:
+    """The bucket that `sort` would put each key in, and the buckets' sizes. It never syncs.
+
+    Example:
+        >>> r = assign(torch.tensor([9, 0, 5, 4]), num_buckets=3)
+        >>> r.ids.tolist(), r.counts.tolist()
+        ([2, 0, 1, 0], [2, 1, 1])
+    """
+    run = _plan_assign(num_buckets, keys)
+    return Assigned(*run(keys.detach() if keys.requires_grad else keys, *_check_bounds(lo, hi, keys)))
+
+
+@planned
+def _plan_assign(num_buckets: int, keys: Tensor) -> Callable:
+    check_tensor("keys", keys, _KEY_DTYPES, ndim=1)
+    return assign_op.plan(keys, num_buckets=_check_buckets(num_buckets))
+
+
+def partition(ids: Tensor, *payloads: Tensor, num_buckets: int) -> Partitioned:
+    """Order rows by your own bucket ids, stably. It syncs, to refuse an id that names no bucket.
+
+    Args:
+        ids: One-dimensional integers from 0 to `num_buckets - 1`.
+        payloads: Tensors of any dtype, with one row per id.
+        num_buckets: 1 to 65,536.
+
+    Example:
+        >>> r = partition(torch.tensor([2, 0, 2, 0]), torch.tensor([10, 11, 12, 13]), num_buckets=3)
+        >>> r.order.tolist(), r.payloads[0].tolist(), r.offsets.tolist()
+        ([1, 3, 0, 2], [11, 13, 10, 12], [0, 2, 2, 4])
+    """
+    run = _plan_partition(num_buckets, ids, *payloads)
+    _check_rows(payloads, ids)
+    columns, offsets = run([ids, *payloads])
+    return Partitioned(columns[0], tuple(columns[1:]), offsets)
+
+
+@planned
+def _plan_partition(num_buckets: int, ids: Tensor, *payloads: Tensor) -> Callable:
+    check_tensor("ids", ids, INTEGERS, ndim=1)
+    _check_payloads(payloads, ids)
+    return partition_op.plan([ids, *payloads], num_buckets=_check_buckets(num_buckets))
+
+
+def partition_into(out: Partitioned, ids: Tensor, *payloads: Tensor) -> Tensor:
+    """`partition` with no sync, into `len(out.offsets) - 1` buckets.
+
+    Returns a `Status` tensor: `BAD_DATA` if an id names no bucket.
+    """
+    check_type("out", out, Partitioned)
+    run = _plan_partition_into(_count_buckets(out.offsets), ids, payloads, *out)
+    _check_rows(payloads, ids)
+    check_shape("out.order", out.order, ids.shape)
+    for i, payload in enumerate(payloads):
+        check_shape(f"out.payloads[{i}]", out.payloads[i], payload.shape)
+    return run([ids, *payloads], [out.order, *out.payloads], out.offsets)
+
+
+@planned
+def _plan_partition_into(
+    num_buckets: int,
+    ids: Tensor,
+    payloads: tuple[Tensor, ...],
+    order: Tensor,
+    buffers: Sequence[Tensor],
+    offsets: Tensor,
+) -> Callable:
+    check_tensor("ids", ids, INTEGERS, ndim=1)
+    _check_payloads(payloads, ids)
+    check_buffer("out.order", order, torch.int64, ids.device, ids.shape)
+    _check_offsets(offsets, ids)
+    if not isinstance(buffers, tuple | list):
+        raise TypeError(f"out.payloads must be a tuple of tensors, got {type(buffers).__name__}")
+    if len(buffers) != len(payloads):
+        raise ValueError(f"out.payloads must have {len(payloads)} tensors, got {len(buffers)}")
+    for i, payload in enumerate(payloads):
+        check_buffer(f"out.payloads[{i}]", buffers[i], payload.dtype, ids.device, payload.shape)
+    return partition_into_op.plan([ids, *payloads], [order, *buffers], offsets, num_buckets=num_buckets)
+
+
+def route(ids: Tensor, num_buckets: int, *, block: int = 1) -> Routed:
+    """Group the choices of a mixture-of-experts layer by expert, stably. It syncs, to refuse an invalid id.
+
+    Args:
+        ids: Integers of any shape, such as (tokens, k): each a bucket, or -1 to be dropped.
+        num_buckets: 1 to 65,536.
+        block: Pad each bucket to a multiple of this, 1 to 65,536, with the index `ids.numel()`.
+
+    Example:
+        >>> ids = torch.tensor([[2, 0], [-1, 2]])
+        >>> [part.tolist() for part in route(ids, num_buckets=3)]
+        [[1, 0, 3, 2], [0, 1, 1, 3], [[1, 0], [-1, 2]]]
+        >>> [part.tolist() for part in route(ids, num_buckets=3, block=2)]
+        [[1, 4, 0, 3, 2], [0, 2, 2, 4], [[2, 0], [-1, 3]]]
+    """
+    return Routed(*_plan_route(ids, num_buckets, block)(ids))
+
+
+@planned
+def _plan_route(ids: Tensor, num_buckets: int, block: int) -> Callable:
+    check_tensor("ids", ids, _ID_DTYPES)
+    num_buckets, block = _check_routing(num_buckets, block)
+    return route_op.plan(ids, num_buckets=num_buckets, block=block)
+
+
+def route_into(out: Routed, ids: Tensor, *, block: int = 1) -> Tensor:
+    """`route` with no sync, into `len(out.offsets) - 1` buckets. `Routed.empty` makes the buffers.
+
+    `out.order` must have room for the most padding there can be, and padding fills what is left of it.
+    Returns a `Status` tensor: `BAD_DATA` for an id below -1, or one that names no bucket.
+    """
+    check_type("out", out, Routed)
+    num_buckets = _count_buckets(out.offsets)
+    run, block = _plan_route_into(num_buckets, block, ids, *out)
+    check_shape("out.slots", out.slots, ids.shape)
+    if out.order.numel() < (least := longest_order(ids.numel(), num_buckets, block)):
+        raise ValueError(f"out.order must have at least {least} entries, got {len(out.order)}")
+    return run(ids, *out)
+
+
+@planned
+def _plan_route_into(
+    num_buckets: int, block: int, ids: Tensor, order: Tensor, offsets: Tensor, slots: Tensor
+) -> tuple[Callable, int]:
+    check_tensor("ids", ids, _ID_DTYPES)
+    check_buffer("out.order", order, torch.int64, ids.device)
+    _check_offsets(offsets, ids)
+    check_buffer("out.slots", slots, torch.int64, ids.device, ids.shape)
+    num_buckets, block = _check_routing(num_buckets, block)
+    return route_into_op.plan(ids, order, offsets, slots, num_buckets=num_buckets, block=block), block
+
+
+def _check_buckets(num_buckets: int) -> int:
+    return check_int("num_buckets", num_buckets, 1, _MAX_BUCKETS)
+
+
+def _check_routing(num_buckets: int, block: int) -> tuple[int, int]:
+    return _check_buckets(num_buckets), check_int("block", block, 1, _MAX_BLOCK)
+
+
+def _count_buckets(offsets: Tensor) -> int:
+    """For a key. `_check_offsets` refuses whatever makes no sense here."""
+    return offsets.numel() - 1 if isinstance(offsets, Tensor) else 0
+
+
+def _check_offsets(offsets: Tensor, ids: Tensor) -> None:
+    check_buffer("out.offsets", offsets, torch.int64, ids.device)
+    if not 2 <= offsets.shape[0] <= _MAX_BUCKETS + 1:
+        raise ValueError(f"out.offsets must have 2 to {_MAX_BUCKETS + 1} entries, got {len(offsets)}")
+
+
+def _check_payloads(payloads: tuple[Tensor, ...], keys: Tensor) -> None:
+    for i, payload in enumerate(payloads):
+        check_tensor(name := f"payloads[{i}]", payload, device=keys.device)
+        check_no_grad(name, payload)
+    _check_rows(payloads, keys)
+
+
+def _check_rows(payloads: tuple[Tensor, ...], keys: Tensor) -> None:
+    rows = keys.numel()
+    for i, payload in enumerate(payloads):
+        if not (shape := payload.shape) or shape[0] != rows:
+            raise ValueError(f"payloads[{i}] must have {rows} rows, got shape {tuple(shape)}")
+
+
+def _check_bounds(lo: float | None, hi: float | None, keys: Tensor) -> tuple[float | None, float | None]:
+    if lo is None and hi is None:
+        return None, None
+    lo, hi = _check_bound("lo", lo, keys), _check_bound("hi", hi, keys)
+    if lo is not None and hi is not None and lo > hi:
+        raise ValueError(f"lo must not exceed hi, got lo={lo} and hi={hi}")
+    return lo, hi
+
+
+def _check_bound(name: str, bound: float | None, keys: Tensor) -> float | None:
+    if bound is None:
+        return None
+    return check_real(name, bound) if keys.is_floating_point() else check_int(name, bound, -INT64_MAX - 1)

@@ -1,1 +1,0 @@
-from bitwarp.ops.bucket import *  # noqa: F403

@@ -1,1 +1,0 @@
-from bitwarp.ops.clmad import *  # noqa: F403

@@ -1,1 +1,0 @@
-from bitwarp.ops.gf2 import *  # noqa: F403

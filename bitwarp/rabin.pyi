@@ -1,1 +1,0 @@
-from bitwarp.ops.rabin import *  # noqa: F403

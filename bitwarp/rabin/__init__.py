@@ -1,0 +1,327 @@
+"""Rabin fingerprints, content-defined chunks, and duplicates."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from bitwarp._checks import (
+    check_buffer,
+    check_choice,
+    check_int,
+    check_iterable,
+    check_shape,
+    check_tensor,
+    check_type,
+)
+from bitwarp._devices import Device, as_device, gpu_by_default
+from bitwarp._results import moved, register_tuples
+from bitwarp.ops._gpu import check_gpu
+from bitwarp.ops._plans import planned
+from bitwarp.ops.rabin._chunking import chunk_into_op, chunk_op
+from bitwarp.ops.rabin._duplicates import duplicates_into_op, duplicates_op
+from bitwarp.ops.rabin._fingerprints import fingerprints_into_op, fingerprints_op
+from bitwarp.rabin._capture import PROTOCOLS, read_file
+from bitwarp.rabin._checks import check_chunking, check_not_empty, check_packets, check_sampling
+from bitwarp.rabin._pieces import chunk_pieces
+from bitwarp.rabin._pipeline import Pipeline
+
+__all__ = [
+    "Capture",
+    "Chunks",
+    "Fingerprints",
+    "chunk",
+    "chunk_into",
+    "chunk_stream",
+    "duplicates",
+    "duplicates_into",
+    "fingerprints",
+    "fingerprints_into",
+    "pipeline",
+    "read_capture",
+]
+
+_PACKET_POLY, _RESTIC_POLY = 0xBFE6B8A5BF378D83, 0x3DA3358B4DC173
+_MAX_STREAMS = 32
+
+
+class Fingerprints(NamedTuple):
+    """Packet `i` owns entries `offsets[i]` to `offsets[i + 1]`, in order of position. All are int64."""
+
+    values: Tensor
+    positions: Tensor
+    """Where each window's last byte lies within its packet."""
+    offsets: Tensor
+
+    def to(self, device: torch.device | str | int) -> "Fingerprints":
+        """The same fingerprints on another device."""
+        return moved(self, device)
+
+
+class Chunks(NamedTuple):
+    """Some whole chunks of a stream."""
+
+    start: int
+    """Where `data` starts in the stream."""
+    data: Tensor
+    ends: Tensor
+    """Where each chunk ends in `data`, in int64. The last is `len(data)`."""
+
+    def to(self, device: torch.device | str | int) -> "Chunks":
+        """The same chunks on another device."""
+        return moved(self, device)
+
+
+class Capture(NamedTuple):
+    """Packet `i` is `data[offsets[i]:offsets[i + 1]]`."""
+
+    data: Tensor
+    offsets: Tensor
+    frame_numbers: Tensor
+    """Which of the file's frames each packet comes from, counting from 0."""
+    skipped: dict[str, int]
+    """How many records were left out, by reason."""
+    num_shortened: int
+    """How many packets come from frames that weren't captured whole, as with `tcpdump -s`."""
+
+    def to(self, device: torch.device | str | int) -> "Capture":
+        """The same packets on another device."""
+        return moved(self, device)
+
+
+register_tuples("rabin", Fingerprints, Chunks, Capture)
+
+
+def fingerprints(
+    data: Tensor,
+    offsets: Tensor,
+    poly: int = _PACKET_POLY,
+    window: int = 32,
+    mask_bits: int = 8,
+    max_per_packet: int | None = None,
+) -> Fingerprints:
+    """Sample the Rabin fingerprints of each packet. It syncs once, for the size of the result.
+
+    A window of bytes is a polynomial over GF(2), first byte highest, and its fingerprint is the remainder
+    mod `poly`. A window is kept if it lies inside one packet and its low `mask_bits` bits are zero.
+
+    Args:
+        data: uint8. Packet `i` is `data[offsets[i]:offsets[i + 1]]`.
+        offsets: Integers between 0 and `len(data)` that never decrease. Bytes in no packet are ignored.
+        poly: Irreducible, of degree 8 to 63, with bit `i` for x^i.
+        window: 1 to 256 bytes.
+        mask_bits: From 0, which keeps every window, to the degree of `poly`.
+        max_per_packet: Keep only this many of each packet, the first ones.
+
+    Example:
+        >>> data = torch.tensor(list(b"abcabc"), dtype=torch.uint8)
+        >>> r = fingerprints(data, torch.tensor([0, 2, 6]), window=2, mask_bits=0)
+        >>> [hex(value) for value in r.values], r.positions.tolist(), r.offsets.tolist()
+        (['0x6162', '0x6361', '0x6162', '0x6263'], [1, 1, 2, 3], [0, 1, 4])
+    """
+    run = _plan_fingerprints(data, offsets, poly, window, mask_bits, max_per_packet)
+    check_not_empty(offsets)
+    return Fingerprints(*run(data, offsets))
+
+
+@planned
+def _plan_fingerprints(data: Tensor, offsets: Tensor, *options: Any) -> Callable:
+    check_packets(data, offsets)
+    return fingerprints_op.plan(data, offsets, **check_sampling(*options))
+
+
+def fingerprints_into(
+    out: Fingerprints,
+    data: Tensor,
+    offsets: Tensor,
+    *,
+    poly: int = _PACKET_POLY,
+    window: int = 32,
+    mask_bits: int = 8,
+    max_per_packet: int | None = None,
+) -> Tensor:
+    """`fingerprints` with no sync. It fills the start of `out.values` and `out.positions`.
+
+    Returns a `Status` tensor: `BAD_DATA` for invalid offsets, and `OVERFLOW` if there are more fingerprints
+    than `out.values` holds. `out.offsets[-1]` is their number even then.
+    """
+    check_type("out", out, Fingerprints)
+    run = _plan_fingerprints_into(data, offsets, *out, poly, window, mask_bits, max_per_packet)
+    check_not_empty(offsets)
+    check_shape("out.positions", out.positions, out.values.shape)
+    check_shape("out.offsets", out.offsets, offsets.shape)
+    return run(data, offsets, *out)
+
+
+@planned
+def _plan_fingerprints_into(
+    data: Tensor, offsets: Tensor, values: Tensor, positions: Tensor, shares: Tensor, *options: Any
+) -> Callable:
+    check_packets(data, offsets)
+    sampling = check_sampling(*options)
+    check_buffer("out.values", values, torch.int64, data.device)
+    check_buffer("out.positions", positions, torch.int64, data.device, values.shape)
+    check_buffer("out.offsets", shares, torch.int64, data.device, offsets.shape)
+    return fingerprints_into_op.plan(data, offsets, values, positions, shares, **sampling)
+
+
+def pipeline(
+    batches: Iterable[tuple[Tensor, Tensor] | Capture],
+    *,
+    poly: int = _PACKET_POLY,
+    window: int = 32,
+    mask_bits: int = 8,
+    max_per_packet: int | None = None,
+    streams: int = 4,
+    device: Device = None,
+) -> Iterator[Fingerprints]:
+    """`fingerprints` of each batch, in order, from host memory to host memory.
+
+    At most `streams` batches are in flight. An error in a batch, or from `batches` itself, is raised after
+    the results before it.
+
+    Args:
+        batches: Pairs of `data` and `offsets` on the CPU, or captures. Pinned ones are fastest, as others
+            are copied to pinned memory first. A batch's memory may be reused for the next.
+        streams: 1 to 32.
+        device: Where the work is done. By default the GPU, if there is one.
+
+    Example:
+        >>> batch = torch.zeros(40, dtype=torch.uint8), torch.tensor([0, 33, 40])
+        >>> [r.offsets.tolist() for r in pipeline([batch, batch])]
+        [[0, 2, 2], [0, 2, 2]]
+    """
+    options = check_sampling(poly, window, mask_bits, max_per_packet)
+    depth = check_int("streams", streams, 1, _MAX_STREAMS)
+    place = torch.empty(0, device=gpu_by_default(device)).device
+    if place.type == "cuda":
+        check_gpu(place.index)
+    pairs = (each[:2] if isinstance(each, Capture) else each for each in check_iterable("batches", batches))
+    return (Fingerprints(*parts) for parts in Pipeline(options, place, depth).run(pairs))
+
+
+def duplicates(data: Tensor, offsets: Tensor) -> Tensor:
+    """For each packet, the index of the first with the same bytes, in int64. It syncs to check `offsets`.
+
+    Matches are confirmed by comparing the bytes. For chunks, `offsets` is a zero followed by their ends.
+
+    Example:
+        >>> data = torch.tensor(list(b"abXabX"), dtype=torch.uint8)
+        >>> duplicates(data, torch.tensor([0, 2, 3, 5, 6])).tolist()
+        [0, 1, 0, 1]
+    """
+    check_packets(data, offsets)
+    return duplicates_op(data, offsets)
+
+
+def duplicates_into(out: Tensor, data: Tensor, offsets: Tensor) -> Tensor:
+    """`duplicates` with no sync. Returns a `Status` tensor: `BAD_DATA` for invalid offsets."""
+    check_packets(data, offsets)
+    check_buffer("out", out, torch.int64, data.device, (offsets.shape[0] - 1,))
+    return duplicates_into_op(data, offsets, out)
+
+
+def chunk(
+    data: Tensor,
+    poly: int = _RESTIC_POLY,
+    window: int = 64,
+    mask_bits: int = 20,
+    min_size: int = 512 << 10,
+    max_size: int = 8 << 20,
+) -> Tensor:
+    """Where content-defined chunks end, in int64, as restic's chunker cuts them. It syncs for their number.
+
+    A chunk ends with the first window whose fingerprint has `mask_bits` low zeros, once it has `min_size`
+    bytes, or else at `max_size`. The last ends at `len(data)`, and may be shorter. Empty data has no chunks.
+
+    Args:
+        data: One-dimensional uint8.
+        poly, window, mask_bits: As for `fingerprints`.
+        min_size, max_size: In bytes, with `window <= min_size <= max_size`.
+
+    Example:
+        >>> text = torch.tensor(list(b"cut at a space"), dtype=torch.uint8)
+        >>> chunk(text, window=1, mask_bits=5, min_size=4, max_size=8).tolist()
+        [4, 9, 14]
+    """
+    return _plan_chunk(data, poly, window, mask_bits, min_size, max_size)(data)
+
+
+@planned
+def _plan_chunk(data: Tensor, *options: int) -> Callable:
+    check_tensor("data", data, [torch.uint8], ndim=1)
+    return chunk_op.plan(data, **check_chunking(*options))
+
+
+def chunk_into(
+    out: Tensor,
+    count: Tensor,
+    data: Tensor,
+    *,
+    poly: int = _RESTIC_POLY,
+    window: int = 64,
+    mask_bits: int = 20,
+    min_size: int = 512 << 10,
+    max_size: int = 8 << 20,
+) -> Tensor:
+    """`chunk` with no sync. It writes the ends to the start of `out`, and their number to the scalar `count`.
+
+    Returns a `Status` tensor: `OVERFLOW` if they don't fit. `len(data) // min_size + 1` entries always do.
+    """
+    return _plan_chunk_into(data, out, count, poly, window, mask_bits, min_size, max_size)(data, out, count)
+
+
+@planned
+def _plan_chunk_into(data: Tensor, out: Tensor, count: Tensor, *options: int) -> Callable:
+    check_tensor("data", data, [torch.uint8], ndim=1)
+    check_buffer("out", out, torch.int64, data.device)
+    check_buffer("count", count, torch.int64, data.device, ())
+    return chunk_into_op.plan(data, out, count, **check_chunking(*options))
+
+
+def chunk_stream(
+    pieces: Iterable[Any],
+    *,
+    poly: int = _RESTIC_POLY,
+    window: int = 64,
+    mask_bits: int = 20,
+    min_size: int = 512 << 10,
+    max_size: int = 8 << 20,
+    device: Device = None,
+) -> Iterator[Chunks]:
+    """`chunk` of the pieces end to end, however they are split. It holds a piece plus `2 * max_size` bytes.
+
+    Args:
+        pieces: Bytes-like objects, or one-dimensional uint8 tensors. The next may reuse the memory.
+        device: Where the work is done and the results lie. By default the GPU, if there is one.
+
+    Example:
+        >>> pieces = b"cut at", b" a space"
+        >>> stream = chunk_stream(pieces, window=1, mask_bits=5, min_size=4, max_size=8)
+        >>> [each.start + end for each in stream for end in each.ends.tolist()]
+        [4, 9, 14]
+    """
+    options = check_chunking(poly, window, mask_bits, min_size, max_size)
+    if isinstance(pieces, bytes | bytearray | memoryview) or getattr(pieces, "ndim", 0) == 1:
+        raise TypeError("pieces must be an iterable of pieces, got a single one; put it in a list")
+    found = chunk_pieces(check_iterable("pieces", pieces), options, gpu_by_default(device))
+    return (Chunks(*parts) for parts in found)
+
+
+def read_capture(path: str | os.PathLike, content: str = "frames", *, device: Device = None) -> Capture:
+    """Read a pcap or pcapng file, gzipped or not. It needs the `pcap` extra.
+
+    A capture that is cut off, or damaged part way, gives the whole packets before that and a warning.
+    A gzip file that fails its own checks is refused, as any of its bytes may be wrong.
+
+    Args:
+        content: "frames" as they were captured, the "payloads" of TCP and UDP, or those of "tcp" or "udp"
+            alone. Empty payloads are kept, and nothing is reassembled.
+        device: Where the tensors lie, by default torch's default device.
+    """
+    protocols = PROTOCOLS[check_choice("content", content, list(PROTOCOLS))]
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a str or a path, got {type(path).__name__}")
+    return Capture(*read_file(path, protocols, as_device(device)))

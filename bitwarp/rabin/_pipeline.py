@@ -1,0 +1,146 @@
+"""Fingerprinting batches that lie in host memory, with the copies overlapping the kernels."""
+
+import contextlib
+import functools
+import itertools
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops._driver import beside_captures, private_stream
+from bitwarp.ops.rabin._fingerprints import Triple, fingerprints_into_op, fingerprints_op
+from bitwarp.rabin._checks import check_packets
+
+_HEADROOM = 1.25  # over the expected number of fingerprints. A batch with more is run again
+
+
+class _Flight(NamedTuple):
+    """One batch, whose copy in, kernels and copy out have all been started on its stream."""
+
+    number: int
+    inputs: list[Tensor]
+    uploaded: Any
+    result: Future[Triple | None]
+
+
+class Pipeline:
+    """It takes pairs of data and offsets, and gives the parts of each one's `Fingerprints`."""
+
+    def __init__(self, options: dict[str, Any], device: torch.device, depth: int) -> None:
+        self._options, self._device, self._depth = options, device, depth
+        self._module = torch.get_device_module(device)
+        self._undisturbed: Any = beside_captures if device.type == "cuda" else contextlib.nullcontext
+        self._density = 0.0  # fingerprints per byte in the last batch
+
+    def run(self, batches: Iterator[Any]) -> Iterator[Triple]:
+        flights: deque[_Flight] = deque()
+        starts = itertools.starmap(self._start, enumerate(batches))
+        while True:
+            try:
+                flights.append(next(starts))
+            except StopIteration:
+                break
+            except Exception:
+                yield from self._finish_all(flights)
+                raise
+            uploaded = flights[-1].uploaded
+            try:
+                if len(flights) == self._depth:
+                    yield self._finish(flights.popleft())
+            finally:
+                self._wait(uploaded)  # from here on the caller may write to that batch
+        yield from self._finish_all(flights)
+
+    def _finish_all(self, flights: deque[_Flight]) -> Iterator[Triple]:
+        while flights:
+            yield self._finish(flights.popleft())
+
+    def _start(self, number: int, batch: Any) -> _Flight:
+        data, offsets = _check_batch(number, batch)
+        with self._on_stream(number):
+            inputs = [self._upload(data), self._upload(offsets)]  # first, as the bus is idle
+            uploaded = self._mark()
+            mask_bits, cap = self._options["mask_bits"], self._options["cap"]
+            expected = int(_HEADROOM * len(data) * max(self._density, 0.5**mask_bits)) + 1024
+            capacity = min(expected, len(data), cap * (len(offsets) - 1))
+            out = [
+                inputs[0].new_empty(size, dtype=torch.int64) for size in (capacity, capacity, len(offsets))
+            ]
+            status = fingerprints_into_op(inputs[0], inputs[1], out[0], out[1], out[2], **self._options)
+            flight = _Flight(number, inputs, uploaded, Future())
+            job = flight.result, _download([status, *out]), self._mark()
+        threading.Thread(target=self._collect, args=job).start()  # a pool would refuse once `main` has ended
+        return flight
+
+    def _collect(self, result: Future, downloads: list[Tensor], done: Any) -> None:
+        """In a thread of its own, as copying a result can take longer than the next upload."""
+        try:
+            self._wait(done)
+            result.set_result(None if downloads[0] else _trimmed(*downloads[1:]))
+        except Exception as error:
+            result.set_exception(error)
+
+    def _finish(self, flight: _Flight) -> Triple:
+        result = flight.result.result()
+        if result is None:
+            try:
+                with self._on_stream(flight.number):
+                    downloads = _download(
+                        fingerprints_op(flight.inputs[0], flight.inputs[1], **self._options)
+                    )
+                    self._mark().synchronize()
+            except ValueError as error:
+                raise ValueError(f"batch {flight.number}: {error}") from None
+            result = _trimmed(*downloads)
+        self._density = len(result[0]) / max(1, len(flight.inputs[0]))
+        return result
+
+    @contextlib.contextmanager
+    def _on_stream(self, number: int) -> Iterator[None]:
+        with self._undisturbed(), self._module.stream(_stream(self._device, number % self._depth)):
+            yield
+
+    def _wait(self, event: Any) -> None:
+        with self._undisturbed():
+            event.synchronize()
+
+    def _mark(self) -> Any:
+        event = self._module.Event()
+        event.record()
+        return event
+
+    def _upload(self, tensor: Tensor) -> Tensor:
+        source = tensor.contiguous().pin_memory() if self._device.type == "cuda" else tensor
+        return source.to(self._device, non_blocking=True, copy=True)
+
+
+@functools.cache
+def _stream(device: torch.device, index: int) -> Any:
+    """Pipelines share their streams, as torch keeps a pool of memory for each. Nothing else gets them."""
+    return private_stream(device) if device.type == "cuda" else None
+
+
+def _download(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+
+
+def _trimmed(values: Tensor, positions: Tensor, shares: Tensor) -> Triple:
+    """Copies of the exact size, which free the pinned buffers. torch's would each start a team of threads."""
+    parts = values[: shares[-1]], positions[: shares[-1]], shares
+    values, positions, shares = (torch.from_numpy(part.numpy().copy()) for part in parts)
+    return values, positions, shares
+
+
+def _check_batch(number: int, batch: Any) -> tuple[Tensor, Tensor]:
+    if not (isinstance(batch, tuple | list) and len(batch) == 2):
+        raise TypeError(f"batch {number} must be a pair of data and offsets, got {type(batch).__name__}")
+    try:
+        check_packets(batch[0], batch[1], torch.device("cpu"))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"batch {number}: {error}") from None
+    return batch[0], batch[1]

@@ -1,1 +1,0 @@
-from bitwarp.ops.sfft import *  # noqa: F403

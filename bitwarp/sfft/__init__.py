@@ -1,0 +1,272 @@
+"""The sparse FFT: the largest bins of a spectrum, from a small share of the samples."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import torch
+from torch import Tensor
+
+from bitwarp._checks import check_dtype, check_int, check_no_grad, check_real, check_tensor, check_type
+from bitwarp._devices import Device, as_device
+from bitwarp._results import moved, register_result
+from bitwarp.ops.sfft._paths import fft_op
+from bitwarp.ops.sfft._peaks import peaks_op
+from bitwarp.ops.sfft._tuning import MAX_N, MAX_SPARSE_K, choose
+from bitwarp.sfft._checks import DTYPES, Method, check_norm, check_signal, largest_bins, override
+
+__all__ = ["Plan", "Spectrum", "Tones", "fft", "ifft", "tones"]
+
+_MAX_TONES = 2048
+_BINS_PER_TONE = 14  # under the window, a tone's other bins lie 90 dB or more below its peak
+_SPARE_BINS = 32
+_LEAST_SAMPLES = 16
+
+
+class _FromEitherPath:
+    is_sparse: Tensor
+
+    @property
+    def method(self) -> Literal["sparse", "dense"]:
+        """The path that ran. Reading it syncs."""
+        return "sparse" if self.is_sparse else "dense"
+
+    def to(self, device: torch.device | str | int) -> Self:
+        """The same result on another device."""
+        return moved(self, device)
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum(_FromEitherPath):
+    """The k largest bins of each signal, largest first."""
+
+    indices: Tensor
+    values: Tensor
+    """Scaled as `torch.fft` scales them."""
+    residual: Tensor
+    """The share of each signal's energy that these bins leave out.
+
+    The sparse path estimates it from samples that it didn't recover them from. There it is NaN if a sample
+    read was NaN or infinite. It is infinite, and the bins are arbitrary, if there were too many candidates.
+    """
+    is_sparse: Tensor
+    """`method` as a bool scalar on the device, for code that must not sync."""
+    n: int
+    """The number of bins in all."""
+
+    def to_dense(self) -> Tensor:
+        """All n bins, with zeros for those left out."""
+        return self.values.new_zeros((*self.values.shape[:-1], self.n)).scatter_(
+            -1, self.indices, self.values
+        )
+
+
+register_result(Spectrum, "bitwarp.sfft.Spectrum", ["indices", "values", "residual", "is_sparse"], ["n"])
+
+
+@dataclass(frozen=True, eq=False)
+class Tones(_FromEitherPath):
+    """The k strongest tones of each signal, strongest first. If there are fewer, zeros fill up."""
+
+    frequencies: Tensor
+    """In float64, in the unit of `sample_rate`. Those of a complex signal may be negative."""
+    amplitudes: Tensor
+    phases: Tensor
+    """In radians, at the first sample."""
+    residual: Tensor
+    """The share of the windowed signal's energy outside the bins that the tones were fitted to."""
+    is_sparse: Tensor
+    """`method` as a bool scalar on the device."""
+
+
+register_result(Tones, "bitwarp.sfft.Tones", ["frequencies", "amplitudes", "phases", "residual", "is_sparse"])
+
+
+def fft(
+    x: Tensor,
+    k: int,
+    method: Method = "auto",
+    *,
+    norm: str | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Spectrum:
+    """The k largest bins of the FFT over the last dimension.
+
+    Args:
+        x: complex64, complex128, float32 or float64, of any length. A real tone takes two bins.
+        k: From 1 to the length; up to 65,536 for "sparse".
+        method: "sparse" reads only a sample of the signal, and "dense" is a full FFT and a top-k; neither
+            syncs. "auto" tries "sparse" where it is faster, syncs, and keeps the result only if it accounts
+            for the samples read. A click that falls between those goes unseen.
+        norm: "backward", "ortho" or "forward", as in `torch.fft`.
+        tolerance: The residual up to which "auto" keeps a sparse result: by default 1e-8, or 1e-14 in
+            doubles. For tones in noise, give the noise's share of the energy and some more.
+        seed: Chooses which samples the sparse path reads.
+
+    Example:
+        >>> x = torch.fft.ifft(torch.tensor([0, 0, 3, 0, 0, 4j, 0, 0]))
+        >>> r = fft(x, 1)
+        >>> r.indices.tolist(), round(r.residual.item(), 2), r.method
+        ([5], 0.36, 'dense')
+    """
+    return Spectrum(*largest_bins(x, k, method, norm, False, False, tolerance, seed), x.shape[-1])
+
+
+def ifft(
+    x: Tensor,
+    k: int,
+    method: Method = "auto",
+    *,
+    norm: str | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Spectrum:
+    """The k largest values of the inverse FFT. The arguments are as for `fft`."""
+    return Spectrum(*largest_bins(x, k, method, norm, True, False, tolerance, seed), x.shape[-1])
+
+
+def tones(
+    x: Tensor,
+    k: int,
+    sample_rate: float = 1.0,
+    *,
+    method: Method = "auto",
+    tolerance: float = 1e-3,
+    seed: int = 0,
+) -> Tones:
+    """The frequency, amplitude and phase of the k strongest tones over the last dimension, between bins too.
+
+    A tone is `amplitude * exp(1j * (2 pi frequency t + phase))`, or for a real signal its real part, which
+    counts once. Tones must lie 8 bins or more from each other, and real ones 4 from 0 and half the rate
+    unless they are exactly there.
+
+    Args:
+        x, method, tolerance, seed: As for `fft`. The default tolerance allows noise at 30 dB below the tones,
+            so "auto" may also leave out a tone with less than a thousandth of the energy.
+        k: From 1 to the length, and up to 2,048.
+
+    Example:
+        >>> t = tones(3 * torch.cos(2 * torch.pi * 440.3 * torch.arange(8000) / 8000), 1, sample_rate=8000)
+        >>> round(t.frequencies.item(), 2), round(t.amplitudes.item(), 2)
+        (440.3, 3.0)
+    """
+    n, real = check_signal(x), not x.is_complex()
+    if n < _LEAST_SAMPLES:
+        raise ValueError(f"x must have at least {_LEAST_SAMPLES} samples for its window, got {n}")
+    k = check_int("k", k, 1, min(n, _MAX_TONES))
+    rate = check_real("sample_rate", sample_rate)
+    if rate <= 0:
+        raise ValueError(f"sample_rate must be above 0, got {sample_rate}")
+    count = min(n, _BINS_PER_TONE * k * (2 if real else 1) + _SPARE_BINS)
+    indices, values, residual, is_sparse = largest_bins(x, count, method, None, False, True, tolerance, seed)
+    cycles, amplitudes, phases = peaks_op(indices, values, n, k, real=real)
+    return Tones(cycles * rate, amplitudes, phases, residual, is_sparse)
+
+
+class Plan:
+    """The sparse path for signals of one length, dtype and device. Calling it never syncs.
+
+    It chooses its parameters from n and k. They are in `parameters`, and each can be overridden for research;
+    the documented accuracy holds for its own choices only. On the CPU it runs the dense reference instead.
+
+    Args:
+        norm, seed: As for `fft`.
+        inverse: Whether it does `ifft`.
+        bins: How many each loop hashes the spectrum into: a power of two from 2^10 to 2^22.
+        location_loops: The loops that vote on where the tones are, 2 to 16.
+        estimation_loops: Further loops, up to 16, that only help to estimate their values.
+        votes: In how many location loops a frequency's bin must be heavy. By default all, and after the first
+            round all but one where that lets few through by chance.
+        heavy_bins: The most bins of a loop that count as heavy, from k to 2^17.
+        rounds: The most rounds of voting and peeling, 1 to 16.
+        taps: The filter's length over `bins`: even, from 2 to 32.
+        edge_width: That of the filter's response, 0.05 to 1 bins. Sharper edges need more taps.
+        prefilter: The length of an FFT of evenly spaced samples, which must divide n. The first round then
+            takes only frequencies whose residue is heavy in it. By default there is none, as it adds time.
+
+    Example:
+        >>> Plan(1 << 20, 100, device="cpu", rounds=1).parameters["bins"]
+        2048
+    """
+
+    def __init__(
+        self,
+        n: int,
+        k: int,
+        dtype: torch.dtype = torch.complex64,
+        device: Device = "cuda",
+        *,
+        norm: str | None = None,
+        inverse: bool = False,
+        seed: int = 0,
+        bins: int | None = None,
+        location_loops: int | None = None,
+        estimation_loops: int | None = None,
+        votes: int | None = None,
+        heavy_bins: int | None = None,
+        rounds: int | None = None,
+        taps: int | None = None,
+        edge_width: float | None = None,
+        prefilter: int | None = None,
+    ) -> None:
+        n = check_int("n", n, 1, MAX_N)
+        k = check_int("k", k, 1, min(n, MAX_SPARSE_K))
+        check_type("inverse", inverse, bool)
+        self._n, self._k, self._dtype = n, k, check_dtype("dtype", dtype, DTYPES)
+        self._device = torch.empty(0, device=as_device(device)).device
+        self._norm, self._inverse, self._seed = check_norm(norm), inverse, check_int("seed", seed, 0)
+        own = choose(n, k, dtype in (torch.complex128, torch.float64))
+        self._tuning = override(
+            own,
+            n,
+            k,
+            bins=bins,
+            location_loops=location_loops,
+            estimation_loops=estimation_loops,
+            votes=votes,
+            heavy_bins=heavy_bins,
+            rounds=rounds,
+            taps=taps,
+            edge_width=edge_width,
+            prefilter=prefilter,
+        )
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Every argument, given or chosen: `Plan(**plan.parameters)` is the same plan."""
+        job = {"n": self._n, "k": self._k, "dtype": self._dtype, "device": self._device}
+        options = {"norm": self._norm, "inverse": self._inverse, "seed": self._seed}
+        unset = {name: None for name in ("votes", "prefilter") if getattr(self._tuning, name) == 0}
+        return job | options | self._tuning._asdict() | unset
+
+    def __call__(self, x: Tensor) -> Spectrum:
+        """The k largest bins over the last dimension. Any others are a batch."""
+        check_tensor("x", x, [self._dtype], device=self._device)
+        check_no_grad("x", x)
+        if x.shape[-1:] != (self._n,):
+            raise ValueError(
+                f"x must have a last dimension of {self._n} like its plan, got shape {tuple(x.shape)}"
+            )
+        tuning, edge = self._tuning[:-1], self._tuning.edge_width
+        result = fft_op(
+            x,
+            self._k,
+            self._seed,
+            norm=self._norm,
+            inverse=self._inverse,
+            windowed=False,
+            sparse=True,
+            tuning=tuning,
+            edge=edge,
+        )
+        return Spectrum(*result, self._n)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An empty tensor stands for the device, so that `torch.load`'s `map_location` moves the plan."""
+        return self.parameters | {"device": torch.empty(0, device=self._device)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Plan.__init__(self, **state | {"device": state["device"].device})
+
+    def __repr__(self) -> str:
+        return f"Plan({', '.join(f'{name}={value!r}' for name, value in self.parameters.items())})"

@@ -1,1 +1,0 @@
-from bitwarp.ops.vlc import *  # noqa: F403

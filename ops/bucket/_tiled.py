@@ -1,0 +1,135 @@
+"""The sort of many rows: one or two passes, each by one digit of the bucket."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import Pointer, Scratch, seen_as
+from bitwarp.ops.bucket._bounds import RANGES_SIZE, WARPS, Bounds, bounds_dtype, ranges_to_find
+from bitwarp.triton_kernels.bucket import assign, count, scatter
+
+# The scatter is compiled for each mix of column widths, and unrolled over them. This bounds its size.
+_COLUMNS_PER_LAUNCH = 4
+_FEW_ROWS = 1 << 18  # up to here, small tiles keep more of the GPU busy
+_FEW_BUCKETS = 128  # above this, a bucket's share of a tile is short, and worth doubling
+_REGISTERS = 128
+
+_RADIX, _MAX_GROUPS = count.RADIX.value, count.MAX_GROUPS.value
+_SCANS = _RADIX // count.SCAN_DIGITS.value
+_BANDED_TILES, _BANDS_SIZE = count.BAND.value**2, count.BAND.value * _RADIX
+
+
+class TiledSort:
+    """For columns of these integer dtypes. `keys_column` is the one that holds the keys, if any does."""
+
+    def __init__(
+        self,
+        keys: torch.dtype,
+        columns: Sequence[torch.dtype],
+        keys_column: int | None,
+        num_buckets: int,
+        kind: str,
+    ) -> None:
+        self._keys, self._num_buckets, self._keys_column = keys, num_buckets, keys_column
+        self._find_ranges = Launch(assign.find_ranges, num_warps=WARPS)
+        self._find_offsets = Launch(count.find_offsets, KIND=kind)
+        spare: list[torch.dtype] = []  # of the columns in the scratch
+        if num_buckets > _RADIX:  # the keys move too, as the second pass and the search for offsets need them
+            columns = [*columns, keys] if keys_column is None else columns
+            spare = [*columns, keys] if keys_column is None else [*columns]
+        self._scratch, self._spares = (
+            Scratch(bounds_dtype(keys), torch.int64, torch.int32, *spare),
+            len(spare),
+        )
+        shifts = [0, count.DIGIT_BITS.value] if spare else [0]
+        self._for_few, self._for_more, self._for_most = (
+            [_Pass(columns, num_buckets, kind, shift, many, banded) for shift in shifts]
+            for many, banded in [(False, True), (True, True), (True, False)]
+        )
+
+    def __call__(
+        self,
+        like: Tensor,
+        keys: Pointer,
+        sources: tuple,
+        targets: tuple,
+        offsets: Pointer,
+        bounds: Bounds,
+        status: Pointer,
+    ) -> None:
+        """`like` has an element for each row."""
+        rows = like.numel()
+        passes = self._for_few if rows <= _FEW_ROWS else self._for_more
+        tiles = (rows - 1) // passes[0].tile + 1
+        passes = passes if tiles <= _BANDED_TILES else self._for_most
+        sizes = RANGES_SIZE, count.scratch_size(tiles), _BANDS_SIZE * len(passes), *(rows,) * self._spares
+        ranges, tables, bands, *spare = self._scratch(like, *sizes)
+        found, searched = ranges_to_find(rows, bounds)
+        self._find_ranges(found, keys, ranges, bands, searched, sizes[2])
+        shared = ranges, tables, bands, offsets, status, found, rows, tiles, bounds
+        if not spare:
+            return passes[0](keys, sources, targets, *shared)
+
+        column = self._keys_column
+        if column is None:
+            column, sources, targets = len(sources), (*sources, keys), (*targets, spare.pop())
+        passes[0](keys, sources, tuple(spare), *shared)
+        passes[1](seen_as(spare[column], self._keys), tuple(spare), targets, *shared)
+        blocks = self._num_buckets // count.SEARCH_BLOCK.value + 1
+        self._find_offsets(
+            blocks, seen_as(targets[column], self._keys), tables, offsets, rows, self._num_buckets
+        )
+
+
+class _Pass:
+    """One stable pass. It leaves the range of the buckets in its `tables`."""
+
+    def __init__(
+        self,
+        columns: Sequence[torch.dtype],
+        num_buckets: int,
+        kind: str,
+        shift: int,
+        many: bool,
+        banded: bool,
+    ) -> None:
+        widest = max(dtype.itemsize for dtype in columns)
+        doubled = many and num_buckets > _FEW_BUCKETS and widest < 8  # wider ones wouldn't fit
+        warps, rows_per_thread = WARPS * (2 if doubled else 1), 16 if many else 4
+        self.tile, self._digit = 32 * warps * rows_per_thread, (num_buckets, shift)
+        self._count = Launch(count.count_digits, num_warps=warps, KIND=kind, TILE=self.tile)
+        self._scan = None if banded else Launch(count.scan_groups, num_warps=WARPS)
+        shape: dict[str, Any] = {"KIND": kind, "WIDEST": widest, "WARPS": warps, "ROWS": rows_per_thread}
+        self._scatters = [
+            (
+                slice(i, i + _COLUMNS_PER_LAUNCH),
+                Launch(scatter.scatter, num_warps=warps, maxnreg=_REGISTERS, **shape),
+            )
+            for i in range(0, len(columns), _COLUMNS_PER_LAUNCH)
+        ]
+
+    def __call__(
+        self,
+        keys: Pointer,
+        sources: tuple,
+        targets: tuple,
+        ranges: Pointer,
+        tables: Pointer,
+        bands: Pointer,
+        offsets: Pointer,
+        status: Pointer,
+        num_ranges: int,
+        rows: int,
+        tiles: int,
+        bounds: Bounds,
+    ) -> None:
+        per_group, bands = (tiles - 1) // _MAX_GROUPS + 1, None if self._scan else bands
+        groups, sizes = (tiles - 1) // per_group + 1, (rows, *self._digit, per_group)
+        self._count(groups, keys, ranges, tables, bands, status, num_ranges, *sizes, *bounds)
+        if self._scan:
+            self._scan(_SCANS, tables, groups)
+        for some, launch in self._scatters:
+            launch(tiles, keys, tables, bands, offsets, sources[some], targets[some], *sizes)
