@@ -15,6 +15,7 @@ from bitwarp.triton_kernels.interpreter import INTERPRETED, typed_scalar
 # The quick launch calls Triton's private launcher, so it serves only the versions it has been tested with.
 QUICK = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
 
+_FLAT = triton.__version__.startswith("3.6.")  # later launchers take a kernel's arguments as one tuple
 _RUNTIME = knobs.runtime
 
 
@@ -55,8 +56,9 @@ class Launch:
         elif self._bound is None:
             self._bind(self._through_triton((programs, rows), args), len(args))
         else:
-            run, stream_of, device, function, metadata, constants = self._bound
-            run(programs, rows, 1, stream_of(device), function, metadata, None, None, None, *args, *constants)
+            launch, stream_of, device, fixed, constants = self._bound
+            args += constants
+            launch(*(programs, rows, 1, stream_of(device)) + fixed + (args if _FLAT else (args,)))
 
     def _through_triton(self, grid: tuple[int, int], args: tuple) -> Any:
         if INTERPRETED.value:
@@ -71,10 +73,26 @@ class Launch:
             return self.kernel[grid](*_with_pointers(args), **self._options, **options, **self._constants)
 
     def _bind(self, compiled: Any, num_args: int) -> None:
-        if QUICK and compiled is not None:
-            constants = [self._constants[name] for name in self.kernel.arg_names[num_args:]]
+        if QUICK and compiled is not None and not _is_instrumented(compiled.run):
+            constants = tuple(self._constants[name] for name in self.kernel.arg_names[num_args:])
             where = driver.active.get_current_stream, driver.active.get_current_device()
-            self._bound = compiled.run, *where, compiled.function, compiled.packed_metadata, constants
+            self._bound = compiled.run.launch, *where, _fixed_arguments(compiled), constants
+
+
+def _is_instrumented(launcher: Any) -> bool:
+    """Whether Triton has more to do on each launch, as for a profiler or a sanitizer."""
+    scratch = launcher.global_scratch_size or launcher.profile_scratch_size
+    return bool(scratch or getattr(launcher, "gsan_enabled", False))
+
+
+def _fixed_arguments(compiled: Any) -> tuple:
+    """What the launcher's C function takes between the stream and the kernel's arguments."""
+    launcher, no_scratch, no_hooks = compiled.run, (None, None), (None, None, None)
+    kernel = compiled.function, launcher.launch_cooperative_grid, launcher.launch_pdl
+    if _FLAT:
+        return *kernel, *no_scratch, compiled.packed_metadata, *no_hooks
+    types = launcher.arg_annotations, launcher.kernel_signature
+    return *kernel, compiled.packed_metadata, *no_hooks, *no_scratch, *types
 
 
 class _Pointer:

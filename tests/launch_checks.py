@@ -61,31 +61,25 @@ def plans_pack_their_arguments_as_triton_does():
         call(launch, programs, *args, rows=rows)
         assert not tritons, "the launch wasn't the quick one"
         launch._through_triton((programs, rows), args)
-        (_, quick), (_, public) = stand_in.launches[-2:]
-        hooks = slice(6, 9)
-        assert plain(quick[: hooks.start] + quick[hooks.stop :]) == plain(
-            public[: hooks.start] + public[hooks.stop :]
-        )
+        quick, public = stand_in.launches[-2:]
+        assert (quick.setup, plain(quick.args)) == (public.setup, plain(public.args))
         compared.add(launch.kernel.__name__)
 
     _launch.Launch.__call__ = both_ways
-    for size in (
-        1,
-        32,
-        33,
-        70_000,
-    ):  # Triton compiles for ints that are 1 or multiples of 16, and for alignment
+    # Triton compiles for ints that are 1 or multiples of 16, and for alignment.
+    for size in 1, 32, 33, 70_000:
         for view in torch.clone, misaligned:
             some_calls(size, view)
     assert len(compared) > 20
 
 
 def a_warm_call_of_a_new_size_is_its_results_one_block_and_its_launches():
-    some_calls(99)
-    tritons = count_tritons_launches()
-    for size in 100, 128, 1000:
+    for size in 99, 100, 256, 1001:  # a fold has a variant for whole vectors, and a second pass if it is long
         some_calls(size)
-    assert not tritons
+    tritons = count_tritons_launches()
+    for size in 101, 102, 512, 1003:
+        some_calls(size)
+    assert not tritons, tritons
 
     tensor, blob, blocks = torch.zeros(1 << 20), variants.zeros(1 << 23), []
     vlc.compress_into(blob, tensor)
@@ -96,11 +90,10 @@ def a_warm_call_of_a_new_size_is_its_results_one_block_and_its_launches():
     ):
         status = vlc.compress_into(blob, tensor)
     assert (len(blocks), blocks[1] is status, len(stand_in.launches)) == (2, True, 7)
-    parts = sorted({arg for _, args in stand_in.launches for arg in args if isinstance(arg, Address)})
+    parts = sorted({arg for each in stand_in.launches for arg in each.args if isinstance(arg, Address)})
     assert (parts[0], {part % 128 for part in parts}) == (blocks[0].data_ptr(), {parts[0] % 128})
-    assert (
-        parts[-1] + 32 * 256 * 2 + 1 == parts[0] + blocks[0].nbytes
-    )  # the last part is the 32 tiles' counts
+    tile_counts = 32 * 256 * 2  # bytes, in the last part
+    assert parts[-1] + tile_counts + 1 == parts[0] + blocks[0].nbytes
 
 
 def hooks_see_every_launch():
@@ -110,11 +103,24 @@ def hooks_see_every_launch():
         hooks.add(names.append)
         for _ in range(3):
             gf2.clmul(a, a)
-            metadata, *chains = stand_in.launches[-1][1][6:9]
+            metadata, *chains = stand_in.launches[-1].hooks
             assert (metadata.get()["name"], hooks in chains) == ("combine", True)
         hooks.remove(names.append)
     gf2.clmul(a, a)
-    assert stand_in.launches[-1][1][6:9] == (None, None, None)
+    assert stand_in.launches[-1].hooks == (None, None, None)
+
+
+def an_instrumented_kernel_gets_its_scratch_each_time():
+    a, sizes, start = torch.arange(9), [], stand_in.Launcher.__init__
+
+    def instrument(launcher, source, metadata):
+        start(launcher, source, metadata._replace(global_scratch_size=64))
+
+    stand_in.Launcher.__init__ = instrument
+    triton.set_allocator(lambda size, alignment, stream: sizes.append(size))
+    for _ in range(3):
+        gf2.clmul(a, a)
+    assert sizes == [64] * 3
 
 
 def an_untested_triton_launches_for_itself():
@@ -142,7 +148,7 @@ def print_users_kernel():
 def print_users_kernel_after_ours():
     environment = dict(os.environ)
     gf2.clmul(torch.arange(9), torch.arange(9))
-    assert stand_in.launches[0][0].ptx_version >= 93
+    assert stand_in.launches[0].metadata.ptx_version >= 93
     assert dict(os.environ) == environment
     print_users_kernel()
 
@@ -191,7 +197,7 @@ def field_ops_have_a_handful_of_variants():
         "dot": (6, lambda: on_pairs(lambda field, a, b: field.dot(a, b, generator.randrange(3)))),
         "evaluate": (4, lambda: on_pairs(lambda field, a, b: field.evaluate(a, b.sum(2).to(b.dtype)))),
         "mul": (6, lambda: on_pairs(gf2.Field.mul)),
-        "div": (2, lambda: on_pairs(gf2.Field.div)),
+        "div": (3, lambda: on_pairs(gf2.Field.div)),  # one is the kernel that sends its chain of products
     }
     for field in map(gf2.Field, [8, 32, 128]):
         for name, (most, draw) in ops.items():

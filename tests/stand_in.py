@@ -5,9 +5,11 @@ replaced by one that notes each launch and runs nothing, so results are arbitrar
 """
 
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import CudaLauncher
 
 from bitwarp.ops import _gpu
 from bitwarp.ops.clmad import _probe, _verdicts
@@ -19,7 +21,33 @@ SHARED_MEMORY = {80: 164, 86: 100, 89: 100, 90: 228, 100: 228, 120: 100}
 REGISTERS = 1 << 16
 
 launches = []
-"""For each, the compiled kernel's metadata and the arguments that Triton's launcher got."""
+
+
+class Noted(NamedTuple):
+    """What Triton's C function got for one launch."""
+
+    metadata: object
+    setup: tuple
+    """The grid, the stream, the function, and how to launch it."""
+    hooks: tuple
+    """What the hooks are told, and the two hooks."""
+    args: tuple
+
+
+class Launcher(CudaLauncher):
+    """Triton's, but for the C function, which needs CUDA's driver."""
+
+    arg_annotations, kernel_signature, gsan_enabled = "annotations", "signature", False
+
+    def __init__(self, source, metadata):
+        vars(self).update(metadata._asdict(), metadata=metadata)
+
+    def launch(self, *got):
+        if triton.__version__.startswith("3.6."):
+            parts = got[:10], got[10:13], got[13:]
+        else:
+            parts = got[:8] + got[11:-1], got[8:11], got[-1]
+        launches.append(Noted(self.metadata, *parts))
 
 
 def pretend(architecture):
@@ -28,7 +56,7 @@ def pretend(architecture):
         get_current_device=lambda: 0,
         get_current_stream=lambda device: 7,
         get_current_target=lambda: GPUTarget("cuda", architecture, 32),
-        launcher_cls=lambda source, metadata: lambda *args: launches.append((metadata, args)),
+        launcher_cls=Launcher,
         utils=SimpleNamespace(
             get_device_properties=lambda device: {"max_shared_mem": memory - 1024},
             load_binary=lambda name, code, shared, device: (None, hash(code), 0, 0, 1024),

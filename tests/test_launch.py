@@ -28,6 +28,7 @@ def in_child(name, architecture=90):
         "plans_pack_their_arguments_as_triton_does",
         "a_warm_call_of_a_new_size_is_its_results_one_block_and_its_launches",
         "hooks_see_every_launch",
+        "an_instrumented_kernel_gets_its_scratch_each_time",
     ],
 )
 def test_on_the_quick_path(name):
