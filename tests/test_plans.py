@@ -264,6 +264,7 @@ def test_a_call_syncs_once_where_its_size_is_known(device, monkeypatch):
     data, offsets = random_bytes(99, device), torch.tensor([0, 50, 99], device=device)
     book, blob = vlc.Codebook.from_data(data), vlc.compress(data)
     encoded, reads, read = vlc.encode(data, book), [], _memory.Mailbox.read
+    clmad.is_used(device)  # its first use tests the instruction, and reads that result
     monkeypatch.setattr(_memory.Mailbox, "read", lambda *args: reads.append(1) or read(*args))
     for name in "item", "tolist", "cpu", "__bool__", "__int__":
         monkeypatch.setattr(torch.Tensor, name, None)
