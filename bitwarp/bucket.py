@@ -21,6 +21,7 @@ from bitwarp._checks import (
 from bitwarp._devices import Device, as_device
 from bitwarp._results import moved, register_tuples
 from bitwarp.ops._plans import planned
+from bitwarp.ops._tensors import detached
 from bitwarp.ops.bucket._assign import assign_op
 from bitwarp.ops.bucket._partition import partition_into_op, partition_op
 from bitwarp.ops.bucket._route import longest_order, route_into_op, route_op
@@ -154,7 +155,7 @@ def assign(
         ([2, 0, 1, 0], [2, 1, 1])
     """
     run = _plan_assign(num_buckets, keys)
-    return Assigned(*run(keys.detach() if keys.requires_grad else keys, *_check_bounds(lo, hi, keys)))
+    return Assigned(*run(detached(keys), *_check_bounds(lo, hi, keys)))
 
 
 @planned

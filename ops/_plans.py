@@ -23,9 +23,8 @@ _T = TypeVar("_T")
 
 _C = torch._C
 _VALUES = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device])
-_INTEGERS = frozenset(
-    [torch.uint8, torch.int16, torch.int32, torch.int64]
-)  # they have no gradient or conjugate
+# These have no gradient or conjugate.
+_INTEGERS = frozenset([torch.uint8, torch.int16, torch.int32, torch.int64])
 
 _plans: dict[tuple, Any] = {}
 _adding = threading.Lock()

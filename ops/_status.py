@@ -1,12 +1,12 @@
 """What the forms of the ops that never sync report in place of an exception. Users see it as `Status`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._memory import new_tensor
+from bitwarp.ops._memory import mailbox, new_tensor
 from bitwarp.triton_kernels import status
 
 OK, OVERFLOW, BAD_DATA = 0, status.OVERFLOW.value, status.BAD_DATA.value
@@ -15,6 +15,28 @@ OK, OVERFLOW, BAD_DATA = 0, status.OVERFLOW.value, status.BAD_DATA.value
 def blank_status(like: Tensor) -> Tensor:
     """For a kernel to set."""
     return new_tensor(like, (), (), torch.int32)
+
+
+def reporting(fill: Callable[..., None]) -> Callable[..., Tensor]:
+    """The plan of a form with no sync. `fill` takes a status to set, and then the op's arguments."""
+
+    def run(*args: Any) -> Tensor:
+        fill(status := blank_status(args[0]), *args)
+        return status
+
+    return run
+
+
+def raising(fill: Callable[..., None], explain: Callable[..., str | None]) -> Callable[..., None]:
+    """The plan of the form that syncs, from the same `fill`. `explain` takes the op's arguments."""
+
+    def run(*args: Any) -> None:
+        box = mailbox(args[0])
+        fill(box.statuses, *args)
+        if box.read(args[0])[1][0]:
+            raise ValueError(explain(*args))
+
+    return run
 
 
 def status_of(flags: int, like: Tensor) -> Tensor:

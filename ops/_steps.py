@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import Pointer, new_vector
-from bitwarp.ops._tensors import upload
+from bitwarp.ops._tensors import ceil_div, upload
 from bitwarp.triton_kernels import prepare, totals
 from bitwarp.triton_kernels.strided import hide
 
@@ -65,5 +65,5 @@ class RunningTotals:
     def __call__(
         self, counts: Pointer, size: int, state: Pointer, total: Pointer = None, status: Pointer = None
     ) -> None:
-        share = ((size - 1) // (_SUMMED * TOTALS_STATE) + 1) * _SUMMED
-        self._launch((size - 1) // share + 1, counts, state, total, status, size, share)
+        share = ceil_div(size, _SUMMED * TOTALS_STATE) * _SUMMED
+        self._launch(ceil_div(size, share), counts, state, total, status, size, share)

@@ -16,6 +16,10 @@ def contiguous_like(tensor: Tensor) -> Tensor:
     return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 
+def detached(tensor: Tensor) -> Tensor:
+    return tensor.detach() if tensor.requires_grad else tensor
+
+
 def aligned(tensor: Tensor) -> Tensor:
     """The tensor, or a copy if it isn't contiguous from a 16-byte boundary as vector loads need."""
     if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:

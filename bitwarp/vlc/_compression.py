@@ -9,6 +9,7 @@ from torch import Tensor
 from bitwarp._checks import INT64_MAX, check_buffer, check_int, check_no_grad, check_tensor
 from bitwarp.ops._plans import planned
 from bitwarp.ops._register import plan_if_plain
+from bitwarp.ops._tensors import detached
 from bitwarp.ops.vlc._compress import compress_into_op, compress_op
 from bitwarp.ops.vlc._contents import contents_of
 from bitwarp.ops.vlc._decompress import decompress_into_op, decompress_op, plan_lone_blob
@@ -35,11 +36,11 @@ def compress(tensor: Any, /) -> Any:
         (True, True)
     """
     if isinstance(tensor, Tensor):
-        return _plan_compress(tensor)([_detached(tensor)])[0]
+        return _plan_compress(tensor)([detached(tensor)])[0]
     names, tensors = _flatten("tensor", tensor)
     for name, each in zip(names, tensors, strict=True):
         _check_source(name, each, tensors[0])
-    return _rebuild(tensor, compress_op([_detached(each) for each in tensors]) if tensors else [])
+    return _rebuild(tensor, compress_op([detached(each) for each in tensors]) if tensors else [])
 
 
 @planned
@@ -109,7 +110,7 @@ def compress_into(out: Tensor, tensor: Tensor) -> Tensor:
     Returns a `Status` tensor: `OVERFLOW` if the blob doesn't fit, though `out` must hold the header.
     `compress_bound` gives a size that will do.
     """
-    return _plan_compress_into(tensor, out)(_detached(tensor), out)
+    return _plan_compress_into(tensor, out)(detached(tensor), out)
 
 
 @planned
@@ -161,10 +162,6 @@ def _rebuild(like: Any, tensors: list[Tensor]) -> Any:
     if isinstance(like, Mapping):
         return dict(zip(like, tensors, strict=True))
     return tensors if isinstance(like, list | tuple) else tensors[0]
-
-
-def _detached(tensor: Tensor) -> Tensor:
-    return tensor.detach() if tensor.requires_grad else tensor
 
 
 def _check_source(name: str, tensor: Tensor, first: Tensor) -> None:

@@ -4,6 +4,7 @@ import struct
 
 import torch
 
+from bitwarp.ops._tensors import ceil_div
 from bitwarp.triton_kernels.bucket import assign
 
 WARPS = 8
@@ -31,7 +32,7 @@ def bounds_dtype(keys: torch.dtype) -> torch.dtype:
 
 
 def count_shares(rows: int) -> int:
-    return min((rows + _BLOCK - 1) // _BLOCK, RANGES_SIZE // 2)
+    return min(ceil_div(rows, _BLOCK), RANGES_SIZE // 2)
 
 
 def ranges_to_find(rows: int, bounds: Bounds) -> tuple[int, int]:

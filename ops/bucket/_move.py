@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import Pointer, new_vector, seen_as
-from bitwarp.ops._tensors import INT_OF_SIZE, as_integers, contiguous_like
+from bitwarp.ops._tensors import INT_OF_SIZE, as_integers, ceil_div, contiguous_like
 from bitwarp.ops.bucket._bounds import Bounds
 from bitwarp.ops.bucket._tiled import TiledSort
 from bitwarp.reference import bucket as reference
@@ -46,8 +46,8 @@ class Mover:
         dtypes = [dtype for _, dtype in self._direct] + [torch.int64] * self._adds_order
 
         self._num_buckets = num_buckets
-        self._small_rows = SMALL_ROWS // (_SMALL_FLOAT_SHARE if keys.is_floating_point() else 1)
-        self._small_rows *= num_buckets <= small.MAX_BUCKETS.value
+        most_rows = SMALL_ROWS // (_SMALL_FLOAT_SHARE if keys.is_floating_point() else 1)
+        self._small_rows = most_rows if num_buckets <= small.MAX_BUCKETS.value else 0
         self._small = [
             (slice(i, i + _SMALL_COLUMNS), Launch(small.sort_small, num_warps=SMALL_THREADS // 32, KIND=kind))
             for i in range(0, len(dtypes), _SMALL_COLUMNS)
@@ -74,7 +74,7 @@ class Mover:
             sources, targets = (*sources, None), (*targets, order := new_vector(keys, rows, torch.int64))
 
         if rows <= self._small_rows:
-            programs = (rows - 1) // SMALL_THREADS + 1
+            programs = ceil_div(rows, SMALL_THREADS)
             for some, launch in self._small:
                 launch(
                     programs,

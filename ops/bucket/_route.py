@@ -20,9 +20,8 @@ from bitwarp.triton_kernels.bucket import route, small
 
 _Result = tuple[Tensor, Tensor, Tensor]
 
-_PADDING_PROGRAMS = (
-    16  # that the small kernel has at the least, if there are that many places to pad in a bucket
-)
+# The small kernel has at least this many programs, if a bucket can have as many places to pad.
+_PADDING_PROGRAMS = 16
 
 
 def longest_order(num_ids: int, num_buckets: int, block: int) -> int:
@@ -113,7 +112,7 @@ class _Router:
         count, capacity, buckets = ids.numel(), out[0].numel(), self._num_buckets
         keys = seen_as(ids, torch.int64) if self._as_signed else ids
         if 0 < count <= self._small_ids:
-            programs = max((count - 1) // SMALL_THREADS + 1, self._least_programs)
+            programs = max(ceil_div(count, SMALL_THREADS), self._least_programs)
             self._small(
                 programs, keys, out, status, length, count, buckets, self._lowest, self._block, capacity
             )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import Pointer, Scratch, seen_as
+from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.bucket._bounds import RANGES_SIZE, WARPS, Bounds, bounds_dtype, ranges_to_find
 from bitwarp.triton_kernels.bucket import assign, count, scatter
 
@@ -40,10 +41,8 @@ class TiledSort:
         if num_buckets > _RADIX:  # the keys move too, as the second pass and the search for offsets need them
             columns = [*columns, keys] if keys_column is None else columns
             spare = [*columns, keys] if keys_column is None else [*columns]
-        self._scratch, self._spares = (
-            Scratch(bounds_dtype(keys), torch.int64, torch.int32, *spare),
-            len(spare),
-        )
+        self._scratch = Scratch(bounds_dtype(keys), torch.int64, torch.int32, *spare)
+        self._spares = len(spare)
         shifts = [0, count.DIGIT_BITS.value] if spare else [0]
         self._for_few, self._for_more, self._for_most = (
             [_Pass(columns, num_buckets, kind, shift, many, banded) for shift in shifts]
@@ -63,7 +62,7 @@ class TiledSort:
         """`like` has an element for each row."""
         rows = like.numel()
         passes = self._for_few if rows <= _FEW_ROWS else self._for_more
-        tiles = (rows - 1) // passes[0].tile + 1
+        tiles = ceil_div(rows, passes[0].tile)
         passes = passes if tiles <= _BANDED_TILES else self._for_most
         sizes = RANGES_SIZE, count.scratch_size(tiles), _BANDS_SIZE * len(passes), *(rows,) * self._spares
         ranges, tables, bands, *spare = self._scratch(like, *sizes)
@@ -126,8 +125,8 @@ class _Pass:
         tiles: int,
         bounds: Bounds,
     ) -> None:
-        per_group, bands = (tiles - 1) // _MAX_GROUPS + 1, None if self._scan else bands
-        groups, sizes = (tiles - 1) // per_group + 1, (rows, *self._digit, per_group)
+        per_group, bands = ceil_div(tiles, _MAX_GROUPS), None if self._scan else bands
+        groups, sizes = ceil_div(tiles, per_group), (rows, *self._digit, per_group)
         self._count(groups, keys, ranges, tables, bands, status, num_ranges, *sizes, *bounds)
         if self._scan:
             self._scan(_SCANS, tables, groups)

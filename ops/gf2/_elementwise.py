@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from bitwarp.ops._register import op
-from bitwarp.ops._tensors import contiguous_like
+from bitwarp.ops._tensors import ceil_div, contiguous_like
 from bitwarp.ops.gf2._arithmetic import Arithmetic, addition, field_arithmetic, unreduced_arithmetic
 from bitwarp.ops.gf2._packed import batch_shape, degree_of, from_ints, new_packed, to_ints
 from bitwarp.ops.gf2._strides import pair_up
@@ -76,7 +76,7 @@ def plan_combine(operation: str, arithmetic: Arithmetic) -> Binary:
         out = _twice_as_wide(a, b, n=n) if operation == "clmul" else contiguous_like(a)
         a, b, count, layout, steps = pair_up(a, b, n, run)
         block = blocks[layout is None or steps is not None]
-        variant(block, layout, steps)((count + block - 1) // block, a, b, out, count, layout)
+        variant(block, layout, steps)(ceil_div(count, block), a, b, out, count, layout)
         return out
 
     return combine

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._launch import Launch
-from bitwarp.ops._memory import mailbox, new_vector
+from bitwarp.ops._memory import new_vector
 from bitwarp.ops._register import op
-from bitwarp.ops._status import BAD_DATA, OK, blank_status, fake_status, status_of
+from bitwarp.ops._status import BAD_DATA, OK, fake_status, raising, reporting, status_of
 from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import ceil_div, to_bytes
 from bitwarp.ops.rabin._offsets import as_int64, find_bad_offset
@@ -34,13 +34,10 @@ def _(data: Tensor, offsets: Tensor) -> Tensor:
 
 @duplicates_op.planner
 def _(data: Tensor, offsets: Tensor) -> Callable:
-    find_firsts = _FindFirsts()
+    fill = raising(_FindFirsts(), lambda data, offsets, firsts: find_bad_offset(offsets, len(data)))
 
     def run(data: Tensor, offsets: Tensor) -> Tensor:
-        firsts, box = new_vector(data, offsets.numel() - 1, torch.int64), mailbox(data)
-        find_firsts(data, offsets, firsts, box.statuses)
-        if box.read(data)[1][0]:
-            raise ValueError(find_bad_offset(offsets, len(data)))
+        fill(data, offsets, firsts := new_vector(data, offsets.numel() - 1, torch.int64))
         return firsts
 
     return run
@@ -59,24 +56,16 @@ duplicates_into_op.fake(fake_status)
 
 @duplicates_into_op.planner
 def _(data: Tensor, offsets: Tensor, firsts: Tensor) -> Callable:
-    find_firsts = _FindFirsts()
-
-    def run(data: Tensor, offsets: Tensor, firsts: Tensor) -> Tensor:
-        find_firsts(data, offsets, firsts, status := blank_status(data))
-        return status
-
-    return run
+    return reporting(_FindFirsts())
 
 
 class _FindFirsts:
     def __init__(self) -> None:
         self._prepare, self._hash = Prepare(), Launch(kernels.hash_packets, num_warps=1)
-        self._confirm, self._resolve = (
-            Launch(kernels.confirm, num_warps=1),
-            Launch(kernels.resolve, num_warps=1),
-        )
+        self._confirm = Launch(kernels.confirm, num_warps=1)
+        self._resolve = Launch(kernels.resolve, num_warps=1)
 
-    def __call__(self, data: Tensor, offsets: Tensor, firsts: Tensor, status: Tensor) -> None:
+    def __call__(self, status: Tensor, data: Tensor, offsets: Tensor, firsts: Tensor) -> None:
         data, offsets, size, packets = data.contiguous(), as_int64(offsets), data.numel(), firsts.numel()
         pieces = packets and packets + ceil_div(size, kernels.PIECE.value)
         hashes, refuted = new_vector(data, packets, torch.int64), new_vector(data, packets, torch.uint8)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._launch import Launch
-from bitwarp.ops._memory import Scratch, mailbox, new_vector
+from bitwarp.ops._memory import Scratch, new_vector
 from bitwarp.ops._register import op
-from bitwarp.ops._status import BAD_DATA, OK, blank_status, fake_nothing, fake_status, status_of
+from bitwarp.ops._status import BAD_DATA, OK, fake_nothing, fake_status, raising, reporting, status_of
 from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.vlc._histogram import CountBytes
@@ -55,25 +55,12 @@ def _new_byte_code(symbols: Tensor, **options: int) -> tuple[Tensor, Tensor]:
 
 @codebook_op.planner
 def _(*tensors: Tensor, max_length: int) -> Callable:
-    build = _Build(max_length)
-
-    def run(counts: Tensor, codewords: Tensor, lengths: Tensor) -> None:
-        build(counts, codewords, lengths, (box := mailbox(counts)).statuses)
-        if box.read(counts)[1][0]:
-            raise ValueError(_find_problem(counts.tolist(), max_length))
-
-    return run
+    return raising(_Build(max_length), lambda counts, *book: _find_problem(counts.tolist(), max_length))
 
 
 @codebook_into_op.planner
 def _(*tensors: Tensor, max_length: int) -> Callable:
-    build = _Build(max_length)
-
-    def run(counts: Tensor, codewords: Tensor, lengths: Tensor) -> Tensor:
-        build(counts, codewords, lengths, status := blank_status(counts))
-        return status
-
-    return run
+    return reporting(_Build(max_length))
 
 
 @byte_code_op.planner
@@ -100,14 +87,12 @@ class _Build:
         self._sort, self._merge = Launch(codebook.sort_symbols), Launch(codebook.package_merge, num_warps=8)
         self._number = Launch(codebook.number_codewords)
 
-    def __call__(self, counts: Tensor, codewords: Tensor, lengths: Tensor, status: Tensor) -> None:
+    def __call__(self, status: Tensor, counts: Tensor, codewords: Tensor, lengths: Tensor) -> None:
         counts, size, max_length = counts.long().contiguous(), counts.numel(), self._max_length
         if size <= BYTE_VALUES and max_length <= BYTE_CODE_BITS:
             return self._for_bytes(1, counts, codewords, lengths, status, 1, size, max_length)
-        scratch, blocks = (
-            self._scratch(counts, size, 3 * size, max_length * 2 * size),
-            ceil_div(size, codebook.ROWS.value),
-        )
+        scratch = self._scratch(counts, size, 3 * size, max_length * 2 * size)
+        blocks = ceil_div(size, codebook.ROWS.value)
         self._prepare(status=status)
         self._sort(blocks, counts, scratch[0], status, size)
         self._merge(1, *scratch, lengths, status, size, max_length)

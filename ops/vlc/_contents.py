@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bitwarp.ops._tensors import ceil_div
 from bitwarp.triton_kernels.vlc import format
 
 # Magic, version, width, dimensions, blob size, checksum, data size, dtype name.
@@ -64,7 +65,7 @@ class Contents(NamedTuple):
 
 def contents_with(dtype: torch.dtype, shape: tuple[int, ...], width: int, size: int) -> Contents:
     elements, header = size // width, header_size(len(shape))
-    tiles = (elements + _TILE - 1) // _TILE
+    tiles = ceil_div(elements, _TILE)
     return Contents(dtype, shape, width, elements, tiles, header, header + _RECORD_SIZE * tiles)
 
 

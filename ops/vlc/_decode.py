@@ -8,9 +8,9 @@ from torch import Tensor
 
 from bitwarp.ops._gpu import multiprocessor
 from bitwarp.ops._launch import Launch
-from bitwarp.ops._memory import mailbox, new_vector
+from bitwarp.ops._memory import new_vector
 from bitwarp.ops._register import op
-from bitwarp.ops._status import BAD_DATA, OK, blank_status, fake_nothing, fake_status, status_of
+from bitwarp.ops._status import BAD_DATA, OK, fake_nothing, fake_status, raising, reporting, status_of
 from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import aligned, to_bytes
 from bitwarp.ops.vlc._encode import BookParts
@@ -54,10 +54,8 @@ def decode_into_op(
 ) -> Tensor:
     if out.numel() == 0:
         return status_of(OK, out)
-    index, code = (
-        (starts.tolist(), ends.tolist()),
-        [each.tolist() for each in _within_dtype((codewords, lengths), out)],
-    )
+    index = starts.tolist(), ends.tolist()
+    code = [each.tolist() for each in _within_dtype((codewords, lengths), out)]
     symbols = reference.decode(to_bytes(stream), index, total, range(start, start + len(out)), *code)
     if symbols is None:
         return status_of(BAD_DATA, out)
@@ -71,28 +69,14 @@ decode_into_op.fake(fake_status)
 
 @decode_op.planner
 def _(out: Tensor, *tensors: Tensor, max_length: int) -> Callable:
-    decoder = _Decoder(out, max_length)
-
-    def run(out: Tensor, *args: Any) -> None:
-        if out.numel():
-            decoder((box := mailbox(out)).statuses, out, *args)
-            if box.read(out)[1][0]:
-                raise ValueError(_UNSOUND)
-
-    return run
+    run = raising(_Decoder(out, max_length), lambda *args: _UNSOUND)
+    return lambda out, *args: run(out, *args) if out.numel() else None
 
 
 @decode_into_op.planner
 def _(out: Tensor, *tensors: Tensor, max_length: int) -> Callable:
-    decoder = _Decoder(out, max_length)
-
-    def run(out: Tensor, *args: Any) -> Tensor:
-        if out.numel() == 0:
-            return status_of(OK, out)
-        decoder(status := blank_status(out), out, *args)
-        return status
-
-    return run
+    run = reporting(_Decoder(out, max_length))
+    return lambda out, *args: run(out, *args) if out.numel() else status_of(OK, out)
 
 
 def _within_dtype(book: BookParts, out: Tensor) -> BookParts:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._launch import Launch
-from bitwarp.ops._memory import Pointer, Scratch, mailbox
+from bitwarp.ops._memory import Pointer, Scratch
 from bitwarp.ops._register import op
-from bitwarp.ops._status import BAD_DATA, OK, blank_status, fake_nothing, fake_status, status_of
+from bitwarp.ops._status import BAD_DATA, OK, fake_nothing, fake_status, raising, reporting, status_of
 from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import aligned, ceil_div
 from bitwarp.triton_kernels.vlc import format, histogram
@@ -20,7 +20,7 @@ _TILES_PER_COPY = 64
 @op("vlc_histogram", mutates=["out"], syncs=True)
 def histogram_op(symbols: Tensor, out: Tensor) -> None:
     if histogram_into_op(symbols, out):
-        raise ValueError(_explain(symbols, len(out)))
+        raise ValueError(_explain(symbols, out))
 
 
 @op("vlc_histogram_into", mutates=["out"])
@@ -36,25 +36,12 @@ histogram_into_op.fake(fake_status)
 
 @histogram_op.planner
 def _(symbols: Tensor, out: Tensor) -> Callable:
-    count = _Count()
-
-    def run(symbols: Tensor, out: Tensor) -> None:
-        count(symbols, out, (box := mailbox(out)).statuses)
-        if box.read(out)[1][0]:
-            raise ValueError(_explain(symbols, len(out)))
-
-    return run
+    return raising(_Count(), _explain)
 
 
 @histogram_into_op.planner
 def _(symbols: Tensor, out: Tensor) -> Callable:
-    count = _Count()
-
-    def run(symbols: Tensor, out: Tensor) -> Tensor:
-        count(symbols, out, status := blank_status(out))
-        return status
-
-    return run
+    return reporting(_Count())
 
 
 def count_copies(tiles: int) -> int:
@@ -64,11 +51,8 @@ def count_copies(tiles: int) -> int:
 
 class CountBytes:
     def __init__(self) -> None:
-        self._scratch, self._prepare, self._count = (
-            Scratch(torch.int64),
-            Prepare(),
-            Launch(histogram.count_bytes),
-        )
+        self._scratch, self._prepare = Scratch(torch.int64), Prepare()
+        self._count = Launch(histogram.count_bytes)
 
     def __call__(self, symbols: Tensor, status: Pointer) -> tuple[Pointer, int]:
         """Copies of a histogram, whose sum is that of the symbols, and their number. It clears the status."""
@@ -84,7 +68,7 @@ class _Count:
         self._count_bytes, self._sum = CountBytes(), Launch(histogram.sum_copies)
         self._prepare, self._count_any = Prepare(), Launch(histogram.count_any)
 
-    def __call__(self, symbols: Tensor, out: Tensor, status: Tensor) -> None:
+    def __call__(self, status: Tensor, symbols: Tensor, out: Tensor) -> None:
         size, alphabet = symbols.numel(), out.numel()
         if symbols.dtype == torch.uint8 and alphabet == _BYTE_VALUES:
             counts, copies = self._count_bytes(symbols, status)
@@ -94,6 +78,6 @@ class _Count:
             self._count_any(ceil_div(size, _TILE), symbols.contiguous(), out, status, size, alphabet)
 
 
-def _explain(symbols: Tensor, alphabet: int) -> str:
+def _explain(symbols: Tensor, out: Tensor) -> str:
     least, greatest = map(int, symbols.long().aminmax())
-    return f"symbols must be from 0 to {alphabet - 1}, got {least if least < 0 else greatest}"
+    return f"symbols must be from 0 to {len(out) - 1}, got {least if least < 0 else greatest}"

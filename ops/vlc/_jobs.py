@@ -10,16 +10,15 @@ from torch import Tensor
 
 from bitwarp.ops._steps import TABLE_WORDS, as_table
 from bitwarp.ops._tensors import upload
-from bitwarp.ops.vlc._contents import Contents
+from bitwarp.ops.vlc._contents import FIXED, Contents
 
 _JOBS_PER_LAUNCH = 2048  # each takes about 5 KiB of scratch memory
 _COLUMNS = 5  # of a row, before its header
 _LONE_JOB = struct.Struct(f"<{2 + _COLUMNS}q")  # its first tile and the tiles in all, then those columns
 
 LONE_SIZE = TABLE_WORDS // 2
-LONE_DIMENSIONS = (
-    LONE_SIZE - 2 - _COLUMNS - 8
-)  # the most for which a lone job's table fits in a launch's arguments
+# The most for which a lone job's table fits in a launch's arguments.
+LONE_DIMENSIONS = LONE_SIZE - (_LONE_JOB.size + FIXED.size) // 8
 
 
 def batches(contents: Sequence[Contents]) -> Iterator[list[int]]:

@@ -54,13 +54,12 @@ def range_of(keys_ptr, first, step, num_rows, SIZE: tl.constexpr):
 
 @kernel
 def find_ranges(keys_ptr, ranges_ptr, counts_ptr, num_rows: tl.int64, num_counts: tl.int32):
-    """Program p writes the range of its share of the blocks to `ranges[p]`. They clear `counts`, if any."""
+    """Program p writes the range of its share of the blocks to `ranges[p]`. All help to clear `counts`."""
     first = tl.program_id(0).to(tl.int64) * BLOCK
     lo, hi = range_of(keys_ptr, first, tl.num_programs(0) * BLOCK, num_rows, BLOCK)
     tl.store(ranges_ptr + 2 * tl.program_id(0), lo)
     tl.store(ranges_ptr + 2 * tl.program_id(0) + 1, hi)
-    if counts_ptr is not None:
-        prepare.fill(counts_ptr, 0, num_counts, 0)
+    prepare.fill(counts_ptr, 0, num_counts, 0)
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Sorting up to some ten thousand rows in one launch. A program owns `THREADS` rows, one for each thread.
+"""Sorting tens of thousands of rows in one launch. A program owns `THREADS` rows, one for each thread.
 
 No program waits for another. Each counts all the keys for itself, which is quick while they are few and in
 the L2 cache, and so learns where its own rows go:

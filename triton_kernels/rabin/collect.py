@@ -65,9 +65,8 @@ def count_packets(
     count = tl.minimum(bitmap.rank(bitmap_ptr, ranks_ptr, end) - first, cap)
     tl.store(first_ranks_ptr + packet, first, mask=packet < num_packets)
     tl.store(counts_ptr + packet + 1, tl.where(valid, count, totals.INVALID), mask=packet < num_packets)
-    tl.store(
-        counts_ptr + packet, tl.where(valid, 0, totals.INVALID), mask=packet == 0
-    )  # there may be no packet
+    # `counts[0]` carries a verdict too, as there may be one offset and no packet.
+    tl.store(counts_ptr + packet, tl.where(valid, 0, totals.INVALID), mask=packet == 0)
 
 
 @kernel

@@ -56,6 +56,7 @@ def total_counts(counts_ptr, copies, size):
 
 @kernel
 def sum_copies(counts_ptr, out_ptr, copies: tl.int32):
+    """One program adds up the copies that `count_bytes` filled."""
     tl.store(out_ptr + tl.arange(0, BYTE_VALUES), total_counts(counts_ptr, copies, BYTE_VALUES))
 
 
