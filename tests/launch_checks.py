@@ -197,11 +197,13 @@ def field_ops_have_a_handful_of_variants():
         "dot": (6, lambda: on_pairs(lambda field, a, b: field.dot(a, b, generator.randrange(3)))),
         "evaluate": (4, lambda: on_pairs(lambda field, a, b: field.evaluate(a, b.sum(2).to(b.dtype)))),
         "mul": (6, lambda: on_pairs(gf2.Field.mul)),
-        "div": (3, lambda: on_pairs(gf2.Field.div)),  # one is the kernel that sends its chain of products
+        "div": (2, lambda: on_pairs(gf2.Field.div)),
     }
     for field in map(gf2.Field, [8, 32, 128]):
         for name, (most, draw) in ops.items():
             counts = variants_of(lambda draw=draw, field=field: draw()(field) for _ in range(100))
+            sends = counts.pop("prepare", 0)  # of a chain of products, by one kernel for all fields
+            assert sends <= (name == "div"), (field, name, sends)
             assert 0 < sum(counts.values()) <= most, (field, name, counts)
 
 

@@ -13,7 +13,7 @@ from support import bits, random_bytes
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 
-both_sorts = pytest.mark.usefixtures("each_sort")
+every_sort = pytest.mark.usefixtures("each_sort")
 
 
 def check(keys, *payloads, num_buckets=512, lo=None, hi=None):
@@ -41,14 +41,14 @@ def test_reference_places_outliers():
 
 
 @pytest.mark.parametrize("rows", [1, 33, 1024, 2049])
-@both_sorts
+@every_sort
 def test_packet_sizes_with_two_payloads(anywhere, rows):
     keys = torch.randint(32, 1460, (rows,), dtype=torch.int32, device=anywhere)
     check(keys, torch.arange(rows, dtype=torch.int32, device=anywhere), -keys)
 
 
 @pytest.mark.parametrize("num_buckets", [1, 2, 511, 513, 2048, 65536])
-@both_sorts
+@every_sort
 def test_bucket_counts(device, num_buckets):
     keys = torch.randint(-(10**6), 10**6, (1500,), device=device)
     check(keys, torch.arange(1500, device=device), num_buckets=num_buckets)
@@ -57,7 +57,7 @@ def test_bucket_counts(device, num_buckets):
 @pytest.mark.parametrize(
     "dtype", ["uint8", "int8", "int16", "uint16", "int32", "uint32", "int64", "float16", "float32", "float64"]
 )
-@both_sorts
+@every_sort
 def test_keys_of_any_bit_pattern(device, dtype):
     check(random_bytes(4000, device).view(getattr(torch, dtype)))
 
@@ -67,7 +67,7 @@ def test_bfloat16_keys(device):
 
 
 @given(st.lists(INT64, min_size=1, max_size=40), st.integers(1, 512), st.none() | INT64, st.none() | INT64)
-@both_sorts
+@every_sort
 def test_any_integers_and_bounds(device, keys, num_buckets, lo, hi):
     if lo is not None and hi is not None:
         lo, hi = sorted([lo, hi])
@@ -75,7 +75,7 @@ def test_any_integers_and_bounds(device, keys, num_buckets, lo, hi):
 
 
 @given(st.lists(st.floats(), min_size=1, max_size=40), st.integers(1, 512))
-@both_sorts
+@every_sort
 def test_any_floats(device, keys, num_buckets):
     check(torch.tensor(keys, dtype=torch.float64, device=device), num_buckets=num_buckets)
 
@@ -87,19 +87,19 @@ def test_keys_on_both_sides_of_every_edge(device, lo, hi):
 
 
 @pytest.mark.parametrize("bounds", [{}, {"lo": -1.0}, {"hi": 0.25}, {"lo": 0.5, "hi": 0.5}, {"lo": 99.0}])
-@both_sorts
+@every_sort
 def test_nan_infinities_and_keys_out_of_range(anywhere, bounds):
     keys = torch.tensor([math.nan, 3.0, -math.inf, -0.0, 0.5, math.inf, -2.0, 0.0], device=anywhere)
     check(keys, num_buckets=7, **bounds)
 
 
 @pytest.mark.parametrize("value", [5, 2.5, math.nan])
-@both_sorts
+@every_sort
 def test_all_keys_equal(anywhere, value):
     check(torch.full((100,), value, device=anywhere), torch.arange(100, device=anywhere))
 
 
-@both_sorts
+@every_sort
 def test_payloads_of_any_dtype_and_shape(anywhere):
     keys = torch.randint(100, (300,), device=anywhere)
     dtypes = [torch.uint8, torch.bfloat16, torch.float32, torch.complex64, torch.complex128]
@@ -119,7 +119,7 @@ def test_assign(anywhere, dtype, num_buckets):
 
 
 @pytest.mark.parametrize(("dtype", "num_buckets"), [(torch.uint8, 1), (torch.int64, 8), (torch.int32, 600)])
-@both_sorts
+@every_sort
 def test_partition(anywhere, dtype, num_buckets):
     ids, tokens = (
         torch.randint(num_buckets, (700,), device=anywhere).to(dtype),
@@ -133,7 +133,7 @@ def test_partition(anywhere, dtype, num_buckets):
 
 
 @pytest.mark.parametrize("bad", [-1, 4, 1 << 32])
-@both_sorts
+@every_sort
 def test_an_id_that_names_no_bucket(anywhere, bad):
     ids = torch.tensor([3, bad, 0], device=anywhere)
     with pytest.raises(ValueError, match=rf"ids must be from 0 to num_buckets - 1 = 3, got ids\[1\] = {bad}"):

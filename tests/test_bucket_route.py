@@ -8,7 +8,7 @@ from bitwarp import Status, bucket
 from bitwarp.reference import bucket as reference
 from support import on_gpu
 
-both_sorts = pytest.mark.usefixtures("each_sort")
+every_sort = pytest.mark.usefixtures("each_sort")
 IDS = st.integers(1, 40).flatmap(
     lambda n: st.tuples(st.just(n), st.lists(st.integers(-1, n - 1), max_size=90))
 )
@@ -38,7 +38,7 @@ def test_reference_is_a_stable_argsort_with_padding(case, block):
         assert slot == -1 if each < 0 else order[slot] == i and slot < offsets[each] + counts[each]
 
 
-@both_sorts
+@every_sort
 @given(IDS.filter(lambda case: case[1]), st.sampled_from([1, 2, 3, 64]))
 def test_any_ids(device, case, block):
     check(torch.tensor(case[1], device=device), case[0], block)
@@ -57,7 +57,7 @@ def test_tokens_and_experts(anywhere, tokens, experts, block):
     check((torch.rand(tokens, 8, device=anywhere) ** 3 * (experts + 1)).long() - 1, experts, block)
 
 
-@both_sorts
+@every_sort
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "uint16", "int32", "uint32", "uint64"])
 def test_ids_of_any_dtype(anywhere, dtype):
     lowest = 0 if dtype[0] == "u" else -1
@@ -70,13 +70,13 @@ def test_ids_of_any_shape(anywhere):
         check(view, 5, 2)
 
 
-@both_sorts
+@every_sort
 @pytest.mark.parametrize("value", [-1, 0, 6])
 def test_all_ids_equal(anywhere, value):
     check(torch.full((600,), value, device=anywhere), 7, 16)
 
 
-@both_sorts
+@every_sort
 @pytest.mark.parametrize(
     ("bad", "dtype"),
     [

@@ -1,5 +1,6 @@
 """What every op promises, tested on each of them alike. `test_huge.py` has the inputs over 2^32 bytes."""
 
+import collections
 import gc
 import pickle
 import random
@@ -200,7 +201,14 @@ def test_agrees_with_the_reference_at_a_ragged_size(device, job):
 
 @pytest.mark.gpu
 @every_job
-def test_a_thousand_calls_leave_no_memory_and_few_plans(device, job):
+def test_a_thousand_calls_leave_no_memory_and_few_plans_and_kernels(device, job, monkeypatch):
+    compiled, bind = {}, _launch.Launch._bind
+
+    def noting_bind(launch, kernel, num_args):
+        compiled[kernel.hash] = kernel.name
+        bind(launch, kernel, num_args)
+
+    monkeypatch.setattr(_launch.Launch, "_bind", noting_bind)
     generator = random.Random(0)
     sizes = [round(100_000 ** generator.random()) for _ in range(100)]
     inputs = [INPUTS[job](device, size) for size in sizes]
@@ -212,3 +220,4 @@ def test_a_thousand_calls_leave_no_memory_and_few_plans(device, job):
     gc.collect()
     assert torch.cuda.memory_allocated() == before
     assert len(_plans._plans) <= 60  # a job has several ops
+    assert max(collections.Counter(compiled.values()).values(), default=0) <= 10
