@@ -36,5 +36,5 @@ def count_shares(rows: int) -> int:
 
 
 def ranges_to_find(rows: int, bounds: Bounds) -> tuple[int, int]:
-    """The programs of `find_ranges`, and the rows that they read: none if both bounds are given."""
+    """The programs that find the keys' range, and the rows that they read: none if both bounds are given."""
     return (1, 0) if bounds[2] == _LO | _HI else (count_shares(rows), rows)

@@ -30,16 +30,19 @@ def _allocate(columns: list[Tensor], lo: Number | None, hi: Number | None, *, nu
 
 @sort_op.planner
 def _(columns: list[Tensor], *, num_buckets: int) -> Callable:
-    dtype = columns[0].dtype
+    dtypes, all_vectors = [column.dtype for column in columns], all(column.ndim == 1 for column in columns)
     movers = {kind: Mover(columns[0], columns, num_buckets, kind) for kind in ("int32", "any")}
 
     def run(columns: list[Tensor], lo: float | None, hi: float | None) -> _Result:
-        keys = columns[0].contiguous()
-        results, offsets = list(map(new_rows, columns)), new_vector(keys, num_buckets + 1, torch.int64)
-        if keys.numel() == 0:
+        keys, rows = columns[0].contiguous(), columns[0].numel()
+        results = (
+            [new_vector(keys, rows, each) for each in dtypes] if all_vectors else [*map(new_rows, columns)]
+        )
+        offsets = new_vector(keys, num_buckets + 1, torch.int64)
+        if rows == 0:
             return results, offsets.zero_()
-        kind, bounds = bounds_of_keys(dtype, lo, hi)
-        movers[kind](keys, [keys, *columns[1:]], results, offsets, bounds, None)
+        kind, bounds = bounds_of_keys(dtypes[0], lo, hi)
+        movers[kind](keys, (keys, *columns[1:]), results, offsets, bounds, None)
         return results, offsets
 
     return run

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._launch import Launch
-from bitwarp.ops._memory import Pointer, Scratch, seen_as
-from bitwarp.ops._tensors import ceil_div
-from bitwarp.ops.bucket._bounds import RANGES_SIZE, WARPS, Bounds, bounds_dtype, ranges_to_find
-from bitwarp.triton_kernels.bucket import assign, count, scatter
+from bitwarp.ops._memory import Pointer, Scratch, new_vector, seen_as
+from bitwarp.ops.bucket._bounds import WARPS, Bounds, ranges_to_find
+from bitwarp.triton_kernels.bucket import count, scatter
 
 # The scatter is compiled for each mix of column widths, and unrolled over them. This bounds its size.
 _COLUMNS_PER_LAUNCH = 4
@@ -20,7 +19,7 @@ _REGISTERS = 128
 
 _RADIX, _MAX_GROUPS = count.RADIX.value, count.MAX_GROUPS.value
 _SCANS = _RADIX // count.SCAN_DIGITS.value
-_BANDED_TILES, _BANDS_SIZE = count.BAND.value**2, count.BAND.value * _RADIX
+_BANDED_TILES, _IN_GROUP = count.BAND.value**2, count.IN_GROUP.value
 
 
 class TiledSort:
@@ -35,13 +34,13 @@ class TiledSort:
         kind: str,
     ) -> None:
         self._keys, self._num_buckets, self._keys_column = keys, num_buckets, keys_column
-        self._find_ranges = Launch(assign.find_ranges, num_warps=WARPS)
+        self._start = Launch(count.start_sort, num_warps=WARPS)
         self._find_offsets = Launch(count.find_offsets, KIND=kind)
         spare: list[torch.dtype] = []  # of the columns in the scratch
         if num_buckets > _RADIX:  # the keys move too, as the second pass and the search for offsets need them
             columns = [*columns, keys] if keys_column is None else columns
             spare = [*columns, keys] if keys_column is None else [*columns]
-        self._scratch = Scratch(bounds_dtype(keys), torch.int64, torch.int32, *spare)
+        self._scratch = Scratch(torch.int64, *spare)
         self._spares = len(spare)
         shifts = [0, count.DIGIT_BITS.value] if spare else [0]
         self._for_few, self._for_more, self._for_most = (
@@ -62,16 +61,16 @@ class TiledSort:
         """`like` has an element for each row."""
         rows = like.numel()
         passes = self._for_few if rows <= _FEW_ROWS else self._for_more
-        tiles = ceil_div(rows, passes[0].tile)
+        tiles = (rows - 1) // passes[0].tile + 1
         passes = passes if tiles <= _BANDED_TILES else self._for_most
-        sizes = RANGES_SIZE, count.scratch_size(tiles), _BANDS_SIZE * len(passes), *(rows,) * self._spares
-        ranges, tables, bands, *spare = self._scratch(like, *sizes)
-        found, searched = ranges_to_find(rows, bounds)
-        self._find_ranges(found, keys, ranges, bands, searched, sizes[2])
-        shared = ranges, tables, bands, offsets, status, found, rows, tiles, bounds
-        if not spare:
-            return passes[0](keys, sources, targets, *shared)
+        size, (found, searched) = _IN_GROUP + tiles * _RADIX // 2, ranges_to_find(rows, bounds)
+        if not self._spares:
+            self._start(found, keys, tables := new_vector(like, size, torch.int64), searched, 1)
+            return passes[0](keys, sources, targets, tables, offsets, status, found, rows, tiles, bounds)
 
+        tables, *spare = self._scratch(like, size, *(rows,) * self._spares)
+        self._start(found, keys, tables, searched, 2)
+        shared = tables, offsets, status, found, rows, tiles, bounds
         column = self._keys_column
         if column is None:
             column, sources, targets = len(sources), (*sources, keys), (*targets, spare.pop())
@@ -98,14 +97,14 @@ class _Pass:
         widest = max(dtype.itemsize for dtype in columns)
         doubled = many and num_buckets > _FEW_BUCKETS and widest < 8  # wider ones wouldn't fit
         warps, rows_per_thread = WARPS * (2 if doubled else 1), 16 if many else 4
-        self.tile, self._digit = 32 * warps * rows_per_thread, (num_buckets, shift)
-        self._count = Launch(count.count_digits, num_warps=warps, KIND=kind, TILE=self.tile)
+        self.tile, self._num_buckets, self._shift = 32 * warps * rows_per_thread, num_buckets, shift
+        self._count = Launch(count.count_digits, num_warps=warps, KIND=kind, TILE=self.tile, BANDED=banded)
         self._scan = None if banded else Launch(count.scan_groups, num_warps=WARPS)
         shape: dict[str, Any] = {"KIND": kind, "WIDEST": widest, "WARPS": warps, "ROWS": rows_per_thread}
         self._scatters = [
             (
                 slice(i, i + _COLUMNS_PER_LAUNCH),
-                Launch(scatter.scatter, num_warps=warps, maxnreg=_REGISTERS, **shape),
+                Launch(scatter.scatter, num_warps=warps, maxnreg=_REGISTERS, BANDED=banded, **shape),
             )
             for i in range(0, len(columns), _COLUMNS_PER_LAUNCH)
         ]
@@ -115,9 +114,7 @@ class _Pass:
         keys: Pointer,
         sources: tuple,
         targets: tuple,
-        ranges: Pointer,
         tables: Pointer,
-        bands: Pointer,
         offsets: Pointer,
         status: Pointer,
         num_ranges: int,
@@ -125,10 +122,12 @@ class _Pass:
         tiles: int,
         bounds: Bounds,
     ) -> None:
-        per_group, bands = ceil_div(tiles, _MAX_GROUPS), None if self._scan else bands
-        groups, sizes = ceil_div(tiles, per_group), (rows, *self._digit, per_group)
-        self._count(groups, keys, ranges, tables, bands, status, num_ranges, *sizes, *bounds)
+        per_group, buckets, shift = (tiles - 1) // _MAX_GROUPS + 1, self._num_buckets, self._shift
+        groups, (lo, hi, given) = (tiles - 1) // per_group + 1, bounds
+        self._count(groups, keys, tables, status, num_ranges, rows, buckets, shift, per_group, lo, hi, given)
         if self._scan:
             self._scan(_SCANS, tables, groups)
         for some, launch in self._scatters:
-            launch(tiles, keys, tables, bands, offsets, sources[some], targets[some], *sizes)
+            launch(
+                tiles, keys, tables, offsets, sources[some], targets[some], rows, buckets, shift, per_group
+            )

@@ -52,13 +52,19 @@ def range_of(keys_ptr, first, step, num_rows, SIZE: tl.constexpr):
     return tl.min(lo).to(BOUND), tl.max(hi).to(BOUND)
 
 
-@kernel
-def find_ranges(keys_ptr, ranges_ptr, counts_ptr, num_rows: tl.int64, num_counts: tl.int32):
-    """Program p writes the range of its share of the blocks to `ranges[p]`. All help to clear `counts`."""
+@triton.jit
+def store_range(keys_ptr, ranges_ptr, num_rows):
+    """Program p writes the range of its share of the blocks to `ranges[p]`."""
     first = tl.program_id(0).to(tl.int64) * BLOCK
     lo, hi = range_of(keys_ptr, first, tl.num_programs(0) * BLOCK, num_rows, BLOCK)
     tl.store(ranges_ptr + 2 * tl.program_id(0), lo)
     tl.store(ranges_ptr + 2 * tl.program_id(0) + 1, hi)
+
+
+@kernel
+def find_ranges(keys_ptr, ranges_ptr, counts_ptr, num_rows: tl.int64, num_counts: tl.int32):
+    """A program finds the range of its share of the keys. All help to clear `counts`."""
+    store_range(keys_ptr, ranges_ptr, num_rows)
     prepare.fill(counts_ptr, 0, num_counts, 0)
 
 

@@ -11,8 +11,15 @@ groups, and each tile sums the earlier bands and the earlier groups of its own.
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx
-from bitwarp.triton_kernels.bucket.assign import bucket_of, merge_ranges, settle, verdict_on_ids
+from bitwarp.triton_kernels import prepare, ptx
+from bitwarp.triton_kernels.bucket.assign import (
+    MAX_RANGES,
+    bucket_of,
+    merge_ranges,
+    settle,
+    store_range,
+    verdict_on_ids,
+)
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import block_size
 
@@ -24,39 +31,53 @@ SCAN_DIGITS = block_size(4)
 SEARCH_BLOCK = block_size(128)
 
 
-def scratch_size(tiles: int) -> int:
-    """The int64s that `split_scratch` needs."""
-    return 2 + (1 + MAX_GROUPS.value) * RADIX.value + tiles * RADIX.value // 2
+# Where each part of the scratch starts, in int64s. The first two hold the range of the buckets.
+_TOTALS = tl.constexpr(2)
+_GROUPS = tl.constexpr(_TOTALS + RADIX)
+_RANGES = tl.constexpr(_GROUPS + MAX_GROUPS * RADIX)
+_BANDS = tl.constexpr(_RANGES + 2 * MAX_RANGES)  # int32s, for each of two passes
+IN_GROUP = tl.constexpr(_BANDS + BAND * RADIX)  # `RADIX` int32s for each tile
 
 
 @triton.jit
 def split_scratch(scratch_ptr):
-    """Three tables: each digit's total, each group's count of it, and each tile's within its group.
-
-    The two int64s before them hold the range of the buckets.
-    """
-    in_group_ptr = scratch_ptr + 2 + (1 + MAX_GROUPS) * RADIX
-    return scratch_ptr + 2, scratch_ptr + 2 + RADIX, in_group_ptr.to(tl.pointer_type(tl.int32))
+    """Three tables: each digit's total, each group's count of it, and each tile's within its group."""
+    return (
+        scratch_ptr + _TOTALS,
+        scratch_ptr + _GROUPS,
+        (scratch_ptr + IN_GROUP).to(tl.pointer_type(tl.int32)),
+    )
 
 
 @triton.jit
-def _bands_of_pass(bands_ptr, shift):
-    """Each pass has its own, as `find_ranges` clears them once. They are int32."""
-    return bands_ptr + tl.where(shift > 0, BAND * RADIX, 0)
+def _bands_of_pass(scratch_ptr, shift):
+    """Each pass has its own, as `start_sort` clears them once."""
+    return (scratch_ptr + _BANDS).to(tl.pointer_type(tl.int32)) + tl.where(shift > 0, BAND * RADIX, 0)
+
+
+@triton.jit
+def _ranges(scratch_ptr, keys_ptr):
+    DTYPE: tl.constexpr = tl.float64 if keys_ptr.dtype.element_ty.is_floating() else tl.int64
+    return (scratch_ptr + _RANGES).to(tl.pointer_type(DTYPE))
 
 
 @triton.jit
 def load_bounds(scratch_ptr, keys_ptr):
-    DTYPE: tl.constexpr = tl.float64 if keys_ptr.dtype.element_ty.is_floating() else tl.int64
+    DTYPE: tl.constexpr = _ranges(scratch_ptr, keys_ptr).dtype.element_ty
     return tl.load(scratch_ptr).to(DTYPE, bitcast=True), tl.load(scratch_ptr + 1).to(DTYPE, bitcast=True)
+
+
+@kernel
+def start_sort(keys_ptr, scratch_ptr, num_rows: tl.int64, passes: tl.int32):
+    """A program finds the range of its share of the keys. All help to clear the bands."""
+    store_range(keys_ptr, _ranges(scratch_ptr, keys_ptr), num_rows)
+    prepare.fill(scratch_ptr + _BANDS, 0, passes * (BAND * RADIX // 2), 0)
 
 
 @kernel
 def count_digits(
     keys_ptr,
-    ranges_ptr,
     scratch_ptr,
-    bands_ptr,
     status_ptr,
     num_ranges: tl.int32,
     num_rows: tl.int64,
@@ -68,6 +89,7 @@ def count_digits(
     given: tl.int32,
     KIND: tl.constexpr,
     TILE: tl.constexpr,
+    BANDED: tl.constexpr,
 ):
     """One program counts one group's digits in shared memory, a tile at a time.
 
@@ -76,7 +98,7 @@ def count_digits(
     """
     _, groups_ptr, in_group_ptr = split_scratch(scratch_ptr)
     group = tl.program_id(0)
-    found, bounds = merge_ranges(ranges_ptr, num_ranges), (given_lo, given_hi, given)
+    found, bounds = merge_ranges(_ranges(scratch_ptr, keys_ptr), num_ranges), (given_lo, given_hi, given)
     lo, hi = settle(found, bounds)
     if KIND == "ids":
         tl.store(status_ptr, verdict_on_ids(found, bounds), mask=group == 0)
@@ -102,23 +124,23 @@ def count_digits(
         counts = ptx.load_shared(counters + 4 * digits).to(tl.int32)
         tile += 1
     tl.store(groups_ptr + group * RADIX + digits, counts)
-    if bands_ptr is not None:
-        band_ptr = _bands_of_pass(bands_ptr, shift) + group // BAND * RADIX
+    if BANDED:
+        band_ptr = _bands_of_pass(scratch_ptr, shift) + group // BAND * RADIX
         tl.atomic_add(band_ptr + digits, counts, mask=counts > 0, sem="relaxed")
 
 
 @triton.jit
-def counts_before(scratch_ptr, bands_ptr, group, shift):
+def counts_before(scratch_ptr, group, shift, BANDED: tl.constexpr):
     """Each digit's total, and its count in the groups before this one."""
     totals_ptr, groups_ptr, _ = split_scratch(scratch_ptr)
     digit = tl.arange(0, RADIX)
-    if bands_ptr is None:
+    if not BANDED:
         return tl.load(totals_ptr + digit), tl.load(groups_ptr + group * RADIX + digit)
     else:
         totals, before = tl.zeros([RADIX], tl.int32), tl.zeros([RADIX], tl.int32)
         low_words_ptr = (groups_ptr + (group & -BAND) * RADIX).to(tl.pointer_type(tl.int32))
         for i in tl.static_range(BAND):
-            band = tl.load(_bands_of_pass(bands_ptr, shift) + i * RADIX + digit)
+            band = tl.load(_bands_of_pass(scratch_ptr, shift) + i * RADIX + digit)
             own = tl.load(
                 low_words_ptr + 2 * (i * RADIX + digit), mask=(digit >= 0) & (group % BAND > i), other=0
             )

@@ -81,7 +81,6 @@ def _load_rows(column_ptr, start, first_row, live_rows, ROWS: tl.constexpr):
 def scatter(
     keys_ptr,
     scratch_ptr,
-    bands_ptr,
     offsets_ptr,
     source_ptrs,
     target_ptrs,
@@ -93,6 +92,7 @@ def scatter(
     WIDEST: tl.constexpr,
     WARPS: tl.constexpr,
     ROWS: tl.constexpr,
+    BANDED: tl.constexpr,
 ):
     """One program moves one tile of every column: integers of at most `WIDEST` bytes.
 
@@ -123,7 +123,7 @@ def scatter(
 
     # Where this tile's rows of each digit start in the output.
     every_digit = tl.arange(0, RADIX)
-    totals, before = counts_before(scratch_ptr, bands_ptr, tl.program_id(0) // tiles_per_group, shift)
+    totals, before = counts_before(scratch_ptr, tl.program_id(0) // tiles_per_group, shift, BANDED)
     starts = tl.cumsum(totals, 0) - totals
     if tile == 0:
         tl.store(offsets_ptr + every_digit, starts, mask=every_digit < num_buckets)
