@@ -10,7 +10,7 @@ from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import Pointer, mailbox, new_vector
 from bitwarp.ops._register import op
 from bitwarp.ops._status import BAD_DATA, blank_status, copy_what_fits, fake_status, status_of
-from bitwarp.ops._steps import RunningTotals
+from bitwarp.ops._steps import TOTALS_STATE
 from bitwarp.ops._tensors import aligned, to_bytes
 from bitwarp.ops.rabin._hits import FindHits, rolling
 from bitwarp.ops.rabin._offsets import as_int64, find_bad_offset
@@ -19,7 +19,7 @@ from bitwarp.triton_kernels.rabin import collect
 
 Triple = tuple[Tensor, Tensor, Tensor]
 
-_BLOCK = collect.BLOCK.value
+_BLOCK, _COUNTED = collect.BLOCK.value, collect.COUNTED.value
 
 
 @op("rabin_fingerprints", syncs=True)
@@ -95,16 +95,16 @@ def _(data: Tensor, *tensors: Tensor, **options: Any) -> Callable:
 class _Sampler:
     def __init__(self, device: torch.device, poly: str, window: int, mask_bits: int, cap: int) -> None:
         self._find_hits, self._limits = FindHits(device, poly, window, mask_bits, spares=1), (cap, window)
-        self._count, self._totals = Launch(collect.count_packets), RunningTotals()
+        self._count = Launch(collect.count_packets, num_warps=_COUNTED // 32)
         self._emit = Launch(collect.emit_fingerprints, R=rolling(poly, window))
 
     def count(self, data: Tensor, offsets: Tensor, shares: Tensor, total: Pointer, status: Pointer) -> tuple:
         """Fill `shares`. Return the bitmap, each segment's first rank and each packet's."""
         packets = offsets.numel() - 1
         bits, ranks, state, first_ranks = self._find_hits(data, packets)
-        hits = bits, ranks, first_ranks
-        self._count(packets // _BLOCK + 1, offsets, hits, shares, data.numel(), packets, *self._limits)
-        self._totals(shares, packets + 1, state, total, status)
+        hits, each = (bits, ranks, first_ranks), (packets // (_COUNTED * TOTALS_STATE) + 1) * _COUNTED
+        sizes = data.numel(), packets, each, *self._limits
+        self._count(packets // each + 1, offsets, hits, shares, state, total, status, *sizes)
         return hits
 
     def emit(

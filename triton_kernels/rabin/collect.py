@@ -15,6 +15,7 @@ from bitwarp.triton_kernels.rabin.bitmap import SEGMENT
 from bitwarp.triton_kernels.search import last_at_most
 
 BLOCK = block_size(128)
+COUNTED = tl.constexpr(512)  # packets at a time, one for each thread
 
 
 @triton.jit
@@ -50,23 +51,41 @@ def _fingerprint(lookup, data_ptr, size, start, R: tl.constexpr):
     return _append_word(lookup, value, word, next_word, shift, R.window % 8, R)
 
 
-@kernel
+@kernel(any_alignment=["shares_ptr", "total_ptr"])
 def count_packets(
-    offsets_ptr, hits, counts_ptr, size: tl.int64, num_packets: tl.int64, cap: tl.int64, window: tl.int32
+    offsets_ptr,
+    hits,
+    shares_ptr,
+    state_ptr,
+    total_ptr,
+    status_ptr,
+    size: tl.int64,
+    num_packets: tl.int64,
+    each: tl.int64,
+    cap: tl.int64,
+    window: tl.int32,
 ):
-    """One lane checks one packet's offsets, and writes its first rank and, to `counts[p + 1]`, its count."""
-    bitmap_ptr, ranks_ptr, first_ranks_ptr = hits
-    packet = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    start = tl.load(offsets_ptr + tl.minimum(packet, num_packets))
-    end = tl.load(offsets_ptr + tl.minimum(packet + 1, num_packets))
-    start, end, valid = packets.checked(start, end, size)
+    """One program fills `each` entries of `shares`, first with counts and then with their running totals.
 
-    first = bitmap.rank(bitmap_ptr, ranks_ptr, tl.minimum(start + window - 1, end))
-    count = tl.minimum(bitmap.rank(bitmap_ptr, ranks_ptr, end) - first, cap)
-    tl.store(first_ranks_ptr + packet, first, mask=packet < num_packets)
-    tl.store(counts_ptr + packet + 1, tl.where(valid, count, totals.INVALID), mask=packet < num_packets)
-    # `counts[0]` carries a verdict too, as there may be one offset and no packet.
-    tl.store(counts_ptr + packet, tl.where(valid, 0, totals.INVALID), mask=packet == 0)
+    Entry p + 1 checks packet p's offsets, and writes its first rank. Entry 0 takes an empty packet at the
+    first offset, which so has a verdict even if there is no packet. `totals` describes the other pointers.
+    """
+    bitmap_ptr, ranks_ptr, first_ranks_ptr = hits
+    first = tl.program_id(0).to(tl.int64) * each
+    last = tl.minimum(first + each - 1, num_packets)
+    while first <= last:
+        entry = first + tl.arange(0, COUNTED)
+        start = tl.load(offsets_ptr + tl.minimum(tl.maximum(entry - 1, 0), num_packets))
+        start, end, valid = packets.checked(
+            start, tl.load(offsets_ptr + tl.minimum(entry, num_packets)), size
+        )
+        rank = bitmap.rank(bitmap_ptr, ranks_ptr, tl.minimum(start + window - 1, end))
+        count = tl.minimum(bitmap.rank(bitmap_ptr, ranks_ptr, end) - rank, cap)
+        tl.store(first_ranks_ptr + entry - 1, rank, mask=(entry > 0) & (entry <= last))
+        tl.store(shares_ptr + entry, tl.where(valid, count, totals.INVALID), mask=entry <= last)
+        first += COUNTED
+    tl.debug_barrier()
+    totals.accumulate(shares_ptr, state_ptr, total_ptr, status_ptr, num_packets + 1, each, COUNTED)
 
 
 @kernel
