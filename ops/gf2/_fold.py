@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from bitwarp.ops._memory import Scratch
+from bitwarp.ops._memory import Pointer, new_vector
 from bitwarp.ops._register import op
 from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.gf2._arithmetic import Arithmetic, addition, field_arithmetic
@@ -80,29 +80,41 @@ def _(coefficients: Tensor, x: Tensor, *, modulus: str) -> Binary:
 
 
 def plan_fold(operation: str, arithmetic: Arithmetic) -> Binary:
-    """Fold each row of a to a few partial results, and those again, until one is left."""
-    n, horner, limbs = arithmetic.n, operation == "horner", ceil_div(arithmetic.n, 64)
-    first = arithmetic.variants(kernels.fold_rows, "STEPS", OP=operation)
-    later = first if horner else addition(n).variants(kernels.fold_rows, "STEPS", OP="sum")
-    scratch = functools.cache(lambda parts: Scratch(*[dtype_of(n)] * parts))
-    kind = horner, element_size(n), arithmetic.run
+    n, horner, passes = arithmetic.n, operation == "horner", Passes(operation, arithmetic)
 
     def fold(a: Tensor, b: Tensor) -> Tensor:
-        shape, variant = tuple(batch_shape(a, n)), first
+        shape = tuple(batch_shape(a, n))
         (a, a_strides), (b, b_strides) = in_elements(a, n), in_elements(b, n)
-        passes = _plan_passes(shape, a_strides, (*b_strides, 0) if horner else b_strides, *kind)
-        sizes = [each.results * limbs for each in passes[:-1]]
-        outs = [*(scratch(len(sizes))(a, *sizes) if sizes else ()), new_packed(a, shape[:-1], n)]
-        for each, out in zip(passes, outs, strict=True):
-            steps = if_aligned(each.steps, a, b)
-            block = arithmetic.blocks[steps is not None]
-            variant(block, each.arguments[1], steps)(
-                ceil_div(each.results, block), a, b, out, *each.arguments
-            )
-            a, b, variant = out, b if horner else out, later
-        return outs[-1]
+        out = new_packed(a, shape[:-1], n)
+        passes(a, a, b, out, shape, a_strides, (*b_strides, 0) if horner else b_strides)
+        return out
 
     return fold
+
+
+class Passes:
+    """Fold each row of a to a few partial results, and those again, until one is left."""
+
+    def __init__(self, operation: str, arithmetic: Arithmetic) -> None:
+        n, self._horner = arithmetic.n, operation == "horner"
+        self._first = arithmetic.variants(kernels.fold_rows, "STEPS", OP=operation)
+        self._later = (
+            self._first if self._horner else addition(n).variants(kernels.fold_rows, "STEPS", OP="sum")
+        )
+        self._blocks, self._limbs, self._dtype = arithmetic.blocks, ceil_div(n, 64), dtype_of(n)
+        self._kind = self._horner, element_size(n), arithmetic.run
+
+    def __call__(self, like: Tensor, a: Pointer, b: Pointer, out: Pointer, *shape_and_strides: tuple) -> None:
+        """The shape, and the strides of a and of b, are in elements."""
+        variant = self._first
+        for each in _plan_passes(*shape_and_strides, *self._kind):
+            partial = new_vector(like, each.results * self._limbs, self._dtype) if each.ways > 1 else out
+            steps = if_aligned(each.steps, a, b)
+            block = self._blocks[steps is not None]
+            variant(block, each.arguments[1], steps)(
+                ceil_div(each.results, block), a, b, partial, *each.arguments
+            )
+            a, b, variant = partial, b if self._horner else partial, self._later
 
 
 class _Pass(NamedTuple):

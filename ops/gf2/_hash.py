@@ -5,15 +5,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from bitwarp.ops._memory import Pointer, new_vector, seen_as
 from bitwarp.ops._register import op
 from bitwarp.ops._steps import Send
 from bitwarp.ops._tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.gf2._arithmetic import field_arithmetic
-from bitwarp.ops.gf2._elementwise import plan_combine
-from bitwarp.ops.gf2._fold import plan_fold
+from bitwarp.ops.gf2._fold import Passes
 from bitwarp.ops.gf2._power import chain_to, plan_chain
 from bitwarp.reference.gf2 import hashes as reference
 from bitwarp.reference.gf2.hashes import BLOCK
+from bitwarp.triton_kernels.gf2 import elementwise
 
 _POLYVAL_SCALE = tuple(reference.POLYVAL_SCALE >> shift & 0xFFFFFFFF for shift in range(0, 8 * BLOCK, 32))
 
@@ -33,8 +34,16 @@ def _(key: Tensor, message: Tensor, state: Tensor | None, *, kind: str) -> Tenso
 def _(key: Tensor, message: Tensor, state: Tensor | None, *, kind: str) -> Callable:
     modulus = reference.GHASH_MODULUS if kind == "ghash" else reference.POLYVAL_MODULUS
     arithmetic = field_arithmetic(hex(modulus), key.device, reflected=kind == "ghash")
-    multiply, evaluate = plan_combine("mul", arithmetic), plan_fold("horner", arithmetic)
+    variant, evaluate = (
+        arithmetic.variants(elementwise.combine, "STEPS", OP="mul"),
+        Passes("horner", arithmetic),
+    )
     follow, send = plan_chain(arithmetic), Send()
+
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        out = new_vector(a, BLOCK, torch.uint8)
+        variant(arithmetic.blocks[True], None, (1, 1))(1, _limbs(a), _limbs(b), _limbs(out), 1, None)
+        return out
 
     def run(key: Tensor, message: Tensor, state: Tensor | None) -> Tensor:
         whole, rest = divmod(message.numel(), BLOCK)
@@ -42,24 +51,23 @@ def _(key: Tensor, message: Tensor, state: Tensor | None, *, kind: str) -> Calla
             return (
                 key.new_zeros(BLOCK) if state is None else state.clone(memory_format=torch.contiguous_format)
             )
-        point, value = _limbs(key), None if state is None else _limbs(state)
-        if kind == "polyval":
-            point = multiply(point, _limbs(send(_POLYVAL_SCALE, key)[:4]))
+        point = multiply(key, send(_POLYVAL_SCALE, key)) if kind == "polyval" else aligned(key)
         if whole:
-            hashed = multiply(
-                evaluate(_limbs(message[:-rest] if rest else message).view(whole, 2), point), point
-            )
-            if value is not None:
-                hashed ^= multiply(value, follow(chain_to(whole), point, point))
-            value = hashed
+            blocks, hashed = _limbs(message[:-rest] if rest else message), new_vector(key, BLOCK, torch.uint8)
+            evaluate(key, blocks, _limbs(point), _limbs(hashed), (whole,), (1,), (0,))
+            hashed = multiply(hashed, point)
+            if state is not None:
+                base = point.view(torch.int64)
+                hashed ^= multiply(state, follow(chain_to(whole), base, base))
+            state = hashed
         if rest:
-            last = _limbs(torch.nn.functional.pad(message[-rest:], (0, BLOCK - rest)))
-            value = multiply(last if value is None else last ^ value, point)
-        assert value is not None
-        return value.view(torch.uint8)
+            last = torch.nn.functional.pad(message[-rest:], (0, BLOCK - rest))
+            state = multiply(last if state is None else last ^ state, point)
+        assert state is not None
+        return state
 
     return run
 
 
-def _limbs(blocks: Tensor) -> Tensor:
-    return aligned(blocks).view(torch.int64)
+def _limbs(blocks: Tensor) -> Pointer:
+    return seen_as(aligned(blocks), torch.int64)
