@@ -27,7 +27,7 @@ class Launch:
     its value, unless the kernel declares otherwise. A plan's key sees to that; the tests check every launch.
 
     `ptxas` is the path of an assembler to use in place of Triton's. The programs of a `cooperative` launch
-    all run at once.
+    all run at once. An `early` one may start before the kernel ahead of it ends, and must wait for that itself.
     """
 
     def __init__(
@@ -38,6 +38,7 @@ class Launch:
         maxnreg: int | None = None,
         ptxas: str | None = None,
         cooperative: bool = False,
+        early: bool = False,
         **constants: Any,
     ) -> None:
         self.kernel, self._ptxas, self._constants = kernel, ptxas, constants
@@ -45,6 +46,7 @@ class Launch:
             "num_warps": num_warps,
             "maxnreg": maxnreg,
             "launch_cooperative_grid": cooperative,
+            "launch_pdl": early,
             "enable_fp_fusion": True,  # Triton's default differs between versions
         }
         self._bound: tuple | None = None

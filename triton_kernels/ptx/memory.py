@@ -91,6 +91,16 @@ def load_pair_if(mask, ptr):
 
 
 @triton.jit
+def stream_pair(ptr):
+    """Load 8 aligned, read-only bytes that are needed once, and so leave the L1 cache to others."""
+    if INTERPRETED:
+        return tl.load(ptr), tl.load(ptr + 1)
+    else:
+        asm: tl.constexpr = "ld.global.nc.L1::no_allocate.L2::256B.v2.u32 {$0, $1}, [$2];"
+        return tl.inline_asm_elementwise(asm, "=r,=r,l", [ptr], (tl.uint32,) * 2, False, 1)
+
+
+@triton.jit
 def store_vector(mask, ptr, words):
     """Store four words to 16 aligned bytes of global memory."""
     if INTERPRETED:

@@ -100,6 +100,16 @@ def store_shared_if(mask, address, word):
 
 
 @triton.jit
+def store_shared_byte_if(mask, address, word):
+    """Store the word's lowest byte."""
+    if INTERPRETED:
+        tl.store(_in_scratch(address, tl.uint8), word.to(tl.uint8), mask=mask)
+    else:
+        asm: tl.constexpr = "@$1 st.shared.u8 [$2], $3;"
+        tl.inline_asm_elementwise(asm, "=r,b,r,r", [mask, address, word], tl.int32, False, 1)
+
+
+@triton.jit
 def store_shared_vector(mask, address, words):
     if INTERPRETED:
         for i in tl.static_range(4):
@@ -146,11 +156,7 @@ def copy_to_shared(mask, address, byte_ptr):
 def copy_last_bytes(address, byte_ptr, count, thread):
     """Copy fewer than 16 bytes, and add zeros up to 16. `cp.async` would touch all 16 in the buffer."""
     byte = tl.load(byte_ptr + thread, mask=thread < count, other=0)
-    if INTERPRETED:
-        tl.store(_in_scratch(address + thread, tl.uint8), byte, mask=thread < 16)
-    else:
-        operands = [thread < 16, address + thread, byte.to(tl.int32)]
-        tl.inline_asm_elementwise("@$1 st.shared.u8 [$2], $3;", "=r,b,r,r", operands, tl.int32, False, 1)
+    store_shared_byte_if(thread < 16, address + thread, byte.to(tl.int32))
 
 
 @triton.jit

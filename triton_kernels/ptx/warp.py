@@ -68,6 +68,33 @@ def same_bit(word, BIT: tl.constexpr):
 
 
 @triton.jit
+def sum_through_lane(value):
+    """The sum of an int32 over this warp's threads, from the first up to and including this one."""
+    if INTERPRETED:
+        return tl.reshape(tl.cumsum(tl.reshape(value, (value.numel // WARP, WARP)), 1), value.shape)
+    else:
+        asm: tl.constexpr = """{
+            .reg .pred inside;
+            .reg .b32 earlier;
+            shfl.sync.up.b32 earlier|inside, $0, $2, 0, -1;
+            @inside add.s32 $0, $0, earlier;
+        }"""
+        for step in tl.static_range(5):
+            value = tl.inline_asm_elementwise(asm, "=r,0,n", [value, 1 << step], tl.int32, False, 1)
+        return value
+
+
+@triton.jit
+def last_lane(value):
+    """The int32 that this warp's last thread has."""
+    if INTERPRETED:
+        return tl.gather(value, tl.arange(0, value.numel) | (WARP - 1), 0)
+    else:
+        asm: tl.constexpr = "shfl.sync.idx.b32 $0, $1, 31, 31, -1;"
+        return tl.inline_asm_elementwise(asm, "=r,r", [value], tl.int32, False, 1)
+
+
+@triton.jit
 def not_before(value, earlier):
     """`value`, a non-negative int32, made to depend on `earlier` so that its uses come after that."""
     if INTERPRETED:

@@ -1,0 +1,120 @@
+"""One warp reads a run of tiles, in the terms of `layout`. Its tensors have 32 elements, one for each lane.
+
+A tile's patches are scattered into a plane of zeros. Each lane then reads its own, zero or not, and leaves zeros
+behind. So a weight takes two instructions whatever its value, and no lane branches.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.nn.layout import BELOW, PAIRS, PLANE, ROWS, SKIP, SPARE, TILE_WORDS, WORDS, base_pair
+from bitwarp.triton_kernels.tuples import repeat
+
+
+class Tile(NamedTuple):
+    """All that is loaded at once. No address in it depends on another of its loads."""
+
+    words: tuple
+    """For each half."""
+    entry: tl.tensor
+    gaps: tuple
+    starts: tuple
+    """Of its entries and of its gaps."""
+    ends: tuple
+
+
+@triton.jit
+def clear(plane):
+    lane = tl.arange(0, ptx.WARP)
+    for i in tl.static_range(PLANE // 512):
+        ptx.store_shared_vector(lane >= 0, plane + 512 * i + 16 * lane, repeat(lane * 0, 4))
+
+
+@triton.jit
+def bases_of(weight, block):
+    """For each of this lane's four rows."""
+    bases = ()
+    for i in tl.static_range(4):
+        bases += (base_pair(weight, block * ROWS + 8 * i + tl.arange(0, ptx.WARP) // 4),)
+    return bases
+
+
+@triton.jit
+def bounds_of(weight, tile):
+    return tl.load(weight.bounds_ptr + 2 * tile), tl.load(weight.bounds_ptr + 2 * tile + 1)
+
+
+@triton.jit
+def _load_entry(weight, start):
+    return tl.load(weight.lists_ptr.to(tl.pointer_type(tl.uint16)) + (start >> 1) + tl.arange(0, ptx.WARP))
+
+
+@triton.jit
+def _load_gaps(weight, start):
+    gaps_ptr = weight.lists_ptr + start + 2 * tl.arange(0, ptx.WARP)
+    return tl.load(gaps_ptr), tl.load(gaps_ptr + 1)
+
+
+@triton.jit
+def fetch(weight, tile, starts):
+    """`starts` is the `ends` of the tile before, or else `bounds_of` this one."""
+    words_ptr, left, right = weight.words_ptr + tile * TILE_WORDS + 2 * tl.arange(0, ptx.WARP), (), ()
+    ends = bounds_of(weight, tile + 1)
+    entry, gaps = _load_entry(weight, starts[0]), _load_gaps(weight, starts[1])
+    for i in tl.static_range(WORDS):
+        pair = ptx.stream_pair(words_ptr + i * 2 * ptx.WARP)
+        left, right = left + (pair[0],), right + (pair[1],)
+    return Tile((left, right), entry, gaps, starts, ends)
+
+
+@triton.jit
+def _scatter_entries(plane, entry, size):
+    entry = entry.to(tl.int32)
+    ptx.store_shared_byte_if(2 * tl.arange(0, ptx.WARP) < size, plane + (entry >> 5), entry << 2)
+
+
+@triton.jit
+def _scatter_gaps(origin, gaps, size):
+    """Each lane has two. Returns the addresses of the second ones."""
+    at, first, second = 2 * tl.arange(0, ptx.WARP), gaps[0].to(tl.int32), gaps[1].to(tl.int32)
+    address, patch = origin + ptx.sum_through_lane(first + second), tl.full([ptx.WARP], BELOW << 2, tl.int32)
+    ptx.store_shared_byte_if((at < size) & (first != SKIP), address - second, patch)
+    ptx.store_shared_byte_if((at + 1 < size) & (second != SKIP), address, patch)
+    return address
+
+
+@triton.jit
+def scatter_patches(plane, weight, tile):
+    """A patch goes to bits 2 to 6 of its byte, where the `SPARE` bits of an odd byte lie."""
+    ptx.sync_warp()
+    start, end = tile.starts[0], tile.ends[0]
+    _scatter_entries(plane, tile.entry, end - start)
+    while start + 2 * ptx.WARP < end:
+        start += 2 * ptx.WARP
+        _scatter_entries(plane, _load_entry(weight, start), end - start)
+    start, end = tile.starts[1], tile.ends[1]
+    reached = _scatter_gaps(plane, tile.gaps, end - start)
+    while start + 2 * ptx.WARP < end:
+        start += 2 * ptx.WARP
+        reached = _scatter_gaps(ptx.last_lane(reached), _load_gaps(weight, start), end - start)
+    ptx.sync_warp()
+
+
+@triton.jit
+def decode_half(plane, words, bases, HALF: tl.constexpr):
+    """This lane's 16 pairs of bfloat16. It clears its part of the plane."""
+    lane, patches = tl.arange(0, ptx.WARP), ()
+    for i in tl.static_range(2):
+        address = plane + 512 * (2 * HALF + i) + 16 * lane
+        patches += ptx.load_shared_vector(address)
+        ptx.store_shared_vector(lane >= 0, address, repeat(lane * 0, 4))
+    for i in tl.static_range(PAIRS - WORDS):
+        lodger = ptx.pick_bits(words[2 * i + 1] >> 5, words[2 * i] >> 10, 0x001F001F)
+        words += (ptx.pick_bits(words[WORDS - 1] << (5 - i), lodger, 0x03FF03FF),)
+    pairs = ()
+    for i in tl.static_range(PAIRS):
+        pairs += (ptx.pick_bits(words[i], patches[i // 2] << (i % 2 * 8), SPARE) + bases[i // 4],)
+    return pairs

@@ -1,0 +1,36 @@
+"""The tensor cores. A fragment is a warp's share of a matrix: a tuple of tensors of 32, one element a lane."""
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels.interpreter import INTERPRETED
+
+
+@triton.jit
+def _as_floats(low_columns, high_columns):
+    """Two words of bfloat16 pairs for each lane, as 8 rows of 16 columns in some fixed order."""
+    words = tl.join(low_columns, high_columns)
+    values = tl.join(words << 16, words >> 16 << 16).to(tl.float32, bitcast=True)
+    return tl.reshape(values, (values.numel // 128, 8, 16))
+
+
+@triton.jit
+def multiply_fragments(sums, a, b):
+    """sums + a @ b.T, for bfloat16 a of 16 x 16 and b of 8 x 16, in float32.
+
+    Lane 4g + t has rows g (a[0], a[2], b) and g + 8 (a[1], a[3]), each word a pair of columns. Its sums are
+    columns 2t and 2t + 1 of row g, then of row g + 8.
+    """
+    if INTERPRETED:
+        right, new = _as_floats(b[0], b[1]), ()
+        for i in tl.static_range(2):
+            product = tl.sum(_as_floats(a[i], a[i + 2])[:, :, None, :] * right[:, None, :, :], 3)
+            even, odd = tl.split(tl.reshape(product, (a[0].numel, 2)))
+            new += (sums[2 * i] + even, sums[2 * i + 1] + odd)
+        return new
+    else:
+        asm: tl.constexpr = """mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32
+            {$0, $1, $2, $3}, {$8, $9, $10, $11}, {$12, $13}, {$4, $5, $6, $7};"""
+        operands = [sums[0], sums[1], sums[2], sums[3], a[0], a[1], a[2], a[3], b[0], b[1]]
+        constraints: tl.constexpr = "=f,=f,=f,=f,f,f,f,f,r,r,r,r,r,r"
+        return tl.inline_asm_elementwise(asm, constraints, operands, (tl.float32,) * 4, False, 1)
