@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from bitwarp import _saved
 
 __version__ = "1.0.0"
-__all__ = ["Status", "bucket", "clmad", "gf2", "rabin", "sfft", "vlc"]
+__all__ = ["Status", "bucket", "clmad", "gf2", "nn", "rabin", "sfft", "vlc"]
 
 
 class Status(enum.IntFlag):
@@ -31,7 +31,7 @@ class Status(enum.IntFlag):
 _saved.let_load(Status)
 
 if TYPE_CHECKING:
-    from bitwarp import bucket, clmad, gf2, rabin, sfft, vlc
+    from bitwarp import bucket, clmad, gf2, nn, rabin, sfft, vlc
 else:
 
     def __getattr__(name: str) -> ModuleType:

@@ -41,6 +41,7 @@ class Op(Keyed, Generic[_P, _R]):
         self._written = [name in mutates for name in self.tensor_names]
         self._reference, self.syncs = reference, syncs
         self._planner: Callable[..., Callable[..., _R]] | None = None
+        self._has_gradient = False
 
         tags = [torch.Tag.pt2_compliant_tag, *([torch.Tag.cudagraph_unsafe] if syncs else [])]
         _LIBRARY.define(torch.library.infer_schema(reference, mutates_args=mutates, op_name=name), tags=tags)
@@ -57,13 +58,18 @@ class Op(Keyed, Generic[_P, _R]):
         self._planner = make
         return make
 
+    def gradient(self, backward: Callable, setup_context: Callable) -> None:
+        """Register the two functions that `torch.library.register_autograd` takes."""
+        torch.library.register_autograd(self._registered, backward, setup_context=setup_context, lib=_LIBRARY)
+        self._has_gradient = True
+
     def plan(self, *tensors: Any, **options: Any) -> Callable[..., _R]:
         """The function that runs this op on tensors like these, and on its numbers.
 
         It skips the dispatcher where nothing could tell the difference.
         """
         key = None if is_compiling() or is_watched() else self._key(tensors, options)
-        if key is None or _first(tensors).is_meta:
+        if key is None or _first(tensors).is_meta or (self._has_gradient and _needs_gradient(tensors)):
             return functools.partial(self._registered, **options)
         return find(key, self._make, tensors, options)
 
@@ -112,6 +118,10 @@ def plan_if_plain(planner: Callable[[Tensor], _F], tensor: Tensor) -> _F | None:
 
 def _first(tensors: tuple) -> Tensor:
     return tensors[0][0] if isinstance(tensors[0], list) else tensors[0]
+
+
+def _needs_gradient(tensors: tuple) -> bool:
+    return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
 
 
 def _plan_on_device(tensor: Tensor, make: Callable[[], Any]) -> Any:

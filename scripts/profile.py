@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FAMILIES = ("bucket", "rabin", "gf2", "vlc", "sfft")
-_TAKE_FILES = ("rabin", "vlc", "sfft")
+FAMILIES = ("bucket", "rabin", "gf2", "vlc", "sfft", "nn")
+_TAKE_FILES = ("rabin", "vlc", "sfft", "nn")
 
 
 def count(text: str) -> int:
@@ -30,12 +30,13 @@ def parse_arguments() -> argparse.Namespace:
         "file",
         nargs="?",
         type=Path,
-        help="any file for rabin and vlc, or a capture for rabin; .npy or .wav for sfft",
+        help="any file for rabin and vlc, or a capture for rabin; .npy or .wav for sfft; .safetensors for nn",
     )
     parser.add_argument(
         "--size",
         type=count,
-        help="rows for bucket, packets for rabin, bytes for gf2 and vlc, samples for sfft; like 64K or 2^20",
+        help="rows for bucket, packets for rabin, bytes for gf2 and vlc, samples for sfft, tokens for nn; "
+        "like 64K or 2^20",
     )
     parser.add_argument("--fields", type=count, nargs="+", metavar="N", help="for gf2: each n of GF(2^n)")
     parser.add_argument("--tones", type=count, metavar="K", help="for sfft: how many bins to find")

@@ -94,6 +94,21 @@ def skewed_bytes(size, device):
     return (torch.rand(size, device=device) ** 8 * 256).byte()
 
 
+def gaussian(*shape, device="cpu"):
+    return (torch.randn(shape, device=device) * 0.02).bfloat16()
+
+
+def small_integers(*shape):
+    """In bfloat16. Sums of their products are exact in float32, and so the same in any order."""
+    return (torch.randint(1, 4, shape) * (2 * torch.randint(2, shape) - 1)).bfloat16()
+
+
+def compressed(weight, bias=None):
+    plain = torch.nn.Linear(1, 1, device="meta")
+    plain.weight, plain.bias = torch.nn.Parameter(weight), None if bias is None else torch.nn.Parameter(bias)
+    return bitwarp.nn.CompressedLinear.from_linear(plain)
+
+
 def huffman_cost(counts):
     """The bits that a Huffman code with no limit on its lengths takes."""
     heap, total = sorted(count for count in counts if count), 0

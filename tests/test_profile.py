@@ -43,7 +43,7 @@ def test_main_job_checks_every_family():
     assert result.returncode == 0, result.stderr
     output = json.loads(result.stdout)
     assert output["interpreted"] != ON_GPU
-    assert {row["family"] for row in output["results"]} == {"bucket", "rabin", "gf2", "vlc", "sfft"}
+    assert {row["family"] for row in output["results"]} == {"bucket", "rabin", "gf2", "vlc", "sfft", "nn"}
     assert all(row["correct"] and row["seconds"] > 0 for row in output["results"])
 
 

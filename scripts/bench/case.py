@@ -57,6 +57,8 @@ class Case:
     peers: dict[str, Callable[[], Any]] = field(default_factory=dict)
     portable: bool = False
     """Whether to run it all under `clmad.disabled()`."""
+    calls: int = 1
+    """How many times `run` and each peer do the work."""
 
 
 def on_each_path(case: Case) -> Iterator[Case]:

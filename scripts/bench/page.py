@@ -20,14 +20,17 @@ _HEADER = (
 )
 _FIELD = re.compile(r"GF\(2\^(\d+)\), 1 GiB")
 _PLAN = re.compile(r"equal tones, n = (\S+), k = (\S+)")
+_PRODUCT = re.compile(r"Gaussian, (.*), tokens = (\S+)")
 
 
 def update(path: Path, machine: Machine, rows: list[Row]) -> None:
     fields = [row for row in rows if _FIELD.fullmatch(row.input)]
     plans = [row for row in rows if row.op == "sfft.Plan"]
-    in_grids = fields + [row for row in plans if not quoted.seconds_for(machine, row)]
+    products = [row for row in rows if _PRODUCT.fullmatch(row.input)]
+    in_grids = fields + products + [row for row in plans if not quoted.seconds_for(machine, row)]
     listed = [row for row in rows if row not in in_grids]
     parts = {"machine": _machine(machine), "fields": _fields(machine, fields), "map": _map(plans)}
+    parts["products"] = _products(products)
     for family in {row.family for row in rows}:
         body = [_cells(machine, row) for row in listed if row.family == family]
         parts[family] = _table([list(_HEADER), *body])
@@ -92,6 +95,14 @@ def _map(rows: list[Row]) -> str:
     return _grid("k", cells)
 
 
+def _products(rows: list[Row]) -> str:
+    cells = {}
+    for row in rows:
+        place = _PRODUCT.sub(r"\1", row.input), _PRODUCT.sub(r"\2", row.input)
+        cells[place] = f"{_ratio(row.peer_seconds['cuBLAS'] / row.seconds)} ({duration(row.seconds)})"
+    return _grid("Tokens", cells)
+
+
 def _grid(corner: str, cells: dict[tuple[str, str], str]) -> str:
     """The columns' names are numbers."""
     lines = dict.fromkeys(line for line, _ in cells)
@@ -102,5 +113,6 @@ def _grid(corner: str, cells: dict[tuple[str, str], str]) -> str:
 
 def _table(cells: list[list[str]]) -> str:
     """In Markdown, without the columns that are empty."""
-    header, *body = zip(*(column for column in zip(*cells, strict=True) if any(column[1:])), strict=True)
+    columns = [column for column in zip(*cells, strict=True) if any(column[1:])]
+    header, *body = zip(*columns, strict=True) if columns else [()]
     return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *body))

@@ -6,7 +6,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 from unittest import mock
 
 import torch
@@ -18,6 +18,8 @@ _BATCH_SECONDS = 0.01
 GLANCE = 0.001
 """A length of batch that is enough to choose among a peer's options."""
 _PROFILED_CALLS = 5
+
+_T = TypeVar("_T")
 
 
 def time_calls(call: Callable[[], Any], batch_seconds: float = _BATCH_SECONDS) -> float:
@@ -49,12 +51,22 @@ def time_xor() -> float:
     return time_calls(lambda: a ^ a)
 
 
-def time_replays(call: Callable[[], Any]) -> float:
+def as_graph(call: Callable[[], _T]) -> Callable[[], _T]:
+    """The same call, replayed from a CUDA graph."""
     call()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        call()
-    return time_calls(graph.replay)
+        result = call()
+
+    def replay(tensors: Any = call) -> _T:  # the graph reads those that `call` holds
+        graph.replay()
+        return result
+
+    return replay
+
+
+def time_replays(call: Callable[[], Any]) -> float:
+    return time_calls(as_graph(call))
 
 
 def copy_bandwidth() -> float:

@@ -48,19 +48,22 @@ class Packed(NamedTuple):
     bounds_ptr: tl.tensor
     bases_ptr: tl.tensor
     lists_ptr: tl.tensor
+    listed: tl.tensor
+    """The bytes of entries and gaps."""
     blocks: tl.tensor
     """How many tiles there are down the weight."""
     across: tl.tensor
 
 
 @triton.jit
-def split(packed_ptr, rows, columns):
-    """The parts of a packed weight of this shape, from a pointer to its bytes."""
+def split(packed_ptr, size, rows, columns):
+    """The parts of a packed weight of this shape, from its `size` bytes."""
     blocks, across = tl.cdiv(rows, ROWS), tl.cdiv(columns, COLUMNS)
     tiles, words_ptr = blocks.to(tl.int64) * across, packed_ptr.to(tl.pointer_type(tl.uint32))
     bounds_ptr = words_ptr + tiles * TILE_WORDS
     bases_ptr = (bounds_ptr + 2 * tiles + 2).to(tl.pointer_type(tl.uint8))
-    return Packed(words_ptr, bounds_ptr, bases_ptr, bases_ptr + blocks * ROWS, blocks, across)
+    listed = size - (tiles * (4 * TILE_WORDS + 8) + 8 + blocks * ROWS) - SLACK
+    return Packed(words_ptr, bounds_ptr, bases_ptr, bases_ptr + blocks * ROWS, listed.to(tl.uint32), blocks, across)
 
 
 @triton.jit

@@ -91,6 +91,7 @@ def multiply_packed(
     packed_ptr,
     bias_ptr,
     y_ptr,
+    size: tl.int64,
     tokens: tl.int32,
     rows: tl.int32,
     columns: tl.int32,
@@ -107,7 +108,7 @@ def multiply_packed(
     """x has whole tiles of columns. The programs for the same rows are neighbours, to share them in the L2."""
     HEIGHT: tl.constexpr = STACK * ROWS
     KW: tl.constexpr = WARPS // DOWN
-    memory, weight = ptx.shared_memory(WARPS * STACK * PLANE), layout.split(packed_ptr, rows, columns)
+    memory, weight = ptx.shared_memory(WARPS * STACK * PLANE), layout.split(packed_ptr, size, rows, columns)
     batches, lane = tl.cdiv(tokens, GROUPS * GROUP), tl.arange(0, ptx.WARP)
     first_token, first_block = tl.program_id(0) % batches * (GROUPS * GROUP), tl.program_id(0) // batches * (STACK * DOWN)
     warp = ptx.warp_index()

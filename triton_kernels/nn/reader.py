@@ -2,6 +2,8 @@
 
 A tile's patches are scattered into a plane of zeros. Each lane then reads its own, zero or not, and leaves zeros
 behind. So a weight takes two instructions whatever its value, and no lane branches.
+
+No bytes can lead it outside its memory, not even the arbitrary ones that `Module.to_empty` leaves.
 """
 
 from typing import NamedTuple
@@ -44,7 +46,8 @@ def bases_of(weight, block):
 
 @triton.jit
 def bounds_of(weight, tile):
-    return tl.load(weight.bounds_ptr + 2 * tile), tl.load(weight.bounds_ptr + 2 * tile + 1)
+    entries, gaps = tl.load(weight.bounds_ptr + 2 * tile), tl.load(weight.bounds_ptr + 2 * tile + 1)
+    return tl.minimum(entries, weight.listed).to(tl.int32), tl.minimum(gaps, weight.listed).to(tl.int32)
 
 
 @triton.jit
@@ -77,13 +80,13 @@ def _scatter_entries(plane, entry, size):
 
 
 @triton.jit
-def _scatter_gaps(origin, gaps, size):
-    """Each lane has two. Returns the addresses of the second ones."""
+def _scatter_gaps(plane, origin, gaps, size):
+    """Each lane has two. Returns the places of the second ones."""
     at, first, second = 2 * tl.arange(0, ptx.WARP), gaps[0].to(tl.int32), gaps[1].to(tl.int32)
-    address, patch = origin + ptx.sum_through_lane(first + second), tl.full([ptx.WARP], BELOW << 2, tl.int32)
-    ptx.store_shared_byte_if((at < size) & (first != SKIP), address - second, patch)
-    ptx.store_shared_byte_if((at + 1 < size) & (second != SKIP), address, patch)
-    return address
+    place, patch = origin + ptx.sum_through_lane(first + second), tl.full([ptx.WARP], BELOW << 2, tl.int32)
+    ptx.store_shared_byte_if((at < size) & (first != SKIP), plane + (place - second & PLANE - 1), patch)
+    ptx.store_shared_byte_if((at + 1 < size) & (second != SKIP), plane + (place & PLANE - 1), patch)
+    return place
 
 
 @triton.jit
@@ -96,10 +99,10 @@ def scatter_patches(plane, weight, tile):
         start += 2 * ptx.WARP
         _scatter_entries(plane, _load_entry(weight, start), end - start)
     start, end = tile.starts[1], tile.ends[1]
-    reached = _scatter_gaps(plane, tile.gaps, end - start)
+    reached = _scatter_gaps(plane, 0, tile.gaps, end - start)
     while start + 2 * ptx.WARP < end:
         start += 2 * ptx.WARP
-        reached = _scatter_gaps(ptx.last_lane(reached), _load_gaps(weight, start), end - start)
+        reached = _scatter_gaps(plane, ptx.last_lane(reached), _load_gaps(weight, start), end - start)
     ptx.sync_warp()
 
 

@@ -1,0 +1,253 @@
+"""Linear layers that run from losslessly compressed bfloat16 weights."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, Module, Parameter
+from torch.nn.functional import linear as plain_linear
+
+from bitwarp._checks import check_int, check_shape, check_tensor, check_type
+from bitwarp._devices import Device, as_device
+from bitwarp.nn._survey import homes_of, move_back, reasons_to_leave, why_unfit
+from bitwarp.ops._plans import planned
+from bitwarp.ops.nn._linear import linear_op
+from bitwarp.ops.nn._packing import pack_op, unpack_op
+
+__all__ = ["CompressedLinear", "Report", "compress_model"]
+
+_MAX_FEATURES = 1 << 30
+_QUIET_SECONDS = 2  # before a progress bar shows
+
+
+class CompressedLinear(Module):
+    """A `torch.nn.Linear` whose bfloat16 weight is frozen, and takes about 70% of the memory, losslessly.
+
+    `from_linear` makes one. The constructor makes a layer of zeros, to load a state dict into. State dicts and
+    pickles hold the ordinary weight.
+
+    Example:
+        >>> linear = torch.nn.Linear(512, 256, dtype=torch.bfloat16)
+        >>> layer = CompressedLinear.from_linear(linear)
+        >>> torch.equal(layer.weight, linear.weight), layer.nbytes < 0.7 * linear.weight.nbytes
+        (True, True)
+        >>> layer(torch.ones(3, 512, dtype=torch.bfloat16)).shape
+        torch.Size([3, 256])
+    """
+
+    bias: Parameter | None
+    _stored: Tensor
+    """The packed bytes, or else the weight itself, if it doesn't shrink."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True, device: Device = None) -> None:
+        super().__init__()
+        self.in_features = check_int("in_features", in_features, 0, _MAX_FEATURES)
+        self.out_features = check_int("out_features", out_features, 0, _MAX_FEATURES)
+        zeros = torch.zeros((out_features, in_features), dtype=torch.bfloat16, device=as_device(device))
+        self.register_parameter("bias", Parameter(zeros.new_zeros(out_features)) if bias else None)
+        self._keep(_shrunk(zeros))
+
+    @classmethod
+    def from_linear(cls, linear: Linear, *, device: Device = None) -> Self:
+        """A compressed copy of a bfloat16 layer, on its own device unless another is given. It syncs."""
+        check_type("linear", linear, Linear)
+        if problem := why_unfit(linear):
+            raise TypeError(f"linear must be a plain bfloat16 layer, but {problem}")
+        weight, bias = linear.weight, linear.bias
+        place = weight.device if device is None else as_device(device)
+        layer = cls(weight.shape[1], weight.shape[0], bias=False, device="meta").train(linear.training)
+        if bias is not None:
+            layer.bias = Parameter(bias.detach().to(place, copy=True), bias.requires_grad)
+        layer._keep(_shrunk(weight.to(place)))
+        return layer
+
+    def to_linear(self) -> Linear:
+        """A plain copy, whose weight can be trained or changed."""
+        linear = Linear(self.in_features, self.out_features, bias=False, device="meta").train(self.training)
+        linear.weight, linear.bias = Parameter(self.weight), copy.deepcopy(self.bias)  # type: ignore[assignment]
+        return linear
+
+    @property
+    def weight(self) -> Tensor:
+        """A new copy of the weight, bit for bit. Writing to it doesn't change the layer."""
+        if self._stored.dtype != torch.uint8:
+            return self._stored.clone()
+        return unpack_op(self._stored, self.out_features, self.in_features)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the weight and the bias take."""
+        return self._stored.nbytes + (0 if self.bias is None else self.bias.nbytes)
+
+    def forward(self, input: Tensor) -> Tensor:
+        """`input @ weight.T + bias`, over the last dimension. It never syncs."""
+        stored, bias = self._buffers["_stored"], self.bias
+        assert stored is not None
+        if torch.is_autocast_enabled(kind := "cuda" if stored.is_cuda else "cpu"):
+            if torch.get_autocast_dtype(kind) != torch.bfloat16:
+                return plain_linear(input, self.weight, bias)
+            if isinstance(input, Tensor) and input.dtype in (torch.float32, torch.float16):
+                input = input.bfloat16()
+        run = _plan_forward(input, stored, bias)
+        if input.shape[-1] != self.in_features:
+            raise ValueError(f"input must have {self.in_features} features, got shape {tuple(input.shape)}")
+        if bias is not None:
+            check_shape("bias", bias, (self.out_features,))
+        return run(input, stored, bias, self.out_features)
+
+    def extra_repr(self) -> str:
+        shape = f"in_features={self.in_features}, out_features={self.out_features}"
+        return f"{shape}, bias={self.bias is not None}, nbytes={self.nbytes}"
+
+    def _keep(self, stored: Tensor) -> None:
+        self.register_buffer("_stored", stored, persistent=False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`.to()`, `.half()` and the like come here. They would cast the bias, and miss the packed weight."""
+        dtype = fn(self._stored.new_empty(0, dtype=torch.bfloat16)).dtype
+        if dtype != torch.bfloat16:
+            raise TypeError(f"a CompressedLinear must stay torch.bfloat16, got {dtype}; cast its to_linear()")
+        return super()._apply(fn, recurse)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination[f"{prefix}weight"] = self.weight
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict, *report: Any) -> None:  # type: ignore[override]
+        super()._load_from_state_dict(state, prefix, metadata, *report)
+        (_, missing, unexpected, errors), key = report, f"{prefix}weight"
+        unexpected[:] = [each for each in unexpected if each != key]
+        shape, weight = (self.out_features, self.in_features), state.get(key)
+        if key not in state:
+            missing.append(key)
+        elif not isinstance(weight, Tensor) or weight.shape != shape:
+            errors.append(f"{key} must be a tensor of shape {shape}, got {getattr(weight, 'shape', weight)}")
+        else:
+            source = weight if metadata.get("assign_to_params_buffers") else self._stored
+            self._keep(_shrunk(weight.to(source.device, torch.bfloat16)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        others = {name: buffer for name, buffer in self._buffers.items() if name != "_stored"}
+        unsaved = self._non_persistent_buffers_set - {"_stored"}
+        return super().__getstate__() | {"weight": self.weight, "_buffers": others, "_non_persistent_buffers_set": unsaved}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_tensor("weight", weight := state["weight"], [torch.bfloat16], ndim=2)
+        super().__setstate__({name: value for name, value in state.items() if name != "weight"})
+        self.out_features, self.in_features = weight.shape
+        self._keep(_shrunk(weight))
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        """It copies the packed bytes. Pickling would unpack every layer of a model before it packed one."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(super().__getstate__(), memo))
+        return twin
+
+
+def _shrunk(weight: Tensor) -> Tensor:
+    """What a layer stores. It is an ordinary tensor even in inference mode, so that gradients can pass it."""
+    with torch.inference_mode(False):
+        if not weight.is_meta and len(packed := pack_op(weight.detach())):
+            return packed
+        return weight.detach().clone(memory_format=torch.contiguous_format)
+
+
+@planned
+def _plan_forward(x: Tensor, stored: Tensor, bias: Tensor | None) -> Callable:
+    check_tensor("input", x, [torch.bfloat16], device=stored.device)
+    if x.ndim == 0:
+        raise ValueError("input must have at least one dimension, got a scalar")
+    if bias is not None:
+        check_tensor("bias", bias, [torch.bfloat16], ndim=1, device=stored.device)
+    if stored.dtype != torch.uint8:
+        return lambda x, weight, bias, rows: plain_linear(x, weight, bias)
+    if torch.compiler.is_exporting():
+        raise ValueError("a CompressedLinear can't be exported, as its layout may change; export its to_linear()")
+    return linear_op.plan(x, stored, bias)
+
+
+class Report(NamedTuple):
+    """What `compress_model` did, by the layers' names. Printing it gives a summary."""
+
+    converted: list[str]
+    skipped: dict[str, str]
+    """The linear layers that were left alone, and why."""
+    bytes_before: int
+    """Of the converted layers' weights."""
+    bytes_after: int
+
+    @property
+    def bytes_saved(self) -> int:
+        return self.bytes_before - self.bytes_after
+
+    def __str__(self) -> str:
+        share = f" ({self.bytes_after / self.bytes_before:.1%})" if self.converted else ""
+        lines = [
+            f"Converted {len(self.converted)} of {len(self.converted) + len(self.skipped)} linear layers, "
+            f"from {self.bytes_before:,} bytes to {self.bytes_after:,}{share}."
+        ]
+        for reason in dict.fromkeys(self.skipped.values()):
+            first, *others = (name or "the model" for name, why in self.skipped.items() if why == reason)
+            lines.append(f"Left {first}{f' and {len(others)} more' if others else ''}: {reason}.")
+        return "\n".join(lines)
+
+
+def compress_model(model: Module, device: Device = None, *, progress: bool = True) -> Report:
+    """Turn a model's bfloat16 `Linear` layers into `CompressedLinear` ones, in place and one at a time.
+
+    It leaves alone layers that are tied, of another dtype, have their own `forward` or don't shrink. If it
+    fails part way, the model is back on its own devices and works, with some layers converted.
+
+    Args:
+        device: Where the whole model goes. Only one plain layer is there at a time, so a model fits if its
+            compressed form does. By default everything stays where it is.
+        progress: Whether to show a bar on stderr, once the work has taken two seconds.
+
+    Example:
+        >>> model = torch.nn.Sequential(torch.nn.Linear(512, 64, dtype=torch.bfloat16), torch.nn.Linear(64, 9))
+        >>> report = compress_model(model)
+        >>> report.converted, report.skipped
+        (['0'], {'1': 'its weight is torch.float32'})
+    """
+    from tqdm.auto import tqdm  # it takes as long to import as this family does
+
+    check_type("model", model, Module)
+    place = None if device is None else as_device(device)
+    if place is not None and place.type == "meta":
+        raise ValueError("device must be the CPU or a CUDA GPU, got 'meta', which would lose the weights")
+    reasons, homes = reasons_to_leave(model), homes_of(model)
+    layers: dict[str, Any] = {name: model.get_submodule(name) for name, why in reasons.items() if not why}
+    total, before, after = sum(layer.weight.nbytes for layer in layers.values()), 0, 0
+    try:
+        with tqdm(None, "Compressing", total, unit="B", unit_scale=True, delay=_QUIET_SECONDS, disable=not progress) as bar:
+            for name, layer in layers.items():
+                size = layer.weight.nbytes
+                if packed_size := _convert(layer, place):
+                    before, after = before + size, after + packed_size
+                else:
+                    reasons[name] = "its weight doesn't shrink"
+                bar.update(size)
+        if place is not None:
+            model.to(place)
+    except BaseException:
+        move_back(homes)
+        raise
+    skipped = {name: why for name, why in reasons.items() if why}
+    return Report([name for name in layers if name not in skipped], skipped, before, after)
+
+
+def _convert(layer: Any, device: torch.device | None) -> int:
+    """Return the packed weight's size, or 0 if it wouldn't shrink.
+
+    The layer changes its class, and so keeps its hooks, its bias and its place in every parent.
+    """
+    stored = _shrunk(layer.weight.to(device))
+    if stored.dtype != torch.uint8:
+        return 0
+    layer.out_features, layer.in_features = layer.weight.shape
+    CompressedLinear._keep(layer, stored)
+    layer.__class__ = CompressedLinear
+    del layer._parameters["weight"]
+    return stored.nbytes

@@ -1,0 +1,78 @@
+"""Looking a model over: which of its layers may be compressed, and where its tensors are."""
+
+import collections
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, Module, Parameter
+
+Homes = list[tuple[Module, str, torch.device]]
+
+
+def why_unfit(layer: Linear) -> str | None:
+    """Why a compressed copy of this layer wouldn't do what it does, if it wouldn't."""
+    if type(layer).forward is not Linear.forward or "forward" in vars(layer):
+        return "it has its own forward"
+    if type(weight := layer._parameters.get("weight")) is not Parameter or weight.layout != torch.strided:
+        return "its weight isn't a plain parameter"
+    for name, tensor in ("weight", weight), ("bias", layer.bias):
+        if tensor is not None and tensor.dtype != torch.bfloat16:
+            return f"its {name} is {tensor.dtype}"
+    return None
+
+
+def reasons_to_leave(model: Module) -> dict[str, str | None]:
+    """For each `Linear` by name, why it must stay as it is, or None."""
+    tied = _find_tied(model)
+
+    def why(layer: Linear) -> str | None:
+        if problem := why_unfit(layer):
+            return problem
+        if layer.weight.is_meta:
+            return "its weight is on the meta device"
+        return "its weight is tied to another tensor" if (layer, "weight") in tied else None
+
+    return {name: why(layer) for name, layer in model.named_modules() if isinstance(layer, Linear)}
+
+
+def homes_of(model: Module) -> Homes:
+    """A `Linear`'s packed weight belongs where its plain one is."""
+    homes = [(module, name, tensor.device) for module, name, tensor in _tensors(model)]
+    return homes + [(module, "_stored", device) for module, name, device in homes if name == "weight"]
+
+
+def move_back(homes: Homes) -> None:
+    for module, name, device in homes:
+        if (parameter := module._parameters.get(name)) is not None and parameter.device != device:
+            parameter.data = parameter.data.to(device)
+            if parameter.grad is not None:
+                parameter.grad.data = parameter.grad.data.to(device)
+        elif (buffer := module._buffers.get(name)) is not None:
+            module._buffers[name] = buffer.to(device)
+
+
+def _tensors(model: Module) -> Iterator[tuple[Module, str, Tensor]]:
+    for module in model.modules():
+        for name, tensor in (module._parameters | module._buffers).items():
+            if tensor is not None:
+                yield module, name, tensor
+
+
+def _find_tied(model: Module) -> set[tuple[Module, str]]:
+    """The tensors whose memory overlaps another's. Sharing a storage isn't enough: a file's tensors do that."""
+    spans = collections.defaultdict(list)
+    for module, name, tensor in _tensors(model):
+        if type(tensor) in (Tensor, Parameter) and tensor.layout == torch.strided and tensor.numel():
+            last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+            start = tensor.data_ptr()
+            spans[tensor.device].append((start, start + (last + 1) * tensor.itemsize, (module, name)))
+    tied = set()
+    for on_device in spans.values():
+        reach, furthest = 0, None
+        for start, end, owner in sorted(on_device, key=lambda span: span[0]):
+            if start < reach:
+                tied |= {owner, furthest}
+            if end > reach:
+                reach, furthest = end, owner
+    return tied

@@ -1,0 +1,148 @@
+"""`compress_model`."""
+
+import copy
+import weakref
+
+import pytest
+import torch
+from torch.nn import Embedding, Linear, ModuleDict, Parameter, Sequential, functional
+from torch.nn.utils.parametrizations import weight_norm
+
+from bitwarp import nn
+from support import bits, gaussian
+
+BFLOAT16 = torch.bfloat16
+
+
+def dense(columns=128, rows=128, kind=Linear):
+    return kind(columns, rows, dtype=BFLOAT16)
+
+
+def chain(layers=4):
+    return Sequential(*(dense() for _ in range(layers)), torch.nn.BatchNorm1d(128, dtype=BFLOAT16)).eval()
+
+
+def weights(model):
+    return [(name, bits(tensor)) for name, tensor in model.state_dict().items()]
+
+
+def test_what_is_converted_and_what_is_left(fast_device):
+    class Renamed(Linear):
+        pass
+
+    class Scaled(Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    plain = ["plain", "head", "patched", "whole", "part", "left", "right", "twice"]
+    model = ModuleDict({name: dense() for name in plain})
+    model.update({"renamed": dense(kind=Renamed), "scaled": dense(kind=Scaled), "normed": weight_norm(dense())})
+    model.update({"float": Linear(128, 128), "tiny": dense(3, 3), "embedding": Embedding(128, 128, dtype=BFLOAT16)})
+    model.to(fast_device)
+    model["again"], model["head"].weight = model["twice"], model["embedding"].weight
+    model["patched"].forward = functional.relu
+    model["part"].weight = Parameter(model["whole"].weight.detach()[64:])
+    model["left"].weight, model["right"].weight = map(Parameter, gaussian(2, 128, 128, device=fast_device))
+    before = weights(model)
+
+    report = nn.compress_model(model)
+    assert report.converted == ["plain", "left", "right", "twice", "renamed"]
+    assert report.skipped == {
+        **dict.fromkeys(["head", "whole", "part"], "its weight is tied to another tensor"),
+        **dict.fromkeys(["patched", "scaled"], "it has its own forward"),
+        "normed": "its weight isn't a plain parameter",
+        "float": "its weight is torch.float32",
+        "tiny": "its weight doesn't shrink",
+    }
+    assert sorted(weights(model)) == sorted(before)
+    assert (model["again"] is model["twice"], model["head"].weight is model["embedding"].weight) == (True, True)
+    after = sum(model[name].nbytes - model[name].bias.nbytes for name in report.converted)
+    assert (report.bytes_before, report.bytes_saved) == (5 * 32768, 5 * 32768 - after)
+    assert str(report).startswith(f"Converted 5 of 13 linear layers, from 163,840 bytes to {after:,} (")
+    assert "\nLeft head and 2 more: its weight is tied to another tensor.\n" in str(report)
+    assert nn.compress_model(model) == ([], report.skipped, 0, 0)
+
+
+def test_a_lone_layer_keeps_its_hooks_and_its_bias_and_frees_its_weight(fast_device):
+    layer, calls = dense().to(fast_device), []
+    layer.register_forward_hook(lambda *args: calls.append(1))
+    bias, memory = layer.bias, weakref.ref(layer.weight.untyped_storage())
+    assert nn.compress_model(layer).converted == [""]
+    layer(gaussian(128, device=fast_device))
+    assert (type(layer), layer.bias is bias, calls, memory()) == (nn.CompressedLinear, True, [1], None)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_parents_that_read_the_weight_themselves(fast_device, training):
+    plain = torch.nn.TransformerEncoderLayer(128, 2, 256, 0, batch_first=True).to(fast_device, BFLOAT16)
+    model, x = copy.deepcopy(plain.train(training)), 50 * gaussian(2, 5, 128, device=fast_device)
+    assert nn.compress_model(model).converted == ["self_attn.out_proj", "linear1", "linear2"]
+    with torch.set_grad_enabled(training):
+        torch.testing.assert_close(model(x), plain(x), rtol=0.02, atol=0.04)
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, KeyboardInterrupt])
+def test_a_failure_part_way_leaves_a_working_model(fast_device, monkeypatch, error):
+    model, x, pack, packed = chain(), gaussian(3, 128), nn.pack_op, []
+    before, expected = weights(model), model(x)
+
+    def pack_two(weight):
+        if len(packed) == 2:
+            raise error
+        packed.append(weight.device)
+        return pack(weight)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(nn, "pack_op", pack_two)
+        with pytest.raises(error):
+            nn.compress_model(model, fast_device)
+    assert (packed, weights(model)) == ([fast_device] * 2, before)
+    torch.testing.assert_close(model(x), expected)
+    assert nn.compress_model(model, fast_device).converted == ["2", "3"]
+    torch.testing.assert_close(model(x.to(fast_device)).cpu(), expected, rtol=0.02, atol=0.002)
+
+
+@pytest.mark.gpu
+def test_a_model_moves_to_a_gpu_too_small_for_it_and_back_from_one_too_small_for_that(device):
+    model = Sequential(*(Linear(4096, 4096, False, "meta") for _ in range(24)))
+    for layer in model:
+        layer.weight = Parameter(gaussian(4096, 4096, device=device).cpu())
+    model.append(torch.nn.LayerNorm(4096, dtype=BFLOAT16)).register_buffer("last", torch.zeros(1 << 28))
+    size, first = 24 << 25, bits(model[0].weight)
+
+    def compress_within(limit):
+        torch.cuda.empty_cache()
+        total = torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + limit) / total)
+        try:
+            return nn.compress_model(model, device)
+        finally:
+            torch.cuda.set_per_process_memory_fraction(1.0)
+
+    for limit in size // 4, size * 0.9:  # the second fails on the buffer, once all else has moved
+        with pytest.raises(torch.OutOfMemoryError):
+            compress_within(limit)
+        assert {each.device.type for each in [*model.parameters(), *model.buffers()]} == {"cpu"}
+    assert all(type(layer) is nn.CompressedLinear for layer in model[:24])
+    del model.last
+    compress_within(size * 0.9)
+    assert (bits(model[0].weight), model(gaussian(4096, device=device)).isfinite().all()) == (first, True)
+
+
+@pytest.mark.parametrize("progress", [False, True])
+def test_long_work_shows_progress(cpu, monkeypatch, capsys, progress):
+    nn.compress_model(chain(), progress=progress)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(nn, "_QUIET_SECONDS", 0)
+    nn.compress_model(chain(), progress=progress)
+    assert ("Compressing: 100%" in capsys.readouterr().err) == progress
+
+
+def test_bad_arguments(cpu):
+    with pytest.raises(TypeError, match="model must be of type Module, got OrderedDict"):
+        nn.compress_model(chain().state_dict())
+    with pytest.raises(ValueError, match="device must name a device"):
+        nn.compress_model(chain(), "nowhere")
+    with pytest.raises(ValueError, match="device must be the CPU or a CUDA GPU"):
+        nn.compress_model(chain(), "meta")
+    assert set(nn.compress_model(chain().to("meta")).skipped.values()) == {"its weight is on the meta device"}
