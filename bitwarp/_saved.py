@@ -16,6 +16,7 @@ import torch
 CLASSES = {
     "bucket": ["Assigned", "Partitioned", "Routed", "Sorted"],
     "gf2": ["Bitsliced", "Field", "Polynomials"],
+    "nn": ["Report"],
     "rabin": ["Capture", "Chunks", "Fingerprints"],
     "sfft": ["Plan", "Spectrum", "Tones"],
     "vlc": ["Codebook", "Encoded"],

@@ -5,7 +5,10 @@ import dataclasses
 import torch
 
 from bitwarp import bucket, gf2, rabin, sfft, vlc
-from support import random_bytes, skewed_bytes
+from bitwarp.ops.nn._linear import linear_op
+from bitwarp.ops.nn._packing import pack_op, unpack_op
+from bitwarp.reference import nn
+from support import random_bytes, skewed_bytes, small_integers
 
 BYTE_FIELD, FIELD, WIDE_FIELD = gf2.Field(8), gf2.Field(13), gf2.Field(70)
 
@@ -141,6 +144,15 @@ def wide_code(symbols):
     return vlc.decode(vlc.encode(symbols, book), book), vlc.Codebook.from_counts(book.lengths).codewords
 
 
+def pack(weight):
+    return (pack_op(weight),)
+
+
+def linear(x, packed, bias):
+    """A layer's own tests are in `test_nn_layer.py`. These are the ops behind it."""
+    return linear_op(x, packed, bias, 63), unpack_op(packed, 63, 126)
+
+
 def rows(device, size=100):
     return random_bytes(size, device).int(), torch.randn(size, device=device)
 
@@ -185,6 +197,16 @@ def floats(device, size=300):
     return (torch.randn(size, device=device),)
 
 
+def weights(device, size=300):
+    return (torch.randn(size // 64 + 60, 128, device=device).bfloat16(),)
+
+
+def activations(device, size=300):
+    """The packed weight always has one size, as it needs no patch."""
+    packed = torch.tensor(nn.pack(small_integers(63, 126).view(torch.uint16).numpy()))
+    return tuple(each.to(device) for each in (small_integers(size // 150 + 2, 126), packed, small_integers(63)))
+
+
 def tones(device, size=1000):
     """Three tones, on bins that lie well apart."""
     bins = (torch.randperm(3) * 8 + 1 + torch.randint(3, (3,))) * (size + 99) // 24
@@ -217,5 +239,7 @@ INPUTS = {
     fft: tones,
     between_bins: tones,
     fft_auto: tones,
+    pack: weights,
+    linear: activations,
 }
-SYNCING = {chunk, partition, route, fingerprints, code, wide_code, compress, fft_auto}
+SYNCING = {chunk, partition, route, fingerprints, code, wide_code, compress, fft_auto, pack}

@@ -24,7 +24,7 @@ from bitwarp.ops import _launch
 from bitwarp.ops._assembler import assembling_with
 from bitwarp.ops._memory import Address
 from bitwarp.ops.clmad._probe import find_ptxas
-from jobs import INPUTS, SYNCING
+from jobs import INPUTS, SYNCING, activations, linear
 from support import misaligned, strided
 
 
@@ -49,6 +49,7 @@ def some_calls(size, view=torch.clone):
     gf2.Field(64).dot(rows, rows)
     gf2.Field(64).inv(rows)
     sfft.fft(rows.float(), 1, "dense")
+    linear(*activations("cpu", size))
 
 
 def plans_pack_their_arguments_as_triton_does():

@@ -62,6 +62,20 @@ def _bits(NAME: tl.constexpr, a, b, c, d):
         return low, low >> 32, high, high >> 32
     elif NAME == "same_bit":
         return ptx.same_bit(a, 0), ptx.same_bit(a, 30)
+    elif NAME == "sum_through_lane":
+        return (ptx.sum_through_lane((a >> 8).to(tl.int32)),)
+    elif NAME == "last_lane":
+        return (ptx.last_lane(a.to(tl.int32)),)
+    elif NAME == "round_to_bfloat16":
+        ties = (a & 0x7FFF0000 | 0x8000).to(tl.float32, bitcast=True)
+        rounded = ptx.round_to_bfloat16(b.to(tl.float32, bitcast=True)), ptx.round_to_bfloat16(ties)
+        return rounded[0].to(tl.uint16, bitcast=True), rounded[1].to(tl.uint16, bitcast=True)
+    elif NAME == "multiply_fragments":  # on values from 1 to 2 and their negatives, whose sums are exact
+        words = ()
+        for i in tl.static_range(6):
+            words += (((a, b, c, d)[i % 4] >> (i // 4 * 8)) & 0x807F807F | 0x3F803F80,)
+        sums = ptx.multiply_fragments(((a & 7).to(tl.float32), (b & 7).to(tl.float32)) * 2, words[:4], words[4:])
+        return sums[0] * 16384, sums[1] * 16384, sums[2] * 16384, sums[3] * 16384
     elif NAME == "not_before":
         return (ptx.not_before((a >> 1).to(tl.int32), b),)
     else:
@@ -83,6 +97,8 @@ def _global(NAME: tl.constexpr, a, b, c, d, ptr):
         words = ptx.load_vector_if(some, ptr)
     elif NAME == "load_pair_if":
         words = ptx.load_pair_if(some, ptr + 2)
+    elif NAME == "stream_pair":
+        words = ptx.stream_pair(ptr + 2)
     elif NAME == "store_word":
         ptx.store_word(ptr + 1, d.to(tl.int32))
     elif NAME == "store_word_if":
@@ -117,6 +133,8 @@ def _shared(NAME: tl.constexpr, a, b, c, d, start, ptr):
         ptx.store_shared(own + 8, a.to(tl.uint64) << 32 | b)
     elif NAME == "store_shared_if":
         ptx.store_shared_if(some, own, d)
+    elif NAME == "store_shared_byte_if":
+        ptx.store_shared_byte_if(some, own + 5, d)
     elif NAME == "store_shared_vector":
         ptx.store_shared_vector(some, own, words)
     elif NAME == "increment_shared":

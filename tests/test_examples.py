@@ -70,6 +70,23 @@ def test_all_gather_example(backend, ranks):
     )
 
 
+def test_generate_example(fast_device, monkeypatch, capsys):
+    hub = pytest.importorskip("huggingface_hub")
+    pytest.importorskip("transformers")
+    name = "HuggingFaceTB/SmolLM2-135M"
+    try:
+        hub.hf_hub_download(name, "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"{name} can't be downloaded: {error}")
+    monkeypatch.setattr("sys.argv", ["generate.py", name, "--tokens", "2", "--prompt", "One, two, three,"])
+    runpy.run_path(str(ROOT / "examples" / "generate.py"), run_name="__main__")
+    size, left, identical, logits, text = capsys.readouterr().out.splitlines()
+    assert float(re.fullmatch(r"Converted 210 of 211 linear layers, .* \((.*)%\)\.", size)[1]) <= 72
+    assert (left, identical) == ("Left lm_head: its weight is tied to another tensor.", "Every weight is bit-identical.")
+    assert float(re.search(r"by (.*)%", logits)[1]) <= 5
+    assert text == "One, two, three, four,"
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "safetensors", None)
     with pytest.raises(SystemExit, match=re.escape("pip install '.[examples]'")):

@@ -14,7 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import bitwarp
-from bitwarp import _saved, bucket, gf2, rabin, sfft, vlc
+from bitwarp import _saved, bucket, gf2, nn, rabin, sfft, vlc
 from support import FAMILIES, ROOT, uninterpreted
 
 BLOBS = ROOT / "tests" / "blobs"
@@ -28,6 +28,8 @@ def describe(path, thing):
     yield f"{path}{inspect.Signature(plain)}"
     for name in dir(thing) if inspect.isclass(thing) else ():
         member = getattr(thing, name)
+        if member is getattr(torch.nn.Module, name, None):
+            continue
         if inspect.isroutine(member) and name[0] != "_" and not hasattr(tuple, name):
             yield from describe(f"{path}.{name}", member)
         elif isinstance(member, property) and name[0] != "_":
@@ -98,9 +100,9 @@ print(*{type(each).__name__ for each in [*saved.values(), *saved["fields"]]})
 print(type(saved["book"]) is bitwarp.vlc.Codebook)
 """
     names = {name for names in _saved.CLASSES.values() for name in names}
-    assert set(in_new_process(program).split()) == names - {"Routed"} | {"Status", "list", "True"}
+    assert set(in_new_process(program).split()) == names - {"Routed", "Report"} | {"Status", "list", "True"}
     classes = {name for family in FAMILIES for name in family.__all__ if name[0].isupper()}
-    assert names == classes
+    assert names == classes - {"CompressedLinear"}  # like any module, it needs `weights_only=False`
 
 
 def test_functions_pickled_by_the_first_release_open_for_good():
@@ -152,7 +154,7 @@ def test_results_are_pytrees_and_can_be_moved(cpu):
         for thing in map(vars(family).get, family.__all__)
         if isinstance(thing, type)
     }
-    assert classes - set(map(type, found)) == {gf2.Field, gf2.Polynomials, sfft.Plan}
+    assert classes - set(map(type, found)) == {gf2.Field, gf2.Polynomials, sfft.Plan, nn.CompressedLinear, nn.Report}
     for result in found:
         (before, structure), (after, moved) = map(pytree.tree_flatten, [result, result.to("meta")])
         tensors = [pair for pair in zip(before, after, strict=True) if isinstance(pair[0], torch.Tensor)]

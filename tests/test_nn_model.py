@@ -37,7 +37,7 @@ def test_what_is_converted_and_what_is_left(fast_device):
     plain = ["plain", "head", "patched", "whole", "part", "left", "right", "twice"]
     model = ModuleDict({name: dense() for name in plain})
     model.update({"renamed": dense(kind=Renamed), "scaled": dense(kind=Scaled), "normed": weight_norm(dense())})
-    model.update({"float": Linear(128, 128), "tiny": dense(3, 3), "embedding": Embedding(128, 128, dtype=BFLOAT16)})
+    model.update({"single": Linear(128, 128), "tiny": dense(3, 3), "embedding": Embedding(128, 128, dtype=BFLOAT16)})
     model.to(fast_device)
     model["again"], model["head"].weight = model["twice"], model["embedding"].weight
     model["patched"].forward = functional.relu
@@ -51,7 +51,7 @@ def test_what_is_converted_and_what_is_left(fast_device):
         **dict.fromkeys(["head", "whole", "part"], "its weight is tied to another tensor"),
         **dict.fromkeys(["patched", "scaled"], "it has its own forward"),
         "normed": "its weight isn't a plain parameter",
-        "float": "its weight is torch.float32",
+        "single": "its weight is torch.float32",
         "tiny": "its weight doesn't shrink",
     }
     assert sorted(weights(model)) == sorted(before)

@@ -7,6 +7,7 @@ fields and polynomials, it has one for each branch that they decide.
 
 import contextlib
 import itertools
+from unittest import mock
 
 import torch
 
@@ -15,6 +16,7 @@ from bitwarp._checks import INTEGERS
 from bitwarp.bucket import _KEY_DTYPES
 from bitwarp.ops._launch import Launch
 from bitwarp.ops.clmad._verdicts import assembler
+from bitwarp.ops.nn import _linear, _packing
 from bitwarp.sfft._checks import DTYPES
 from bitwarp.triton_kernels import carryless
 from support import misaligned, strided
@@ -103,6 +105,8 @@ def every_kernel():
         vlc.decompress(data)
     for tensor in data, rows.bfloat16(), rows.float(), rows.double():
         compress(tensor)
+
+    _nn(_linear.TILINGS[:: len(_linear.TILINGS) - 1])
 
     overrides = {"bins": 1 << 17, "location_loops": 2, "taps": 2, "prefilter": 10}
     sfft.Plan(1000, 3, torch.float64, "cpu", **overrides)(rows.double())
@@ -209,6 +213,15 @@ def _sfft():
     sfft.Plan(1000, 3, torch.complex128, "cpu", **overrides)(zeros(1000, dtype=torch.complex128))
 
 
+def _nn(tilings=_linear.TILINGS):
+    weight, packed = zeros(64, 128, dtype=torch.bfloat16), zeros(9999)
+    _packing.pack_op(weight)
+    _packing.unpack_op(packed, 64, 128)
+    for tiling, bias in itertools.product(tilings, [None, weight[0, :64]]):
+        with mock.patch.object(_linear, "choose_tiling", return_value=tiling):
+            _linear.linear_op(weight, packed, bias, 64)
+
+
 EVERY_VARIANT = {
-    each.__name__[1:]: each for each in (_bucket, _rabin, _gf2_packed, _gf2_bitsliced, _vlc, _sfft)
+    each.__name__[1:]: each for each in (_bucket, _rabin, _gf2_packed, _gf2_bitsliced, _vlc, _sfft, _nn)
 }

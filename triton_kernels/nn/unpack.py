@@ -5,7 +5,6 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.interpreter import INTERPRETED
 from bitwarp.triton_kernels.nn import layout, reader
 from bitwarp.triton_kernels.nn.layout import COLUMNS, PLANE, ROWS
 
@@ -30,6 +29,6 @@ def _unpack_tile(weight, out_ptr, rows, index, plane):
 def unpack_weight(packed_ptr, out_ptr, size: tl.int64, rows: tl.int32, columns: tl.int32, WARPS: tl.constexpr):
     """`out` has whole tiles of columns."""
     memory, weight = ptx.shared_memory(WARPS * PLANE), layout.split(packed_ptr, size, rows, columns)
-    for i in tl.static_range(WARPS if INTERPRETED else 1):  # the interpreter's one warp stands for each in turn
+    for i in tl.static_range(ptx.turns(WARPS)):
         warp = ptx.warp_index() + i
         _unpack_tile(weight, out_ptr, rows, tl.program_id(0) * WARPS + warp, memory + warp * PLANE)

@@ -34,3 +34,14 @@ def multiply_fragments(sums, a, b):
         operands = [sums[0], sums[1], sums[2], sums[3], a[0], a[1], a[2], a[3], b[0], b[1]]
         constraints: tl.constexpr = "=f,=f,=f,=f,f,f,f,f,r,r,r,r,r,r"
         return tl.inline_asm_elementwise(asm, constraints, operands, (tl.float32,) * 4, False, 1)
+
+
+@triton.jit
+def round_to_bfloat16(value):
+    """To the nearest, and ties to even. The interpreter's own conversion rounds towards zero."""
+    if INTERPRETED:
+        bits = value.to(tl.uint32, bitcast=True)
+        rounded = tl.where(value == value, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16, 0x7FFF)
+        return rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    else:
+        return value.to(tl.bfloat16)

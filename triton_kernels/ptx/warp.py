@@ -41,6 +41,12 @@ def warp_index():
         return tl.inline_asm_elementwise(asm, "=r", [], tl.int32, False, 1)
 
 
+@triton.constexpr_function
+def turns(warps: int) -> int:
+    """How many of a program's warps one must stand for, in turn: all in the interpreter, and else itself."""
+    return warps if INTERPRETED else 1
+
+
 @triton.jit
 def sync_warp():
     """A barrier for shared memory that only one warp uses. Loads aren't moved across it."""
