@@ -1,4 +1,4 @@
-"""Triton kernels, as PyTorch ops, for the GPU work that isn't matrix multiplication.
+"""Triton kernels, as PyTorch ops, for bit-level GPU work.
 
 Each family is a module, which loads on first use.
 """

@@ -2,9 +2,9 @@
 
     python examples/generate.py HuggingFaceTB/SmolLM2-135M
 
-It takes a model's name on the Hugging Face Hub, or a folder, and needs the `examples` extra. Every weight stays
-bit-identical. The logits don't: bitwarp sums in another order than cuBLAS, so they agree only to bfloat16
-rounding, and where two tokens nearly tie the texts can part. Without a GPU each token takes seconds.
+It takes a model's name on the Hugging Face Hub, or a folder, and needs the `examples` extra. Every weight
+stays bit-identical. The logits don't: bitwarp sums in another order than cuBLAS, so they agree only to
+bfloat16 rounding, and where two tokens nearly tie the texts can part. Without a GPU each token takes seconds.
 """
 
 import argparse
@@ -27,7 +27,9 @@ def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 @torch.no_grad()
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--prompt", default="The capital of France is")
     parser.add_argument("--tokens", type=int, default=20, help="how many to generate")
@@ -51,8 +53,10 @@ def main() -> None:
             sys.exit(f"The weight of {name} has changed.")
     print("Every weight is bit-identical.")
 
-    error = (model(**prompt.to(device)).logits.cpu() - plain).norm() / plain.norm()
-    print(f"The logits differ from the plain model's by {error:.1%}, as their sums are ordered differently.")
+    distance = (model(**prompt.to(device)).logits.cpu() - plain).norm() / plain.norm()
+    print(
+        f"The logits differ from the plain model's by {distance:.1%}, as their sums are ordered differently."
+    )
     text = model.generate(**prompt, max_new_tokens=arguments.tokens, do_sample=False)
     print(tokenizer.decode(text[0], skip_special_tokens=True))
 

@@ -11,6 +11,7 @@ from bitwarp.ops._driver import multiprocessors_of
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
 _AMPERE = 8  # the first with `cp.async`
+_HOPPER = 9  # the first with `griddepcontrol`
 
 
 class Multiprocessor(NamedTuple):
@@ -57,13 +58,17 @@ def _describe(index: int) -> Multiprocessor:
     return Multiprocessor(gpu.shared_memory_per_multiprocessor, gpu.regs_per_multiprocessor)
 
 
-def multiprocessors(tensor: Tensor) -> int:
-    """How many a launch on the current stream gets: under a green context, fewer than the GPU has.
+def can_start_early(tensor: Tensor) -> bool:
+    """Whether the tensor's GPU takes a `Launch` that is `early`."""
+    return tensor.is_cuda and torch.cuda.get_device_properties(tensor.device).major >= _HOPPER
 
-    The interpreter counts as one.
-    """
-    if not tensor.is_cuda:
-        return 1
-    index = tensor.get_device()
-    granted = multiprocessors_of(driver.active.get_current_stream(index))
-    return granted or torch.cuda.get_device_properties(index).multi_processor_count
+
+def all_multiprocessors(tensor: Tensor) -> int:
+    """How many the tensor's GPU has. The interpreter counts as one."""
+    return torch.cuda.get_device_properties(tensor.device).multi_processor_count if tensor.is_cuda else 1
+
+
+def multiprocessors(tensor: Tensor) -> int:
+    """How many a launch on the current stream gets: under a green context, fewer than the GPU has."""
+    granted = tensor.is_cuda and multiprocessors_of(driver.active.get_current_stream(tensor.get_device()))
+    return granted or all_multiprocessors(tensor)

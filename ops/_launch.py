@@ -27,7 +27,8 @@ class Launch:
     its value, unless the kernel declares otherwise. A plan's key sees to that; the tests check every launch.
 
     `ptxas` is the path of an assembler to use in place of Triton's. The programs of a `cooperative` launch
-    all run at once. An `early` one may start before the kernel ahead of it ends, and must wait for that itself.
+    all run at once. An `early` one may start before the kernel ahead of it ends, and must wait for that
+    itself.
     """
 
     def __init__(

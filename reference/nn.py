@@ -21,7 +21,7 @@ def linear(x: NDArray, weight: NDArray, bias: NDArray | None) -> NDArray[np.floa
 
 
 def choose_bases(weight: Bits) -> NDArray[np.uint8]:
-    """Each row's lowest exponent that needs no patch. A weight saves 2 bytes in that window, and 1 below it."""
+    """The start of each row's window of exponents. A weight saves 2 bytes in it, and 1 in the one below."""
     cells = np.arange(len(weight))[:, None] * 256 + (weight >> 7 & 255)
     counts = np.bincount(cells.ravel(), minlength=256 * len(weight)).reshape(-1, 256)
     totals = np.pad(counts, ((0, 0), (_WINDOW + 1, _WINDOW))).cumsum(1)
@@ -45,7 +45,7 @@ def pack(weight: Bits) -> NDArray[np.uint8]:
         words[2 * i + 1] |= pair << 5 & _SPARE
         words[10] |= (pair & 0x80008000) >> 5 - i
 
-    patches = (pairs[0::2] & _SPARE) >> 2 | (pairs[1::2] & _SPARE) >> 10
+    patches: NDArray = (pairs[0::2] & _SPARE) >> 2 | (pairs[1::2] & _SPARE) >> 10
     patches = patches.reshape(2, 4, -1, 2, 32).transpose(2, 3, 0, 4, 1).copy().view(np.uint8)
     bounds, lists = _list_patches(patches.reshape(-1, _ROWS * _COLUMNS))
     parts = words.transpose(1, 0, 3, 2), bounds, bases, *lists, np.full(_SLACK, _SKIP, np.uint8)
@@ -55,8 +55,10 @@ def pack(weight: Bits) -> NDArray[np.uint8]:
 def unpack(packed: NDArray[np.uint8], rows: int, columns: int) -> Bits:
     blocks, across = -(-rows // _ROWS), -(-columns // _COLUMNS)
     tiles = blocks * across
-    words, bounds, bases, lists = np.split(packed, np.cumsum([tiles * _TILE_BYTES, 8 * tiles + 8, blocks * _ROWS]))
-    words = words.view(np.uint32).reshape(tiles, 11, 32, 2).transpose(1, 0, 3, 2)
+    stored, bounds, bases, lists = np.split(
+        packed, np.cumsum([tiles * _TILE_BYTES, 8 * tiles + 8, blocks * _ROWS])
+    )
+    words = stored.view(np.uint32).reshape(tiles, 11, 32, 2).transpose(1, 0, 3, 2)
     lodgers = [
         (words[2 * i] & _SPARE) >> 10 | (words[2 * i + 1] & _SPARE) >> 5 | words[10] << 5 - i & 0x80008000
         for i in range(5)

@@ -74,7 +74,9 @@ def _bits(NAME: tl.constexpr, a, b, c, d):
         words = ()
         for i in tl.static_range(6):
             words += (((a, b, c, d)[i % 4] >> (i // 4 * 8)) & 0x807F807F | 0x3F803F80,)
-        sums = ptx.multiply_fragments(((a & 7).to(tl.float32), (b & 7).to(tl.float32)) * 2, words[:4], words[4:])
+        sums = ptx.multiply_fragments(
+            ((a & 7).to(tl.float32), (b & 7).to(tl.float32)) * 2, words[:4], words[4:]
+        )
         return sums[0] * 16384, sums[1] * 16384, sums[2] * 16384, sums[3] * 16384
     elif NAME == "not_before":
         return (ptx.not_before((a >> 1).to(tl.int32), b),)

@@ -82,7 +82,10 @@ def test_generate_example(fast_device, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples" / "generate.py"), run_name="__main__")
     size, left, identical, logits, text = capsys.readouterr().out.splitlines()
     assert float(re.fullmatch(r"Converted 210 of 211 linear layers, .* \((.*)%\)\.", size)[1]) <= 72
-    assert (left, identical) == ("Left lm_head: its weight is tied to another tensor.", "Every weight is bit-identical.")
+    assert (left, identical) == (
+        "Left lm_head: its weight is tied to another tensor.",
+        "Every weight is bit-identical.",
+    )
     assert float(re.search(r"by (.*)%", logits)[1]) <= 5
     assert text == "One, two, three, four,"
 

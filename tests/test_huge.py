@@ -5,7 +5,7 @@ import torch
 
 from bench.case import free_memory
 from bitwarp import Status, bucket, gf2, rabin, sfft, vlc
-from support import random_bytes
+from support import compressed, random_bytes, small_integers
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("huge")]
 
@@ -186,3 +186,14 @@ def test_blobs_into(device, dtype):
     assert 1 << 32 < vlc.compressed_size(blob) < tensor.nbytes
     assert vlc.decompress_into(tensor.zero_(), blob) == Status.OK
     assert repeats(tensor, unit)
+
+
+def test_compressed_linear(device):
+    """The packed weight is over 2^32 bytes too, and the plain one over 2^31 values."""
+    unit, copies = small_integers(1003, 4096).to(device), 800
+    unit[::7, ::5] *= 2**-8
+    layer = compressed(unit.repeat(copies, 1))
+    assert (layer.nbytes > 1 << 32, repeats(layer.weight, unit)) == (True, True)
+    for tokens in 3, 70:
+        x = small_integers(tokens, 4096).to(device)
+        assert torch.equal(layer(x), (x.double() @ unit.double().T).float().bfloat16().repeat(1, copies))

@@ -154,7 +154,13 @@ def test_results_are_pytrees_and_can_be_moved(cpu):
         for thing in map(vars(family).get, family.__all__)
         if isinstance(thing, type)
     }
-    assert classes - set(map(type, found)) == {gf2.Field, gf2.Polynomials, sfft.Plan, nn.CompressedLinear, nn.Report}
+    assert classes - set(map(type, found)) == {
+        gf2.Field,
+        gf2.Polynomials,
+        sfft.Plan,
+        nn.CompressedLinear,
+        nn.Report,
+    }
     for result in found:
         (before, structure), (after, moved) = map(pytree.tree_flatten, [result, result.to("meta")])
         tensors = [pair for pair in zip(before, after, strict=True) if isinstance(pair[0], torch.Tensor)]

@@ -13,7 +13,7 @@ from torch.nn import Linear, Sequential
 from torch.nn.functional import linear
 
 from bitwarp.nn import CompressedLinear
-from bitwarp.ops.nn import _linear
+from bitwarp.ops.nn._tuning import TILINGS, choose_tiling
 from bitwarp.reference import nn as reference
 from support import ON_GPU, ROOT, bits, compressed, gaussian, misaligned, on_gpu, small_integers, strided
 
@@ -41,14 +41,18 @@ def assert_as_accurate_as_torch(x, weight, bias):
 
 def test_the_reference_is_torchs_product():
     x, weight, bias = torch.randn(2, 3, 9).double(), torch.randn(5, 9).double(), torch.randn(5).double()
-    assert reference.linear(x.numpy(), weight.numpy(), bias.numpy()) == pytest.approx(linear(x, weight, bias).numpy())
+    assert reference.linear(x.numpy(), weight.numpy(), bias.numpy()) == pytest.approx(
+        linear(x, weight, bias).numpy()
+    )
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("tiling", _linear.TILINGS, ids=str)
-def test_each_tiling(device, monkeypatch, tiling):
-    monkeypatch.setattr(_linear, "choose_tiling", lambda *sizes: tiling)
-    rows, columns = (350, 2500) if ON_GPU else (94, 190)
+@pytest.mark.parametrize(
+    "key", [key if key[1] == 2 or key == (1, 16) else on_gpu((key,))[0] for key in TILINGS], ids=str
+)
+def test_each_tiling(device, monkeypatch, key):
+    monkeypatch.setattr("bitwarp.ops.nn._linear.choose_tiling", lambda *sizes: tiling)
+    tiling, (rows, columns) = TILINGS[key], (350, 2500) if ON_GPU else (62, 190)
     weight = gaussian(rows, columns, device=device) * gaussian(columns, device=device)
     x = gaussian(8 * tiling.groups + 3 if ON_GPU or tiling.groups == 1 else 8 * tiling.groups - 3, columns)
     assert_as_accurate_as_torch(x.to(device), weight, gaussian(rows, device=device))
@@ -62,12 +66,19 @@ def test_any_shape_and_leading_shape(anywhere, rows, columns, leading, bias):
 
 
 @pytest.mark.parametrize("tokens", [1, 7, 16, 17, 33, 64, 100, 300, 1000])
-@pytest.mark.parametrize("shape", on_gpu(((1024, 4096),), ((4096, 14336),), ((14336, 4096),), ((49153, 577),)))
+@pytest.mark.parametrize(
+    "shape", on_gpu(((1024, 4096),), ((4096, 14336),), ((14336, 4096),), ((49153, 577),))
+)
 def test_real_sizes_are_accurate_and_repeatable(device, shape, tokens):
     weight, x = gaussian(*shape, device=device), gaussian(tokens, shape[1], device=device)
     assert_as_accurate_as_torch(x, weight, None)
     layer = compressed(weight)
     assert len({bits(layer(x)) for _ in range(5)}) == 1
+
+
+@given(st.integers(0, 128), st.integers(1, 1 << 20), st.integers(1, 200))
+def test_any_size_has_a_tiling(tokens, rows, multiprocessors):
+    assert choose_tiling(tokens, rows, multiprocessors) in TILINGS.values()
 
 
 def test_many_tokens_go_to_torch(device, launches):
@@ -112,14 +123,20 @@ def test_a_layer_waits_for_the_one_before(device):
 @pytest.mark.parametrize("view", [misaligned, strided, lambda x: x.T.contiguous().T])
 def test_views(device, view):
     plain, x = pair(device)[0], small_integers(3, 128).to(device)
-    assert torch.equal(compressed(view(plain.weight.detach()), strided(plain.bias.detach()))(view(x)), plain(x))
+    assert torch.equal(
+        compressed(view(plain.weight.detach()), strided(plain.bias.detach()))(view(x)), plain(x)
+    )
 
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_gradients_pass_through_with_no_plain_weight_kept(fast_device, compiled):
     plain, layer = pair(fast_device)
     torch.compiler.reset()
-    run = torch.compile(layer, fullgraph=True, backend="inductor" if ON_GPU else "aot_eager") if compiled else layer
+    run = (
+        torch.compile(layer, fullgraph=True, backend="inductor" if ON_GPU else "aot_eager")
+        if compiled
+        else layer
+    )
     x, saved = small_integers(2, 3, 128).to(fast_device).requires_grad_(), []
     with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
         y = run(x)
@@ -172,7 +189,10 @@ def test_state_dicts_pass_between_plain_and_compressed(fast_device):
     model.load_state_dict(Sequential(copy.deepcopy(other).to("cpu", torch.float32)).state_dict())
     torch.testing.assert_close(layer.state_dict(), other.state_dict(), rtol=0, atol=0)
     assert layer.nbytes < other.weight.nbytes
-    assert model.load_state_dict({"0.extra": plain.bias}, strict=False) == (["0.bias", "0.weight"], ["0.extra"])
+    assert model.load_state_dict({"0.extra": plain.bias}, strict=False) == (
+        ["0.bias", "0.weight"],
+        ["0.extra"],
+    )
     with pytest.raises(RuntimeError, match=r"weight must be a tensor of shape \(64, 128\), got .*128, 64"):
         layer.load_state_dict({"weight": plain.weight.T, "bias": plain.bias})
 

@@ -36,8 +36,12 @@ def test_what_is_converted_and_what_is_left(fast_device):
 
     plain = ["plain", "head", "patched", "whole", "part", "left", "right", "twice"]
     model = ModuleDict({name: dense() for name in plain})
-    model.update({"renamed": dense(kind=Renamed), "scaled": dense(kind=Scaled), "normed": weight_norm(dense())})
-    model.update({"single": Linear(128, 128), "tiny": dense(3, 3), "embedding": Embedding(128, 128, dtype=BFLOAT16)})
+    model.update(
+        {"renamed": dense(kind=Renamed), "scaled": dense(kind=Scaled), "normed": weight_norm(dense())}
+    )
+    model.update(
+        {"single": Linear(128, 128), "tiny": dense(3, 3), "embedding": Embedding(128, 128, dtype=BFLOAT16)}
+    )
     model.to(fast_device)
     model["again"], model["head"].weight = model["twice"], model["embedding"].weight
     model["patched"].forward = functional.relu
@@ -55,7 +59,10 @@ def test_what_is_converted_and_what_is_left(fast_device):
         "tiny": "its weight doesn't shrink",
     }
     assert sorted(weights(model)) == sorted(before)
-    assert (model["again"] is model["twice"], model["head"].weight is model["embedding"].weight) == (True, True)
+    assert (model["again"] is model["twice"], model["head"].weight is model["embedding"].weight) == (
+        True,
+        True,
+    )
     after = sum(model[name].nbytes - model[name].bias.nbytes for name in report.converted)
     assert (report.bytes_before, report.bytes_saved) == (5 * 32768, 5 * 32768 - after)
     assert str(report).startswith(f"Converted 5 of 13 linear layers, from 163,840 bytes to {after:,} (")

@@ -62,7 +62,9 @@ def test_any_shape_scale_and_share_of_noise(device, rows, columns, exponent, sha
     torch.manual_seed(seed)
     numbers = gaussian(rows, columns).view(torch.int16).int() + (exponent << 7)
     noise = torch.randint(1 << 16, numbers.shape)
-    assert_packs_as_reference(from_bits(torch.where(torch.rand(rows, columns) < share, noise, numbers)).to(device))
+    assert_packs_as_reference(
+        from_bits(torch.where(torch.rand(rows, columns) < share, noise, numbers)).to(device)
+    )
 
 
 @pytest.mark.parametrize("order", [torch.arange, torch.randperm])

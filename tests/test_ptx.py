@@ -26,7 +26,14 @@ def twins(tmp_path_factory):
 
 def test_every_primitive_has_a_probe_whose_twin_runs(twins):
     public = {name for name, value in vars(ptx).items() if hasattr(value, "fn")}
-    with_no_result = {"assert_one_each", "assert_no_copies", "shared_memory", "finish_copies", "turns"}
+    with_no_result = {
+        "assert_one_each",
+        "assert_no_copies",
+        "shared_memory",
+        "finish_copies",
+        "turns",
+        "wait_for_kernel_ahead",
+    }
     assert set(twins) == public - with_no_result
     assert len({result.numpy().tobytes() for result in twins.values()}) == len(twins)
 

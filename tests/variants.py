@@ -17,6 +17,7 @@ from bitwarp.bucket import _KEY_DTYPES
 from bitwarp.ops._launch import Launch
 from bitwarp.ops.clmad._verdicts import assembler
 from bitwarp.ops.nn import _linear, _packing
+from bitwarp.ops.nn._tuning import TILINGS
 from bitwarp.sfft._checks import DTYPES
 from bitwarp.triton_kernels import carryless
 from support import misaligned, strided
@@ -106,7 +107,7 @@ def every_kernel():
     for tensor in data, rows.bfloat16(), rows.float(), rows.double():
         compress(tensor)
 
-    _nn(_linear.TILINGS[:: len(_linear.TILINGS) - 1])
+    _nn([TILINGS[1, 16], TILINGS[4, 16], TILINGS[8, 8]])
 
     overrides = {"bins": 1 << 17, "location_loops": 2, "taps": 2, "prefilter": 10}
     sfft.Plan(1000, 3, torch.float64, "cpu", **overrides)(rows.double())
@@ -213,11 +214,11 @@ def _sfft():
     sfft.Plan(1000, 3, torch.complex128, "cpu", **overrides)(zeros(1000, dtype=torch.complex128))
 
 
-def _nn(tilings=_linear.TILINGS):
+def _nn(tilings=None):
     weight, packed = zeros(64, 128, dtype=torch.bfloat16), zeros(9999)
     _packing.pack_op(weight)
     _packing.unpack_op(packed, 64, 128)
-    for tiling, bias in itertools.product(tilings, [None, weight[0, :64]]):
+    for tiling, bias in itertools.product(tilings or TILINGS.values(), [None, weight[0, :64]]):
         with mock.patch.object(_linear, "choose_tiling", return_value=tiling):
             _linear.linear_op(weight, packed, bias, 64)
 

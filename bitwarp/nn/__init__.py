@@ -25,8 +25,8 @@ _QUIET_SECONDS = 2  # before a progress bar shows
 class CompressedLinear(Module):
     """A `torch.nn.Linear` whose bfloat16 weight is frozen, and takes about 70% of the memory, losslessly.
 
-    `from_linear` makes one. The constructor makes a layer of zeros, to load a state dict into. State dicts and
-    pickles hold the ordinary weight.
+    `from_linear` makes one. The constructor makes a layer of zeros, to load a state dict into. State dicts
+    and pickles hold the ordinary weight.
 
     Example:
         >>> linear = torch.nn.Linear(512, 256, dtype=torch.bfloat16)
@@ -66,7 +66,8 @@ class CompressedLinear(Module):
     def to_linear(self) -> Linear:
         """A plain copy, whose weight can be trained or changed."""
         linear = Linear(self.in_features, self.out_features, bias=False, device="meta").train(self.training)
-        linear.weight, linear.bias = Parameter(self.weight), copy.deepcopy(self.bias)  # type: ignore[assignment]
+        linear.weight = Parameter(self.weight)
+        linear.register_parameter("bias", copy.deepcopy(self.bias))
         return linear
 
     @property
@@ -115,9 +116,9 @@ class CompressedLinear(Module):
         destination[f"{prefix}weight"] = self.weight
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict, *report: Any) -> None:  # type: ignore[override]
-        super()._load_from_state_dict(state, prefix, metadata, *report)
-        (_, missing, unexpected, errors), key = report, f"{prefix}weight"
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+        (_, missing, unexpected, errors), key = rest, f"{prefix}weight"
         unexpected[:] = [each for each in unexpected if each != key]
         shape, weight = (self.out_features, self.in_features), state.get(key)
         if key not in state:
@@ -131,7 +132,11 @@ class CompressedLinear(Module):
     def __getstate__(self) -> dict[str, Any]:
         others = {name: buffer for name, buffer in self._buffers.items() if name != "_stored"}
         unsaved = self._non_persistent_buffers_set - {"_stored"}
-        return super().__getstate__() | {"weight": self.weight, "_buffers": others, "_non_persistent_buffers_set": unsaved}
+        return super().__getstate__() | {
+            "weight": self.weight,
+            "_buffers": others,
+            "_non_persistent_buffers_set": unsaved,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_tensor("weight", weight := state["weight"], [torch.bfloat16], ndim=2)
@@ -164,7 +169,9 @@ def _plan_forward(x: Tensor, stored: Tensor, bias: Tensor | None) -> Callable:
     if stored.dtype != torch.uint8:
         return lambda x, weight, bias, rows: plain_linear(x, weight, bias)
     if torch.compiler.is_exporting():
-        raise ValueError("a CompressedLinear can't be exported, as its layout may change; export its to_linear()")
+        raise ValueError(
+            "a CompressedLinear can't be exported, as its layout may change; export its to_linear()"
+        )
     return linear_op.plan(x, stored, bias)
 
 
@@ -206,7 +213,7 @@ def compress_model(model: Module, device: Device = None, *, progress: bool = Tru
         progress: Whether to show a bar on stderr, once the work has taken two seconds.
 
     Example:
-        >>> model = torch.nn.Sequential(torch.nn.Linear(512, 64, dtype=torch.bfloat16), torch.nn.Linear(64, 9))
+        >>> model = torch.nn.Sequential(torch.nn.Linear(512, 64).bfloat16(), torch.nn.Linear(64, 9))
         >>> report = compress_model(model)
         >>> report.converted, report.skipped
         (['0'], {'1': 'its weight is torch.float32'})
@@ -221,7 +228,9 @@ def compress_model(model: Module, device: Device = None, *, progress: bool = Tru
     layers: dict[str, Any] = {name: model.get_submodule(name) for name, why in reasons.items() if not why}
     total, before, after = sum(layer.weight.nbytes for layer in layers.values()), 0, 0
     try:
-        with tqdm(None, "Compressing", total, unit="B", unit_scale=True, delay=_QUIET_SECONDS, disable=not progress) as bar:
+        with tqdm(
+            None, "Compressing", total, unit="B", unit_scale=True, delay=_QUIET_SECONDS, disable=not progress
+        ) as bar:
             for name, layer in layers.items():
                 size = layer.weight.nbytes
                 if packed_size := _convert(layer, place):

@@ -60,19 +60,20 @@ def _tensors(model: Module) -> Iterator[tuple[Module, str, Tensor]]:
 
 
 def _find_tied(model: Module) -> set[tuple[Module, str]]:
-    """The tensors whose memory overlaps another's. Sharing a storage isn't enough: a file's tensors do that."""
+    """Those whose memory overlaps another's. Sharing a storage isn't enough: a file's tensors do that."""
     spans = collections.defaultdict(list)
     for module, name, tensor in _tensors(model):
         if type(tensor) in (Tensor, Parameter) and tensor.layout == torch.strided and tensor.numel():
-            last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+            last = sum(
+                (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+            )
             start = tensor.data_ptr()
             spans[tensor.device].append((start, start + (last + 1) * tensor.itemsize, (module, name)))
     tied = set()
     for on_device in spans.values():
-        reach, furthest = 0, None
-        for start, end, owner in sorted(on_device, key=lambda span: span[0]):
-            if start < reach:
-                tied |= {owner, furthest}
-            if end > reach:
-                reach, furthest = end, owner
+        furthest, *later = sorted(on_device, key=lambda span: span[0])
+        for span in later:
+            if span[0] < furthest[1]:
+                tied |= {span[2], furthest[2]}
+            furthest = max(furthest, span, key=lambda span: span[1])
     return tied

@@ -1,4 +1,4 @@
-"""`torch.ops.bitwarp.nn_linear`: x times a packed weight of `rows` rows, and the gradients of x and the bias."""
+"""`torch.ops.bitwarp.nn_linear`: x times a packed weight of `rows` rows, with gradients for x and bias."""
 
 import functools
 from collections.abc import Callable
@@ -8,26 +8,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bitwarp.ops._gpu import multiprocessors
+from bitwarp.ops._gpu import all_multiprocessors, can_start_early
 from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import new_vector
 from bitwarp.ops._register import op
 from bitwarp.ops._tensors import aligned, ceil_div
 from bitwarp.ops.nn._packing import COLUMNS, ROWS, plan_unpack, unpack_op
+from bitwarp.ops.nn._tuning import GROUP, choose_tiling
 from bitwarp.reference import nn as reference
 from bitwarp.triton_kernels.nn import product
-
-GROUP = product.GROUP.value
-TILINGS = [product.Tiling(1, 1, 1, 4, True, 0), product.Tiling(4, 2, 2, 2, False, 0)]
-
-
-def choose_tiling(tokens, rows, columns, processors):
-    return None if tokens > 300 else TILINGS[0]
 
 
 @op("nn_linear")
 def linear_op(x: Tensor, packed: Tensor, bias: Tensor | None, rows: int) -> Tensor:
     weight = unpack_op(packed, rows, x.shape[-1])
-    values = [None if each is None else each.float().numpy(force=True) for each in (x, weight, bias)]
+    values: Any = [None if each is None else each.float().numpy(force=True) for each in (x, weight, bias)]
     return _new_result(x, packed, bias, rows).copy_(torch.from_numpy(reference.linear(*values)))
 
 
@@ -52,20 +47,27 @@ linear_op.gradient(_backward, _remember)
 
 @linear_op.planner
 def _(x: Tensor, packed: Tensor, bias: Tensor | None) -> Callable:
-    unpack, processors, early = plan_unpack(packed), multiprocessors(x), False
-    launches = functools.cache(lambda t: Launch(product.multiply_packed, num_warps=t.down * t.across, early=early, T=t))
+    unpack, multiprocessors, early = plan_unpack(packed), all_multiprocessors(x), can_start_early(x)
+    arrange = functools.cache(lambda batch: Launch(product.arrange_tokens, early=early, BATCH=batch))
+    multiply = functools.cache(lambda T: Launch(product.multiply_packed, num_warps=T.warps, early=early, T=T))
 
     def run(x: Tensor, packed: Tensor, bias: Tensor | None, rows: int) -> Tensor:
         *leading, columns = x.shape
-        tokens = x.numel() // columns
-        tiling = choose_tiling(tokens, rows, columns, processors)
+        tiling = choose_tiling(tokens := x.numel() // columns, rows, multiprocessors)
         if tiling is None:
-            return functional.linear(x, unpack(packed, rows, columns), bias)
-        y = x.new_empty((*leading, rows))
-        x = aligned(functional.pad(x, (0, -columns % COLUMNS)) if columns % COLUMNS else x)
-        programs = ceil_div(tokens, GROUP * tiling.groups) * ceil_div(rows, ROWS * tiling.stack * tiling.down)
-        bias = None if bias is None else bias.contiguous()
-        launches(tiling)(programs, x, aligned(packed), bias, y, packed.numel(), tokens, rows, columns)
+            return functional.linear(x.contiguous(), unpack(packed, rows, columns), bias)
+        y, batch = x.new_empty(size=(*leading, rows)), tiling.groups * GROUP
+        x, batches = (
+            aligned(functional.pad(x, (0, -columns % COLUMNS)) if columns % COLUMNS else x),
+            ceil_div(tokens, batch),
+        )
+        if tiling.arranged:
+            across = ceil_div(columns, COLUMNS)
+            arranged = new_vector(x, batches * batch * across * COLUMNS, x.dtype)
+            arrange(batch)(batches * across, x, arranged, tokens, across)
+            x = arranged
+        operands = x, aligned(packed), None if bias is None else bias.contiguous(), y
+        multiply(tiling)(batches * ceil_div(rows, ROWS), *operands, packed.numel(), tokens, rows, columns)
         return y
 
     return run

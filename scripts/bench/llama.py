@@ -1,4 +1,4 @@
-"""One step of generation in a model shaped like Llama 3 8B, with Gaussian weights and a cache of 1,024 tokens."""
+"""A step of generation in a model shaped like Llama 3 8B, with Gaussian weights and 1,024 cached tokens."""
 
 import torch
 from torch import Tensor
@@ -32,7 +32,9 @@ class _Block(Module):
         normed, (keys, values) = self.before_attention(x), self.cache
         query, key, value = self.query(normed), self.key(normed), self.value(normed)
         keys[:, :, -1], values[:, :, -1] = self._rotate(key), value.view(1, -1, _HEAD)
-        attended = scaled_dot_product_attention(self._rotate(query)[:, :, None], keys, values, enable_gqa=True)
+        attended = scaled_dot_product_attention(
+            self._rotate(query)[:, :, None], keys, values, enable_gqa=True
+        )
         x = x + self.out(attended.view(1, _WIDTH))
         normed = self.before_mlp(x)
         return x + self.down(silu(self.gate(normed)) * self.up(normed))

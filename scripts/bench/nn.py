@@ -26,7 +26,10 @@ def cases(options: Options) -> Iterator[Case]:
     sources, name = (_read_matrices(options.file), options.file.name) if options.file else ([], "Gaussian")
     shapes = [(64, 256)] if not ON_GPU else _SHAPES if options.thorough else _SHAPES[:1]
     for shape in shapes:
-        weights = [_weight(shape, each) for each in itertools.islice(itertools.cycle(sources or [None]), _count_copies(shape))]
+        weights = [
+            _weight(shape, each)
+            for each in itertools.islice(itertools.cycle(sources or [None]), _count_copies(shape))
+        ]
         layers = [nn.CompressedLinear.from_linear(_plain(each)) for each in weights]
         for tokens in options.sizes(list(_TOKENS) if options.thorough else [1, 16], 1):
             yield _product_case(weights, layers, tokens, name)
@@ -85,7 +88,11 @@ def _product_case(weights: list[Tensor], layers: list[nn.CompressedLinear], toke
     x = torch.randn(tokens, weights[0].shape[1], device=DEVICE).bfloat16()
 
     def in_turn(calls: list[Callable[[Tensor], Tensor]]) -> Callable[[], Tensor]:
-        return timing.as_graph(lambda: [call(x) for call in calls][0]) if ON_GPU else partial(calls[0], x)
+        def run() -> Tensor:
+            first, *_ = (call(x) for call in calls)
+            return first
+
+        return timing.as_graph(run) if ON_GPU else run
 
     return Case(
         "nn.CompressedLinear, as a graph" if ON_GPU else "nn.CompressedLinear",
@@ -126,7 +133,9 @@ def _conversion_case(home: str) -> Case:
         return model
 
     def check(model: Sequential) -> Verdict:
-        return Verdict(all(map(torch.equal, [each.to(home) for each in model.state_dict().values()], weights)))
+        return Verdict(
+            all(map(torch.equal, [each.to(home) for each in model.state_dict().values()], weights))
+        )
 
     place = "the GPU" if home == "cuda" else "pageable host memory"
     return Case("nn.compress_model", f"a block of Llama 3 8B, from {place}", run, check, size, "B", None, [])

@@ -75,7 +75,9 @@ def _measure(family: str, case: Case, by_stage: bool) -> Row:
         unit=case.unit,
         traffic_bytes=case.traffic,
         graph_seconds=timing.time_replays(case.no_sync) if ON_GPU and case.no_sync else None,
-        peer_seconds={name: timing.time_calls(peer) / case.calls for name, peer in case.peers.items() if ON_GPU},
+        peer_seconds={
+            name: timing.time_calls(peer) / case.calls for name, peer in case.peers.items() if ON_GPU
+        },
         stage_seconds={name: each / case.calls for name, each in stages.items() if by_stage},
         upload_seconds=timing.time_upload(case.inputs) if ON_GPU and by_stage and case.inputs else None,
         changing_seconds=changing,

@@ -3,13 +3,13 @@
 Each row has a *base*, the lowest of the 8 exponents that suit most of its weights. A *pair* is two neighbours
 in a row, as one word, less their base. That nearly always clears the top five bits of both exponents:
 
-    | sign | 0 0 0 0 0 | 3 bits of exponent | 7 of mantissa | sign | 0 0 0 0 0 | 3 of exponent | 7 of mantissa |
+    | sign | 0 0 0 0 0 | exponent: 3 | mantissa: 7 | sign | 0 0 0 0 0 | exponent: 3 | mantissa: 7 |
 
 So only the other 11 bits of each weight are kept. Five bits that aren't zeros are that weight's *patch*.
 
-A *tile* is 32 rows of 64 columns, and belongs to one warp. In each *half* of 32 columns, lane 4g + t has columns
-8t to 8t + 7 of rows g, g + 8, g + 16 and g + 24. Those are its pairs 0 to 15, and they take 11 words: word i is
-pair i, and its `SPARE` bits lodge a part of pairs 11 to 15.
+A *tile* is 32 rows of 64 columns, and belongs to one warp. In each *half* of 32 columns, lane 4g + t has
+columns 8t to 8t + 7 of rows g, g + 8, g + 16 and g + 24. Those are its pairs 0 to 15, and they take 11 words:
+word i is pair i, and its `SPARE` bits lodge a part of pairs 11 to 15.
 
     word         0        1        2        3       ...  8        9        10
     spare bits   pair 11  pair 11  pair 12  pair 12      pair 15  pair 15  the five pairs'
@@ -19,8 +19,9 @@ A patch's *place* is its byte in a tile's `PLANE` of shared memory, laid out for
 
     | half: 1 bit | pair // 8: 1 | lane: 5 | pair // 2 % 4: 2 | which of the pair: 1 | pair is even: 1 |
 
-Most patches are `BELOW`: the exponent lies up to 8 under the base. Each takes one byte, its *gap* from the place
-of the one before; `SKIP` only moves on. Any other patch is an *entry* of 16 bits, the place above the patch.
+Most patches are `BELOW`: the exponent lies up to 8 under the base. Each takes one byte, its *gap* from the
+place of the one before; `SKIP` only moves on. Any other patch is an *entry* of 16 bits, the place above the
+patch.
 
     | tiles, by rows: [11 words][32 lanes][2 halves] | bounds | bases | entries | gaps | `SLACK` |
 
@@ -39,6 +40,7 @@ SPARE = tl.constexpr(0x7C007C00)
 BELOW, SKIP = tl.constexpr(31), tl.constexpr(255)
 SLACK = tl.constexpr(64)  # bytes, as a warp reads that many before it knows how many are its own
 
+HALF = tl.constexpr(COLUMNS // 2)
 PLANE = tl.constexpr(ROWS * COLUMNS)
 TILE_WORDS = tl.constexpr(WORDS * COLUMNS)
 
@@ -63,7 +65,9 @@ def split(packed_ptr, size, rows, columns):
     bounds_ptr = words_ptr + tiles * TILE_WORDS
     bases_ptr = (bounds_ptr + 2 * tiles + 2).to(tl.pointer_type(tl.uint8))
     listed = size - (tiles * (4 * TILE_WORDS + 8) + 8 + blocks * ROWS) - SLACK
-    return Packed(words_ptr, bounds_ptr, bases_ptr, bases_ptr + blocks * ROWS, listed.to(tl.uint32), blocks, across)
+    return Packed(
+        words_ptr, bounds_ptr, bases_ptr, bases_ptr + blocks * ROWS, listed.to(tl.uint32), blocks, across
+    )
 
 
 @triton.jit

@@ -14,6 +14,7 @@ from bitwarp.triton_kernels.nn import layout
 from bitwarp.triton_kernels.nn.layout import (
     BELOW,
     COLUMNS,
+    HALF,
     PAIRS,
     PLANE,
     ROWS,
@@ -68,7 +69,7 @@ def _load_pair(plain, half, lane, pair):
     """Of this program's tile. Past the weight's edges, values equal the base."""
     across = tl.cdiv(plain.columns, COLUMNS)
     row = tl.program_id(0) // across * ROWS + pair // 4 * 8 + lane // 4
-    column = tl.program_id(0) % across * COLUMNS + half * 32 + lane % 4 * 8 + pair % 4 * 2
+    column = tl.program_id(0) % across * COLUMNS + half * HALF + lane % 4 * 8 + pair % 4 * 2
     base, ptr = layout.base_pair(plain, row), plain.bits_ptr + row.to(tl.int64) * plain.columns + column
     left = tl.where(row < plain.rows, plain.columns - column, 0)
     low = tl.load(ptr, mask=left > 0, other=base.to(tl.uint16)).to(tl.uint32)
@@ -78,10 +79,12 @@ def _load_pair(plain, half, lane, pair):
 
 @triton.jit
 def _find_patches(plain):
-    """For each place: its entry or zero, its gap, and the bytes that the gap takes with its skips, or zero."""
+    """For each place: its entry or zero, its gap, and that gap's bytes with its skips, or zero."""
     listed, place = ptx.shared_memory(4 * (PLANE + 1)), tl.arange(0, PLANE)
     pair = (place >> 9 & 1) * 8 + (place >> 2 & 3) * 2 + 1 - (place & 1)
-    patch = (_load_pair(plain, place >> 10, place >> 4 & 31, pair) >> (10 + (place & 2) * 8) & 31).to(tl.int32)
+    patch = (_load_pair(plain, place >> 10, place >> 4 & 31, pair) >> (10 + (place & 2) * 8) & 31).to(
+        tl.int32
+    )
     is_below = patch == BELOW
     count = tl.cumsum(is_below.to(tl.int32), 0)
     ptx.store_shared_if(is_below, listed + 4 * count, place)
@@ -93,7 +96,7 @@ def _find_patches(plain):
 
 @kernel(any_alignment=["bits_ptr"])
 def measure_lists(bits_ptr, bases_ptr, sizes_ptr, state_ptr, rows: tl.int32, columns: tl.int32):
-    """One program measures one tile. `sizes` is a zero, each tile's bytes of entries, then each one's of gaps."""
+    """One program measures one tile. `sizes` is a zero, each tile's bytes of entries, and then of gaps."""
     entry, _, size = _find_patches(Plain(bits_ptr, bases_ptr, rows, columns))
     tl.store(sizes_ptr, 0, mask=tl.program_id(0) == 0)
     tl.store(sizes_ptr + 1 + tl.program_id(0), tl.sum(tl.where(entry != 0, 2, 0)))
@@ -130,6 +133,9 @@ def write_packed(bits_ptr, bases_ptr, starts_ptr, packed_ptr, rows: tl.int32, co
     tl.store(gaps_ptr + tl.cumsum(size, 0) - 1, gap, mask=size > 0)
 
     bound = tl.arange(0, 4)  # this tile's two, and for the last tile's sake the next one's
-    tl.store(packed.bounds_ptr + 2 * tile + bound, tl.load(starts_ptr + bound % 2 * tl.num_programs(0) + tile + bound // 2))
+    tl.store(
+        packed.bounds_ptr + 2 * tile + bound,
+        tl.load(starts_ptr + bound % 2 * tl.num_programs(0) + tile + bound // 2),
+    )
     row = tl.program_id(0) // packed.across * ROWS + tl.arange(0, ROWS)
     tl.store(packed.bases_ptr + row, tl.load(bases_ptr + row))

@@ -1,11 +1,10 @@
 """y = x @ weight.T + bias, with the plain weight in registers alone.
 
-A program owns `STACK` blocks of 32 rows of the weight, and `GROUPS` groups of 8 tokens. Its warps share out the
-columns. Their sums are added in a fixed order, so every run gives the same bits.
+A program owns a block of 32 rows of the weight, and a *batch* of tokens: a few groups of 8. Its warps share
+out the block's tiles. Their sums are added in a fixed order, so every run gives the same bits.
 
-             warp 0          warp 1
-    block 0  | tile  tile  | tile  tile  |  ...
-    block 1  | tile  tile  | tile  tile  |  ...
+              warp 0             warp 1
+    block   | tile  tile  tile | tile  tile  tile | ...
 """
 
 from dataclasses import dataclass
@@ -16,108 +15,126 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.nn import layout, reader
-from bitwarp.triton_kernels.nn.layout import COLUMNS, PAIRS, PLANE, ROWS
+from bitwarp.triton_kernels.nn.layout import COLUMNS, HALF, PAIRS, PLANE, ROWS
 from bitwarp.triton_kernels.tuples import repeat
 
 GROUP = tl.constexpr(8)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tiling:
+    """What the kernel knows when it is compiled. It calls it `T`."""
+
     groups: int
-    stack: int
-    down: int
-    across: int
-    ahead: bool
-    """Whether a warp loads its next tiles while it works on these. That takes a register for each word."""
-    pdl: int
+    warps: int
+    tile_ahead: bool
+    """Whether a warp loads its next tile while it works on this one. That takes 27 registers."""
+    x_ahead: bool
+    """Whether it then loads that tile's part of x too, which takes 8 for each group."""
+    arranged: bool
+    """Whether x comes from `arrange_tokens`."""
+
+
+@kernel
+def arrange_tokens(x_ptr, out_ptr, tokens: tl.int32, across: tl.int32, BATCH: tl.constexpr):
+    """Reorder x as [batch][half of a tile][token][column], so that a warp's load takes whole cache lines.
+
+    One program owns one batch's columns of one tile.
+    """
+    at = tl.arange(0, BATCH * COLUMNS)
+    token = tl.minimum(tl.program_id(0) // across * BATCH + at // HALF % BATCH, tokens - 1)
+    column = tl.program_id(0) % across * COLUMNS + at // (HALF * BATCH) * HALF + at % HALF
+    ptx.wait_for_kernel_ahead()
+    values = tl.load(x_ptr + token.to(tl.int64) * (across * COLUMNS) + column)
+    tl.store(out_ptr + tl.program_id(0).to(tl.int64) * (BATCH * COLUMNS) + at, values)
 
 
 @triton.jit
-def _fetch_stack(weight, firsts, column, starts):
-    tiles, ends = (), ()
-    for i in tl.static_range(len(firsts)):
-        tile = reader.fetch(weight, firsts[i] + column, starts[i])
-        tiles, ends = tiles + (tile,), ends + (tile.ends,)
-    return tiles, ends
+def _point_at_x(x_ptr, first_token, tokens, across, T: tl.constexpr):
+    """For each group, this lane's first 8 columns. Tokens past the end repeat the last."""
+    lane, x_ptrs = tl.arange(0, ptx.WARP), ()
+    for group in tl.static_range(tl.constexpr(T.groups)):
+        if T.arranged:
+            x_ptrs += (
+                x_ptr + first_token.to(tl.int64) * (across * COLUMNS) + lane * 8 + group * GROUP * HALF,
+            )
+        else:
+            token = tl.minimum(first_token + group * GROUP + lane // 4, tokens - 1)
+            x_ptrs += (x_ptr + token.to(tl.int64) * (across * COLUMNS) + lane % 4 * 8,)
+    return x_ptrs
 
 
 @triton.jit
-def _load_x(x_ptrs, column):
+def _load_x(x_ptrs, column, T: tl.constexpr):
+    """What meets this column of tiles: a vector for each half and each group."""
     vectors = ()
-    for group in tl.static_range(len(x_ptrs)):
-        vectors += (ptx.load_vector(x_ptrs[group] + column),)
+    for half in tl.static_range(2):
+        at = column.to(tl.int64) * COLUMNS + half * HALF
+        for group in tl.static_range(len(x_ptrs)):
+            vectors += (ptx.load_vector(x_ptrs[group] + at * (T.groups * GROUP if T.arranged else 1)),)
     return vectors
 
 
 @triton.jit
-def _add_stack(sums, tiles, planes, weight, bases, x_ptrs, column, T: tl.constexpr):
+def _add_tile(sums, tile, x, weight, bases, plane, T: tl.constexpr):
     """`sums` has a fragment for each 16 rows and each group.
 
     The order of the columns in a product doesn't matter, so a lane's 8 weights meet 8 neighbours in x.
     """
-    x = _load_x(x_ptrs, column * COLUMNS)
-    if T.groups * T.stack < 16:
-        x += _load_x(x_ptrs, column * COLUMNS + 32)
-    for i in tl.static_range(tl.constexpr(T.stack)):  # a tuple inside another loses its names
-        reader.scatter_patches(planes + i * PLANE, weight, reader.Tile(*tiles[i]))
+    reader.scatter_patches(plane, weight, tile)
     for half in tl.static_range(2):
-        new = ()
-        if T.groups * T.stack >= 16 and half == 1:
-            x += _load_x(x_ptrs, column * COLUMNS + 32)
-        for i in tl.static_range(tl.constexpr(T.stack)):
-            w = reader.decode_half(planes + i * PLANE, reader.Tile(*tiles[i]).words[half], bases[i], half)
-            for top in tl.static_range(0, PAIRS, 8):
-                for group in tl.static_range(tl.constexpr(T.groups)):
-                    total = sums[len(new)]
-                    for j in tl.static_range(0, 4, 2):
-                        a = w[top + j], w[top + j + 4], w[top + j + 1], w[top + j + 5]
-                        total = ptx.multiply_fragments(total, a, x[half * T.groups + group][j : j + 2])
-                    new += (total,)
+        w, new = reader.decode_half(plane, tile.words[half], bases, half), ()
+        for top in tl.static_range(0, PAIRS, 8):
+            for group in tl.static_range(tl.constexpr(T.groups)):
+                total = sums[len(new)]
+                for i in tl.static_range(0, 4, 2):
+                    a = w[top + i], w[top + i + 4], w[top + i + 1], w[top + i + 5]
+                    total = ptx.multiply_fragments(total, a, x[half * T.groups + group][i : i + 2])
+                new += (total,)
         sums = new
     return sums
 
 
 @triton.jit
-def _sum_share(weight, x_ptrs, first_block, warp, planes, T: tl.constexpr):
-    """One warp's sums. Blocks past the end repeat the last."""
-    column, end = warp % T.across * weight.across // T.across, (warp % T.across + 1) * weight.across // T.across
-    firsts, bases, starts = (), (), ()
-    for i in tl.static_range(tl.constexpr(T.stack)):
-        block = tl.minimum(first_block + warp // T.across * T.stack + i, weight.blocks - 1)
-        firsts += (block.to(tl.int64) * weight.across,)
-        starts += (reader.bounds_of(weight, firsts[i] + column),)
-        bases += (reader.bases_of(weight, block),)
-        reader.clear(planes + i * PLANE)
-    sums = repeat(repeat(tl.zeros([ptx.WARP], tl.float32), 4), 2 * T.stack * T.groups)
-    if not T.ahead:
+def _sum_share(weight, x_ptrs, block, warp, plane, T: tl.constexpr):
+    column, end = warp * weight.across // T.warps, (warp + 1) * weight.across // T.warps
+    first = block.to(tl.int64) * weight.across
+    starts, bases = reader.bounds_of(weight, first + column), reader.bases_of(weight, block)
+    reader.clear(plane)
+    sums = repeat(repeat(tl.zeros([ptx.WARP], tl.float32), 4), 2 * T.groups)
+    if not T.tile_ahead:
         while column < end:
-            tiles, starts = _fetch_stack(weight, firsts, column, starts)
-            sums = _add_stack(sums, tiles, planes, weight, bases, x_ptrs, column, T)
-            column += 1
+            tile = reader.fetch(weight, first + column, starts)
+            sums = _add_tile(sums, tile, _load_x(x_ptrs, column, T), weight, bases, plane, T)
+            starts, column = tile.ends, column + 1
     elif column < end:
-        tiles, starts = _fetch_stack(weight, firsts, column, starts)
+        tile = reader.fetch(weight, first + column, starts)
+        early_x = _load_x(x_ptrs, column, T) if T.x_ahead else ()
         while column + 1 < end:
-            following, starts = _fetch_stack(weight, firsts, column + 1, starts)
-            sums = _add_stack(sums, tiles, planes, weight, bases, x_ptrs, column, T)
-            tiles, column = following, column + 1
-        sums = _add_stack(sums, tiles, planes, weight, bases, x_ptrs, column, T)
+            following = reader.fetch(weight, first + column + 1, tile.ends)
+            x = early_x if T.x_ahead else _load_x(x_ptrs, column, T)
+            if T.x_ahead:
+                early_x = _load_x(x_ptrs, column + 1, T)
+            sums = _add_tile(sums, tile, x, weight, bases, plane, T)
+            tile, column = following, column + 1
+        sums = _add_tile(
+            sums, tile, early_x if T.x_ahead else _load_x(x_ptrs, column, T), weight, bases, plane, T
+        )
     return sums
 
 
 @triton.jit
-def _staged(planes, token, row, T: tl.constexpr):
-    """Where a warp leaves a sum for the others. Four words of padding spread the tokens over the banks."""
-    return planes + 4 * (token * (T.stack * ROWS + 4) + row)
+def _staged(plane, token, row):
+    """Where a warp leaves a sum of one group. Four words of padding spread the tokens over the banks."""
+    return plane + 4 * (token * (ROWS + 4) + row)
 
 
 @triton.jit
-def _stage_group(planes, sums, GROUP_INDEX: tl.constexpr, T: tl.constexpr):
-    lane = tl.arange(0, ptx.WARP)
-    for i in tl.static_range(tl.constexpr(2 * T.stack)):
-        for j in tl.static_range(4):
-            address = _staged(planes, lane % 4 * 2 + j % 2, 16 * i + j // 2 * 8 + lane // 4, T)
-            ptx.store_shared(address, sums[i * T.groups + GROUP_INDEX][j].to(tl.int32, bitcast=True))
+def _stage_group(plane, top, bottom):
+    lane, sums = tl.arange(0, ptx.WARP), top + bottom
+    for i in tl.static_range(8):
+        address = _staged(plane, lane % 4 * 2 + i % 2, i // 2 * 8 + lane // 4)
+        ptx.store_shared(address, sums[i].to(tl.int32, bitcast=True))
 
 
 @kernel(any_alignment=["bias_ptr"])
@@ -132,41 +149,25 @@ def multiply_packed(
     columns: tl.int32,
     T: tl.constexpr,
 ):
-    """x has whole tiles of columns. Programs with the same rows are neighbours, and share them in the L2."""
-    PLANES: tl.constexpr = T.stack * PLANE  # a warp's shared memory
-    HEIGHT: tl.constexpr = T.stack * ROWS
-    memory, weight = ptx.shared_memory(T.down * T.across * PLANES), layout.split(packed_ptr, size, rows, columns)
-    batches, lane = tl.cdiv(tokens, T.groups * GROUP), tl.arange(0, ptx.WARP)
-    first_token = tl.program_id(0) % batches * (T.groups * GROUP)
-    first_block = tl.program_id(0) // batches * (T.down * T.stack)
-    x_ptrs = ()
-    for group in tl.static_range(tl.constexpr(T.groups)):
-        token = tl.minimum(first_token + group * GROUP + lane // 4, tokens - 1)
-        x_ptrs += (x_ptr + token.to(tl.int64) * (weight.across * COLUMNS) + lane % 4 * 8,)
+    """x has whole tiles of columns. Programs with the same block are neighbours, and share it in the L2."""
+    planes, weight = ptx.shared_memory(T.warps * PLANE), layout.split(packed_ptr, size, rows, columns)
+    batches = tl.cdiv(tokens, T.groups * GROUP)
+    block, first_token = tl.program_id(0) // batches, tl.program_id(0) % batches * (T.groups * GROUP)
+    x_ptrs, warp, sums = _point_at_x(x_ptr, first_token, tokens, weight.across, T), ptx.warp_index(), ()
+    ptx.wait_for_kernel_ahead()
+    for i in tl.static_range(tl.constexpr(ptx.turns(T.warps))):
+        sums += (_sum_share(weight, x_ptrs, block, warp + i, planes + (warp + i) * PLANE, T),)
 
-    if T.pdl == 3:
-        tl.extra.cuda.gdc_launch_dependents()
-    if T.pdl:
-        tl.extra.cuda.gdc_wait()
-    warp, sums = ptx.warp_index(), ()
-    for i in tl.static_range(tl.constexpr(ptx.turns(T.down * T.across))):
-        sums += (_sum_share(weight, x_ptrs, first_block, warp + i, memory + (warp + i) * PLANES, T),)
-    if T.pdl == 2:
-        tl.extra.cuda.gdc_launch_dependents()
-
-    at = tl.arange(0, GROUP * T.down * HEIGHT)
-    own_token, own_row = at // (T.down * HEIGHT), at % (T.down * HEIGHT)
-    staged = _staged(memory + own_row // HEIGHT * (T.across * PLANES), own_token, own_row % HEIGHT, T)
-    row = first_block * ROWS + own_row
+    at = tl.arange(0, GROUP * ROWS)
+    staged, row = _staged(planes, at // ROWS, at % ROWS), block * ROWS + at % ROWS
     bias = 0.0 if bias_ptr is None else tl.load(bias_ptr + row, mask=row < rows).to(tl.float32)
     for group in tl.static_range(tl.constexpr(T.groups)):
         tl.debug_barrier()
         for i in tl.static_range(len(sums)):
-            _stage_group(memory + (warp + i) * PLANES, sums[i], group, T)
+            _stage_group(planes + (warp + i) * PLANE, sums[i][group], sums[i][T.groups + group])
         tl.debug_barrier()
         total = ptx.load_shared(staged).to(tl.float32, bitcast=True)
-        for i in tl.static_range(1, tl.constexpr(T.across)):
-            total += ptx.load_shared(staged + i * PLANES).to(tl.float32, bitcast=True)
-        token = first_token + group * GROUP + own_token
-        y = ptx.round_to_bfloat16(total + bias)
+        for i in tl.static_range(1, tl.constexpr(T.warps)):
+            total += ptx.load_shared(staged + i * PLANE).to(tl.float32, bitcast=True)
+        token, y = first_token + group * GROUP + at // ROWS, ptx.round_to_bfloat16(total + bias)
         tl.store(y_ptr + token.to(tl.int64) * rows + row, y, mask=(token < tokens) & (row < rows))

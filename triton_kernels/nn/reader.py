@@ -1,7 +1,7 @@
 """One warp reads a run of tiles, in the terms of `layout`. Its tensors have 32 elements, one for each lane.
 
-A tile's patches are scattered into a plane of zeros. Each lane then reads its own, zero or not, and leaves zeros
-behind. So a weight takes two instructions whatever its value, and no lane branches.
+A tile's patches are scattered into a plane of zeros. Each lane then reads its own, zero or not, and leaves
+zeros behind. So a weight takes two instructions whatever its value, and no lane branches.
 
 No bytes can lead it outside its memory, not even the arbitrary ones that `Module.to_empty` leaves.
 """
@@ -12,7 +12,17 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
-from bitwarp.triton_kernels.nn.layout import BELOW, PAIRS, PLANE, ROWS, SKIP, SPARE, TILE_WORDS, WORDS, base_pair
+from bitwarp.triton_kernels.nn.layout import (
+    BELOW,
+    PAIRS,
+    PLANE,
+    ROWS,
+    SKIP,
+    SPARE,
+    TILE_WORDS,
+    WORDS,
+    base_pair,
+)
 from bitwarp.triton_kernels.tuples import repeat
 
 
@@ -107,11 +117,11 @@ def scatter_patches(plane, weight, tile):
 
 
 @triton.jit
-def decode_half(plane, words, bases, HALF: tl.constexpr):
-    """This lane's 16 pairs of bfloat16. It clears its part of the plane."""
+def decode_half(plane, words, bases, SIDE: tl.constexpr):
+    """This lane's 16 pairs of bfloat16 in half 0 or 1. It clears its part of the plane."""
     lane, patches = tl.arange(0, ptx.WARP), ()
     for i in tl.static_range(2):
-        address = plane + 512 * (2 * HALF + i) + 16 * lane
+        address = plane + 512 * (2 * SIDE + i) + 16 * lane
         patches += ptx.load_shared_vector(address)
         ptx.store_shared_vector(lane >= 0, address, repeat(lane * 0, 4))
     for i in tl.static_range(PAIRS - WORDS):

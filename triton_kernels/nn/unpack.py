@@ -6,7 +6,7 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.nn import layout, reader
-from bitwarp.triton_kernels.nn.layout import COLUMNS, PLANE, ROWS
+from bitwarp.triton_kernels.nn.layout import COLUMNS, HALF, PLANE, ROWS
 
 
 @triton.jit
@@ -21,12 +21,14 @@ def _unpack_tile(weight, out_ptr, rows, index, plane):
             pairs = reader.decode_half(plane, tile.words[half], bases, half)
             for i in tl.static_range(4):
                 row = block * ROWS + 8 * i + lane // 4
-                at = (row.to(tl.int64) * weight.across + column) * COLUMNS + 32 * half + lane % 4 * 8
+                at = (row.to(tl.int64) * weight.across + column) * COLUMNS + half * HALF + lane % 4 * 8
                 ptx.store_vector(row < rows, out_ptr + at, pairs[4 * i : 4 * i + 4])
 
 
 @kernel
-def unpack_weight(packed_ptr, out_ptr, size: tl.int64, rows: tl.int32, columns: tl.int32, WARPS: tl.constexpr):
+def unpack_weight(
+    packed_ptr, out_ptr, size: tl.int64, rows: tl.int32, columns: tl.int32, WARPS: tl.constexpr
+):
     """`out` has whole tiles of columns."""
     memory, weight = ptx.shared_memory(WARPS * PLANE), layout.split(packed_ptr, size, rows, columns)
     for i in tl.static_range(ptx.turns(WARPS)):

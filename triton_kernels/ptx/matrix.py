@@ -1,4 +1,4 @@
-"""The tensor cores. A fragment is a warp's share of a matrix: a tuple of tensors of 32, one element a lane."""
+"""The tensor cores. A fragment is a warp's share of a matrix: a tuple of tensors, one element a lane."""
 
 import triton
 import triton.language as tl

@@ -2,6 +2,7 @@
 
 import triton
 import triton.language as tl
+from triton.language import target_info
 from triton.language.extra.cuda import num_threads
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
@@ -52,6 +53,14 @@ def sync_warp():
     """A barrier for shared memory that only one warp uses. Loads aren't moved across it."""
     if not INTERPRETED:
         tl.inline_asm_elementwise("bar.warp.sync -1;", "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def wait_for_kernel_ahead():
+    """In an `early` launch, this must come before any access to global memory."""
+    if not INTERPRETED:
+        if target_info.cuda_capability_geq(9, 0):
+            tl.inline_asm_elementwise("griddepcontrol.wait;", "=r", [], tl.int32, False, 1)
 
 
 @triton.jit
