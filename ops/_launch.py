@@ -9,7 +9,7 @@ from triton.runtime import driver
 
 from bitwarp.ops._assembler import assembling_with
 from bitwarp.ops._memory import Address
-from bitwarp.triton_kernels.entry import declared_ints
+from bitwarp.triton_kernels.entry import cache_key, declared_ints
 from bitwarp.triton_kernels.interpreter import INTERPRETED, typed_scalar
 
 # The quick launch calls Triton's private launcher, so it serves only the versions it has been tested with.
@@ -71,6 +71,7 @@ class Launch:
                 for arg, kind in zip(args, kinds, strict=False)
             ]
             return self.kernel[grid](*typed, **self._constants)
+        cache_key(self.kernel)
         assembler: Any = assembling_with(self._ptxas) if self._ptxas else contextlib.nullcontext({})
         with assembler as options:
             return self.kernel[grid](*_with_pointers(args), **self._options, **options, **self._constants)

@@ -33,11 +33,14 @@ def test_every_variant_fits(family):
 
 
 def test_kernels_have_the_same_cache_keys_in_every_process():
-    """Otherwise each process would compile them anew."""
-    code = "import compile_kernels; print(*(each.cache_key for each in compile_kernels.every_function()))"
+    """Whatever order it meets them in. Otherwise each process would compile them anew."""
+    code = (
+        "from compile_kernels import *; print(*map(triton_kernels.entry.cache_key, every_function()[::{}]))"
+    )
     environment = uninterpreted(ROOT, ROOT / "tests")
     first, second = (
-        set(subprocess.check_output([sys.executable, "-c", code], env=environment).split()) for _ in range(2)
+        set(subprocess.check_output([sys.executable, "-c", code.format(step)], env=environment).split())
+        for step in (1, -1)
     )
     assert len(first) > 100
     assert first == second
