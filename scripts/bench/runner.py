@@ -53,9 +53,13 @@ def _describe_machine() -> Machine:
 
 
 def _measure(family: str, case: Case, by_stage: bool) -> Row:
-    changing = None
+    changing, peers = None, {}
     if ON_GPU:
-        verdict, seconds = case.check(case.run()), timing.time_calls(case.run)
+        verdict, (seconds, *times) = (
+            case.check(case.run()),
+            timing.time_in_turn([case.run, *case.peers.values()]),
+        )
+        peers = {name: each / case.calls for name, each in zip(case.peers, times, strict=True)}
         sizes = min(_SIZES, case.work // 4, _SHORTENED_BYTES // (case.traffic or 1))
         if case.shortened and sizes >= 16:
             changing = timing.time_changing_sizes(case.shortened, sizes)
@@ -75,9 +79,7 @@ def _measure(family: str, case: Case, by_stage: bool) -> Row:
         unit=case.unit,
         traffic_bytes=case.traffic,
         graph_seconds=timing.time_replays(case.no_sync) if ON_GPU and case.no_sync else None,
-        peer_seconds={
-            name: timing.time_calls(peer) / case.calls for name, peer in case.peers.items() if ON_GPU
-        },
+        peer_seconds=peers,
         stage_seconds={name: each / case.calls for name, each in stages.items() if by_stage},
         upload_seconds=timing.time_upload(case.inputs) if ON_GPU and by_stage and case.inputs else None,
         changing_seconds=changing,

@@ -24,8 +24,13 @@ _T = TypeVar("_T")
 
 def time_calls(call: Callable[[], Any], batch_seconds: float = _BATCH_SECONDS) -> float:
     """The median over batches of back-to-back calls, so the host's share counts when it can't keep up."""
+    return time_in_turn([call], batch_seconds)[0]
 
-    def time_batch(calls: int) -> float:
+
+def time_in_turn(rivals: list[Callable[[], Any]], batch_seconds: float = _BATCH_SECONDS) -> list[float]:
+    """`time_calls` of each, with their batches taking turns. All then meet the same clock speeds."""
+
+    def time_batch(call: Callable[[], Any], calls: int) -> float:
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(calls):
@@ -33,10 +38,10 @@ def time_calls(call: Callable[[], Any], batch_seconds: float = _BATCH_SECONDS) -
         torch.cuda.synchronize()
         return (time.perf_counter() - start) / calls
 
-    time_batch(1)
-    once = time_batch(1)
-    batches = _BATCHES if once < 3 * _BATCH_SECONDS else 1
-    return statistics.median(time_batch(1 + int(batch_seconds / once)) for _ in range(batches))
+    once = {call: [time_batch(call, 1) for _ in range(2)][1] for call in rivals}
+    rounds = range(_BATCHES if max(once.values()) < 3 * _BATCH_SECONDS else 1)
+    times = [[time_batch(call, 1 + int(batch_seconds / once[call])) for call in rivals] for _ in rounds]
+    return [statistics.median(each) for each in zip(*times, strict=True)]
 
 
 def time_changing_sizes(shortened: Callable[[int], Callable[[], Any]], sizes: int) -> float:
