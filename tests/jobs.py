@@ -202,10 +202,10 @@ def weights(device, size=300):
 
 
 def activations(device, size=300):
-    """The packed weight always has one size, as it needs no patch."""
+    """The packed weight always has one size, as it needs no patch. The tokens are too few for cuBLAS."""
     packed = torch.tensor(nn.pack(small_integers(63, 126).view(torch.uint16).numpy()))
     return tuple(
-        each.to(device) for each in (small_integers(size // 150 + 2, 126), packed, small_integers(63))
+        each.to(device) for each in (small_integers(size // 150 % 120 + 2, 126), packed, small_integers(63))
     )
 
 

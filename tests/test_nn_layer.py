@@ -4,11 +4,13 @@ import copy
 import io
 import pickle
 import pickletools
+import warnings
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 from torch.nn import Linear, Sequential
 from torch.nn.functional import linear
 
@@ -234,6 +236,8 @@ def test_the_layout_cant_be_exported(cpu):
     (plain, layer), x = pair(cpu), small_integers(3, 128)
     with pytest.raises(ValueError, match="can't be exported"):
         torch.export.export(layer, (x,))
+    with pytest.raises(ValueError, match="can't be exported"), warnings.catch_warnings(action="ignore"):
+        torch.jit.trace(layer, x)
     assert torch.equal(torch.export.export(layer.to_linear(), (x,)).module()(x), plain(x))
 
 
@@ -243,6 +247,55 @@ def test_moves_between_devices(fast_device):
         assert torch.equal(layer.to(place, BFLOAT16)(x.to(place)).cpu(), plain(x))
     assert CompressedLinear.from_linear(plain, device=fast_device).weight.device == fast_device
     assert (layer.to("meta").weight.shape, layer(x.to("meta")).shape) == ((64, 128), (3, 64))
+
+
+@pytest.mark.parametrize("cast", [Sequential.float, lambda model: model.type(BFLOAT16)])
+def test_a_cast_gives_a_plain_model_that_works(fast_device, cast):
+    (first, _), (second, layer) = pair(fast_device, 128), pair(fast_device)
+    with pytest.warns(UserWarning, match="back into a plain Linear"):
+        model = cast(Sequential(first, layer))
+    x, plain = small_integers(3, 128).to(first.weight), cast(Sequential(first, second))
+    assert (type(layer), list(model.state_dict()), list(model.buffers())) == (
+        Linear,
+        list(plain.state_dict()),
+        [],
+    )
+    assert torch.equal(model(x), plain(x))
+
+
+def test_a_change_to_the_weights_data_is_kept(fast_device):
+    (plain, layer), x = pair(fast_device), small_integers(3, 128).to(fast_device)
+    for each in plain, layer:
+        each.weight.data += 4
+    torch.nn.Parameter(layer.weight).data = torch.zeros_like(plain.weight)  # this one is apart
+    torch.testing.assert_close((layer.weight, layer(x)), (plain.weight, plain(x)), rtol=0, atol=0)
+    assert type(pickle.loads(pickle.dumps(layer.weight))) is torch.nn.Parameter
+    with pytest.raises(ValueError, match=r"weight must have shape \(64, 128\)"):
+        layer.weight.data = x
+
+
+def test_forward_mode_and_transforms(fast_device):
+    (plain, layer), x = pair(fast_device), small_integers(3, 128).to(fast_device)
+
+    def results(run):
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(run(forward_ad.make_dual(x, x))).tangent
+        return (
+            tangent,
+            torch.func.jvp(run, (x,), (x,)),
+            torch.func.vmap(torch.func.grad(lambda x: run(x).sum()))(x),
+        )
+
+    torch.testing.assert_close(results(layer), results(plain), rtol=0, atol=0)
+
+
+def test_layers_of_one_shape_can_share_a_compiled_graph(cpu):
+    blocks, x = [Sequential(compressed(gaussian(64, 128))) for _ in range(12)], gaussian(3, 128)
+    assert len({block[0].nbytes for block in blocks}) > 8  # the most that torch recompiles
+    torch.compiler.reset()
+    with torch.compiler.config.patch(dynamic_sources=".*_stored.*"):
+        run = torch.compile(lambda block, x: block(x), fullgraph=True, backend="aot_eager")
+        assert all(torch.equal(run(block, x), block(x)) for block in blocks)
 
 
 def test_repr(cpu):
@@ -255,9 +308,13 @@ class Doubling(Linear):
         return 2 * super().forward(x)
 
 
-@pytest.mark.parametrize("rows", [64, 1])
+@pytest.mark.parametrize("rows", [64, 63])  # the second doesn't shrink
 def test_bad_input_after_good(fast_device, rows):
-    layer, x = compressed(gaussian(rows, 128, device=fast_device)), gaussian(3, 128, device=fast_device)
+    weight = gaussian(rows, 128, device=fast_device) * torch.logspace(-20, 0, 128, device=fast_device) ** (
+        rows < 64
+    )
+    layer, x = compressed(weight.bfloat16()), gaussian(3, 128, device=fast_device)
+    assert (layer.nbytes < rows * 256) == (rows == 64)
     for bad, error, message in [
         (x.float(), TypeError, "input must have dtype torch.bfloat16, got torch.float32"),
         (x.to("meta"), ValueError, f"input must be on {fast_device}, got meta"),
@@ -279,7 +336,6 @@ def test_bad_input_after_good(fast_device, rows):
         (lambda: CompressedLinear.from_linear(Linear(9, 9)), "but its weight is torch.float32"),
         (lambda: CompressedLinear.from_linear(Doubling(9, 9, dtype=BFLOAT16)), "but it has its own forward"),
         (lambda: CompressedLinear.from_linear(torch.nn.ReLU()), "linear must be of type Linear, got ReLU"),
-        (lambda: Sequential(CompressedLinear(64, 32)).half(), "must stay torch.bfloat16, got torch.float16"),
         (lambda: CompressedLinear(64.0, 32), "in_features must be an int"),
     ],
 )

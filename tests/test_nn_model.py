@@ -79,6 +79,23 @@ def test_a_lone_layer_keeps_its_hooks_and_its_bias_and_frees_its_weight(fast_dev
     assert (type(layer), layer.bias is bias, calls, memory()) == (nn.CompressedLinear, True, [1], None)
 
 
+def test_adapters_and_subclasses_with_more_to_them_are_left(cpu):
+    model = Sequential(
+        dense().requires_grad_(False), dense(), dense(kind=type("Scaled", (Linear,), {"scale": 2}))
+    )
+    reasons = {"1": "it is being trained, beside frozen layers", "2": "its class has members of its own"}
+    assert nn.compress_model(model)[:2] == (["0"], reasons)
+
+
+@pytest.mark.gpu
+def test_memory_saved_on_the_gpu_goes_back_to_it(device):
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    model = Sequential(*(Linear(4096, 14336, False, device, BFLOAT16) for _ in range(12)))
+    report = nn.compress_model(model)
+    assert torch.cuda.memory_reserved() - before < 0.75 * report.bytes_before
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_parents_that_read_the_weight_themselves(fast_device, training):
     plain = torch.nn.TransformerEncoderLayer(128, 2, 256, 0, batch_first=True).to(fast_device, BFLOAT16)

@@ -97,9 +97,10 @@ def test_gaussian_weights_take_at_most_70_percent(fast_device, deviation):
 
 
 @pytest.mark.parametrize("shape", [(0, 0), (0, 70), (70, 0), (1, 1), (3, 5000), (64, 64)])
-def test_what_doesnt_shrink_doesnt_grow(fast_device, shape):
-    weight = from_bits(torch.randint(1 << 16, shape) & 0xBFFF).to(fast_device)
-    layer, x = compressed(weight), gaussian(2, shape[1], device=fast_device)
+def test_what_doesnt_shrink_doesnt_grow(shape):
+    place = "cuda" if ON_GPU else "cpu"
+    weight = from_bits(torch.randint(1 << 16, shape) & 0xBFFF).to(place)
+    layer, x = compressed(weight), gaussian(2, shape[1], device=place)
     assert (layer.nbytes, bits(layer.weight)) == (weight.nbytes, bits(weight))
     assert torch.equal(layer(x), torch.nn.functional.linear(x, weight))
 

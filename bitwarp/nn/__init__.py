@@ -1,24 +1,28 @@
 """Linear layers that run from losslessly compressed bfloat16 weights."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn import Linear, Module, Parameter
 from torch.nn.functional import linear as plain_linear
 
 from bitwarp._checks import check_int, check_shape, check_tensor, check_type
 from bitwarp._devices import Device, as_device
 from bitwarp.nn._survey import homes_of, move_back, reasons_to_leave, why_unfit
+from bitwarp.nn._weight import writing_back
 from bitwarp.ops._plans import planned
 from bitwarp.ops.nn._linear import linear_op
-from bitwarp.ops.nn._packing import pack_op, unpack_op
+from bitwarp.ops.nn._packing import pack_op, refuse_storing, unpack_op
 
 __all__ = ["CompressedLinear", "Report", "compress_model"]
 
 _MAX_FEATURES = 1 << 30
+_OWN_SEGMENT = 10 << 20  # bytes, from which torch's allocator asks CUDA for a tensor's memory by itself
 _QUIET_SECONDS = 2  # before a progress bar shows
 
 
@@ -66,16 +70,16 @@ class CompressedLinear(Module):
     def to_linear(self) -> Linear:
         """A plain copy, whose weight can be trained or changed."""
         linear = Linear(self.in_features, self.out_features, bias=False, device="meta").train(self.training)
-        linear.weight = Parameter(self.weight)
+        linear.weight = Parameter(self._unpacked())
         linear.register_parameter("bias", copy.deepcopy(self.bias))
         return linear
 
     @property
     def weight(self) -> Tensor:
-        """A new copy of the weight, bit for bit. Writing to it doesn't change the layer."""
-        if self._stored.dtype != torch.uint8:
-            return self._stored.clone()
-        return unpack_op(self._stored, self.out_features, self.in_features)
+        """A new copy of the weight, bit for bit. Setting its `data` changes the layer; other writes don't."""
+        return (
+            self._unpacked() if torch.compiler.is_compiling() else writing_back(self._unpacked(), self._set)
+        )
 
     @property
     def nbytes(self) -> int:
@@ -88,7 +92,7 @@ class CompressedLinear(Module):
         assert stored is not None
         if torch.is_autocast_enabled(kind := "cuda" if stored.is_cuda else "cpu"):
             if torch.get_autocast_dtype(kind) != torch.bfloat16:
-                return plain_linear(input, self.weight, bias)
+                return plain_linear(input, self._unpacked(), bias)
             if isinstance(input, Tensor) and input.dtype in (torch.float32, torch.float16):
                 input = input.bfloat16()
         run = _plan_forward(input, stored, bias)
@@ -96,24 +100,42 @@ class CompressedLinear(Module):
             raise ValueError(f"input must have {self.in_features} features, got shape {tuple(input.shape)}")
         if bias is not None:
             check_shape("bias", bias, (self.out_features,))
+        if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+            return plain_linear(input, self._unpacked(), bias)  # the op has a backward pass alone
         return run(input, stored, bias, self.out_features)
 
     def extra_repr(self) -> str:
         shape = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{shape}, bias={self.bias is not None}, nbytes={self.nbytes}"
 
+    def _unpacked(self) -> Tensor:
+        if self._stored.dtype != torch.uint8:
+            return self._stored.clone()
+        return unpack_op(self._stored, self.out_features, self.in_features)
+
     def _keep(self, stored: Tensor) -> None:
         self.register_buffer("_stored", stored, persistent=False)
 
+    def _set(self, weight: Tensor) -> None:
+        check_tensor("weight", weight, [torch.bfloat16], device=self._stored.device)
+        check_shape("weight", weight, (self.out_features, self.in_features))
+        self._keep(_shrunk(weight))
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """`.to()`, `.half()` and the like come here. They would cast the bias, and miss the packed weight."""
-        dtype = fn(self._stored.new_empty(0, dtype=torch.bfloat16)).dtype
-        if dtype != torch.bfloat16:
-            raise TypeError(f"a CompressedLinear must stay torch.bfloat16, got {dtype}; cast its to_linear()")
-        return super()._apply(fn, recurse)
+        """`.to()` and the like come here. To refuse a cast would leave the rest of a model cast by half."""
+        if all(
+            fn(self._stored.new_empty(0, dtype=d)).dtype == d for d in (torch.bfloat16, self._stored.dtype)
+        ):
+            return super()._apply(fn, recurse)
+        warnings.warn("a cast turns each CompressedLinear back into a plain Linear", stacklevel=2)
+        layer: Any = self
+        layer._parameters = {"weight": Parameter(self._unpacked(), requires_grad=False), **self._parameters}
+        del layer._stored
+        layer.__class__ = Linear
+        return layer._apply(fn, recurse)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination[f"{prefix}weight"] = self.weight
+        destination[f"{prefix}weight"] = self._unpacked()
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
@@ -133,7 +155,7 @@ class CompressedLinear(Module):
         others = {name: buffer for name, buffer in self._buffers.items() if name != "_stored"}
         unsaved = self._non_persistent_buffers_set - {"_stored"}
         return super().__getstate__() | {
-            "weight": self.weight,
+            "weight": self._unpacked(),
             "_buffers": others,
             "_non_persistent_buffers_set": unsaved,
         }
@@ -168,10 +190,8 @@ def _plan_forward(x: Tensor, stored: Tensor, bias: Tensor | None) -> Callable:
         check_tensor("bias", bias, [torch.bfloat16], ndim=1, device=stored.device)
     if stored.dtype != torch.uint8:
         return lambda x, weight, bias, rows: plain_linear(x, weight, bias)
-    if torch.compiler.is_exporting():
-        raise ValueError(
-            "a CompressedLinear can't be exported, as its layout may change; export its to_linear()"
-        )
+    if torch.jit.is_tracing():
+        refuse_storing()
     return linear_op.plan(x, stored, bias)
 
 
@@ -204,8 +224,9 @@ class Report(NamedTuple):
 def compress_model(model: Module, device: Device = None, *, progress: bool = True) -> Report:
     """Turn a model's bfloat16 `Linear` layers into `CompressedLinear` ones, in place and one at a time.
 
-    It leaves alone layers that are tied, of another dtype, have their own `forward` or don't shrink. If it
-    fails part way, the model is back on its own devices and works, with some layers converted.
+    It leaves alone layers that are tied, of another dtype, have their own `forward`, don't shrink, or are
+    trained beside frozen ones. If it fails part way, the model is back on its own devices and works, with
+    some layers converted.
 
     Args:
         device: Where the whole model goes. Only one plain layer is there at a time, so a model fits if its
@@ -232,11 +253,13 @@ def compress_model(model: Module, device: Device = None, *, progress: bool = Tru
             None, "Compressing", total, unit="B", unit_scale=True, delay=_QUIET_SECONDS, disable=not progress
         ) as bar:
             for name, layer in layers.items():
-                size = layer.weight.nbytes
+                size, from_gpu = layer.weight.nbytes, layer.weight.is_cuda
                 if packed_size := _convert(layer, place):
                     before, after = before + size, after + packed_size
                 else:
                     reasons[name] = "its weight doesn't shrink"
+                if from_gpu and size >= _OWN_SEGMENT:
+                    torch.cuda.empty_cache()  # or the next packed weight would land in this gap, and pin it
                 bar.update(size)
         if place is not None:
             model.to(place)

@@ -24,16 +24,27 @@ def why_unfit(layer: Linear) -> str | None:
 
 def reasons_to_leave(model: Module) -> dict[str, str | None]:
     """For each `Linear` by name, why it must stay as it is, or None."""
-    tied = _find_tied(model)
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Linear)}
+    tied, some_frozen = _find_tied(model), any(not each.weight.requires_grad for each in layers.values())
 
     def why(layer: Linear) -> str | None:
         if problem := why_unfit(layer):
             return problem
+        if _has_own_members(type(layer)):
+            return "its class has members of its own"
         if layer.weight.is_meta:
             return "its weight is on the meta device"
+        if some_frozen and layer.weight.requires_grad:
+            return "it is being trained, beside frozen layers"
         return "its weight is tied to another tensor" if (layer, "weight") in tied else None
 
-    return {name: why(layer) for name, layer in model.named_modules() if isinstance(layer, Linear)}
+    return {name: why(layer) for name, layer in layers.items()}
+
+
+def _has_own_members(kind: type) -> bool:
+    """Any that it still needs once it is built."""
+    names = {name for each in kind.__mro__ if each not in Linear.__mro__ for name in vars(each)}
+    return any(not name.startswith("__") and name != "reset_parameters" for name in names)
 
 
 def homes_of(model: Module) -> Homes:

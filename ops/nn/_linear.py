@@ -13,7 +13,7 @@ from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import new_vector
 from bitwarp.ops._register import op
 from bitwarp.ops._tensors import aligned, ceil_div
-from bitwarp.ops.nn._packing import COLUMNS, ROWS, plan_unpack, unpack_op
+from bitwarp.ops.nn._packing import COLUMNS, ROWS, plan_unpack, refuse_storing, unpack_op
 from bitwarp.ops.nn._tuning import GROUP, choose_tiling
 from bitwarp.reference import nn as reference
 from bitwarp.triton_kernels.nn import product
@@ -23,11 +23,13 @@ from bitwarp.triton_kernels.nn import product
 def linear_op(x: Tensor, packed: Tensor, bias: Tensor | None, rows: int) -> Tensor:
     weight = unpack_op(packed, rows, x.shape[-1])
     values: Any = [None if each is None else each.float().numpy(force=True) for each in (x, weight, bias)]
-    return _new_result(x, packed, bias, rows).copy_(torch.from_numpy(reference.linear(*values)))
+    return x.new_empty((*x.shape[:-1], rows)).copy_(torch.from_numpy(reference.linear(*values)))
 
 
 @linear_op.fake
-def _new_result(x: Tensor, packed: Tensor, bias: Tensor | None, rows: int) -> Tensor:
+def _(x: Tensor, packed: Tensor, bias: Tensor | None, rows: int) -> Tensor:
+    if torch.compiler.is_exporting():  # asked here, as torch 2.11 says yes in all code that it compiles
+        refuse_storing()
     return x.new_empty((*x.shape[:-1], rows))
 
 

@@ -1,6 +1,7 @@
 """`torch.ops.bitwarp.nn_pack` and `nn_unpack`: a bfloat16 matrix to its packed bytes, and back."""
 
 from collections.abc import Callable
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -68,6 +69,8 @@ def unpack_op(packed: Tensor, rows: int, columns: int) -> Tensor:
 
 @unpack_op.fake
 def _(packed: Tensor, rows: int, columns: int) -> Tensor:
+    if torch.compiler.is_exporting():
+        refuse_storing()
     return packed.new_empty((rows, columns), dtype=torch.bfloat16)
 
 
@@ -83,6 +86,10 @@ def plan_unpack(packed: Tensor) -> Callable[[Tensor, int, int], Tensor]:
         return out if pitch == columns else out[:, :columns].clone(memory_format=torch.contiguous_format)
 
     return run
+
+
+def refuse_storing() -> NoReturn:
+    raise ValueError("a CompressedLinear can't be exported, as its layout may change; export its to_linear()")
 
 
 def _count_tiles(rows: int, columns: int) -> int:
