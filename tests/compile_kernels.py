@@ -23,6 +23,7 @@ from layouts import check_layouts
 
 # On every architecture, a program gets this much unless its launch opts in to more, which ours don't.
 SHARED_LIMIT = 48 << 10
+INTERPRETER_ONLY = {"_in_scratch", "_as_floats"}
 
 
 def every_function():
@@ -86,7 +87,7 @@ def main(architecture, family=None):
 
     if family is None and knobs.compilation.always_compile:  # helpers aren't seen in kernels from the cache
         missed = {function.__name__ for function in every_function() if function not in compiled}
-        assert missed == {"_in_scratch"}, f"never compiled: {missed}"  # that one serves the interpreter alone
+        assert missed == INTERPRETER_ONLY, f"never compiled: {missed}"
     # In a cache key, Triton puts constants of one name in an order that differs between processes.
     for kernel in compiled:
         constants = {(name, repr(value)) for (name, _), (value, _) in kernel.used_global_vals.items()}
