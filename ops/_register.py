@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
 from torch.compiler import is_compiling
 
 from bitwarp.ops._gpu import check_gpu
@@ -41,7 +42,7 @@ class Op(Keyed, Generic[_P, _R]):
         self._written = [name in mutates for name in self.tensor_names]
         self._reference, self.syncs = reference, syncs
         self._planner: Callable[..., Callable[..., _R]] | None = None
-        self._has_gradient = False
+        self._record: Callable[..., _R] | None = None
 
         tags = [torch.Tag.pt2_compliant_tag, *([torch.Tag.cudagraph_unsafe] if syncs else [])]
         _LIBRARY.define(torch.library.infer_schema(reference, mutates_args=mutates, op_name=name), tags=tags)
@@ -61,7 +62,7 @@ class Op(Keyed, Generic[_P, _R]):
     def gradient(self, backward: Callable, setup_context: Callable) -> None:
         """Register the two functions that `torch.library.register_autograd` takes."""
         torch.library.register_autograd(self._registered, backward, setup_context=setup_context, lib=_LIBRARY)
-        self._has_gradient = True
+        self._record = _recorder(self._registered._opname, backward, setup_context)
 
     def plan(self, *tensors: Any, **options: Any) -> Callable[..., _R]:
         """The function that runs this op on tensors like these, and on its numbers.
@@ -69,9 +70,10 @@ class Op(Keyed, Generic[_P, _R]):
         It skips the dispatcher where nothing could tell the difference.
         """
         key = None if is_compiling() or is_watched() else self._key(tensors, options)
-        if key is None or _first(tensors).is_meta or (self._has_gradient and _needs_gradient(tensors)):
+        if key is None or _first(tensors).is_meta:
             return functools.partial(self._registered, **options)
-        return find(key, self._make, tensors, options)
+        run, record = find(key, self._make, tensors, options), self._record
+        return (lambda *args: record(*args, run)) if record and _needs_gradient(tensors) else run
 
     def __call__(self, *args: _P.args, **options: _P.kwargs) -> _R:
         return self.plan(*args[: len(self._written)], **options)(*args)
@@ -122,6 +124,22 @@ def _first(tensors: tuple) -> Tensor:
 
 def _needs_gradient(tensors: tuple) -> bool:
     return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
+
+
+def _recorder(name: str, backward: Callable, setup_context: Callable) -> Callable:
+    """A function that runs a plan, given after its arguments, and records the call for autograd.
+
+    It takes a fraction of the registered op's host time. `Function.apply` only adds what `torch.func` needs.
+    """
+
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        result = args[-1](*args[:-1])
+        setup_context(ctx, args[:-1], result)
+        return result.detach() if result._is_view() else result  # a view couldn't be changed in place
+
+    methods = {"forward": forward, "backward": lambda ctx, gradient: (*backward(ctx, gradient), None)}
+    function: Any = type(name, (Function,), {key: staticmethod(each) for key, each in methods.items()})
+    return super(Function, function).apply  # type: ignore[misc]
 
 
 def _plan_on_device(tensor: Tensor, make: Callable[[], Any]) -> Any:

@@ -148,6 +148,20 @@ def test_gradients_pass_through_with_no_plain_weight_kept(fast_device, compiled)
     torch.testing.assert_close(got, torch.autograd.grad(plain(x), [x, plain.bias], upstream), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("tokens", [1, 100])
+def test_a_recorded_result_can_be_changed_in_place_and_differentiated_twice(device, tokens):
+    def gradients(run):
+        x = small_integers(2, 1, 128).clamp(-1, 1).to(device).repeat(1, tokens, 1).requires_grad_()
+        (first,) = torch.autograd.grad(run(x).relu_().square().sum(), x, create_graph=True)
+        return first, *torch.autograd.grad(first.sum(), x)
+
+    results = []
+    for run in pair(device):
+        torch.manual_seed(1)
+        results.append(gradients(run))
+    torch.testing.assert_close(*results)
+
+
 def test_an_adapter_trains_over_a_layer_from_inference_mode(fast_device):
     with torch.inference_mode():
         layer = compressed(gaussian(64, 128, device=fast_device))

@@ -34,7 +34,7 @@ def cases(options: Options) -> Iterator[Case]:
         for tokens in options.sizes(list(_TOKENS) if options.thorough else [1, 16], 1):
             yield _product_case(weights, layers, tokens, name)
     if options.thorough and ON_GPU and not (options.file or options.size):
-        yield _eager_case()
+        yield from map(_eager_case, [False, True])
         yield from map(_conversion_case, ["cuda", "cpu"])
         if free_memory() > _LLAMA_BYTES:
             yield _llama_case()
@@ -108,15 +108,15 @@ def _product_case(weights: list[Tensor], layers: list[nn.CompressedLinear], toke
     )
 
 
-def _eager_case() -> Case:
+def _eager_case(gradient: bool) -> Case:
     """So small that the host decides."""
-    plain, x = _plain(_weight((256, 512))), _weight((16, 512))
+    plain, x = _plain(_weight((256, 512))), _weight((16, 512)).requires_grad_(gradient)
     layer = nn.CompressedLinear.from_linear(plain)
     return Case(
         "nn.CompressedLinear, eager",
-        _describe(plain.weight, 1),
+        _describe(plain.weight, 1) + (", recording a gradient" if gradient else ""),
         partial(layer, x[:1]),
-        partial(_check_product, x[:1], plain.weight, layer),
+        lambda result: _check_product(x[:1].detach(), plain.weight, layer, result.detach()),
         *(plain.weight.nbytes, "B", None, []),
         shortened=lambda cut: partial(layer, x[: 1 + cut % len(x)]),
         peers={"nn.Linear": partial(plain, x[:1])},
