@@ -24,7 +24,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 # `torch.library.custom_op` would do too, but its wrappers cost more time than many of our kernels take.
 _LIBRARY = torch.library.Library("bitwarp", "DEF")
-_TENSORS = Tensor, Tensor | None, list[Tensor]
+_TENSORS = Tensor, Tensor | None, list[Tensor], list[Tensor | None]
 
 
 def runs_kernels(tensor: Tensor) -> bool:
@@ -172,7 +172,7 @@ def _writing(run: Callable[..., _R], written: list[bool]) -> Callable[..., _R]:
             for tensor in arg if type(arg) is list else (arg,):
                 if is_buffer:
                     buffers.append(tensor)
-                elif not tensor.is_contiguous():
+                elif tensor is None or not tensor.is_contiguous():
                     continue
                 if size := tensor.nbytes:
                     spans.append((start := tensor.data_ptr(), start + size, is_buffer))

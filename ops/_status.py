@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops._memory import mailbox, new_tensor
+from bitwarp.ops._memory import mailbox, new_tensor, new_vector
 from bitwarp.triton_kernels import status
 
 OK, OVERFLOW, BAD_DATA = 0, status.OVERFLOW.value, status.BAD_DATA.value
@@ -15,6 +15,15 @@ OK, OVERFLOW, BAD_DATA = 0, status.OVERFLOW.value, status.BAD_DATA.value
 def blank_status(like: Tensor) -> Tensor:
     """For a kernel to set."""
     return new_tensor(like, (), (), torch.int32)
+
+
+def blank_statuses(like: Tensor, count: int) -> Tensor:
+    """For kernels to set, each to one and the same flag or to none."""
+    return blank_status(like) if count == 1 else new_vector(like, count, torch.int32)
+
+
+def worst_of(statuses: Tensor) -> Tensor:
+    return statuses.max() if statuses.ndim else statuses
 
 
 def reporting(fill: Callable[..., None]) -> Callable[..., Tensor]:

@@ -17,22 +17,21 @@ def check_layouts(ir, threads):
     assert found or not re.search(r"inline_asm .*pure = false.*tensor<", ir), "the IR has a new form"
     for asm, shape, layout in found:
         layout = re.sub(r"#\w+\b(?!\.)", lambda alias: aliases[alias[0]], layout)
+        spans = _spans(layout)
         if shape.isdigit() and int(shape) <= threads:
-            assert _spans(layout) == [[1], [32], [threads // 32]], f"{asm} got {shape} elements as {layout}"
+            assert spans == [(1, 32, threads // 32)], f"{asm} got {shape} elements as {layout}"
         if "red.shared.add" in asm:
-            assert _without_copies(int(shape), layout), f"{asm} got {shape} elements as {layout}"
+            assert len(spans) == 1, f"{asm} got {shape} elements as {layout}"
+            assert math.prod(spans[0]) <= int(shape), f"{asm} got {shape} elements as {layout}"
 
 
 def _spans(layout):
-    """Along each dimension: the elements in a thread, the threads in a warp, and the warps."""
+    """For each dimension: the elements in a thread, the threads in a warp, and the warps.
+
+    One that is sliced away counts only if several threads lie along it, and so hold copies.
+    """
     assert "blocked" in layout, f"this test doesn't know {layout}"
-    return [json.loads(re.search(rf"{name} = (\[.*?\])", layout)[1]) for name in _SPANS]
-
-
-def _without_copies(size, layout):
-    by_dimension = list(zip(*_spans(layout), strict=True))
-    if sliced := re.search(r"dim = (\d)", layout):
-        _, threads, warps = by_dimension.pop(int(sliced[1]))
-        if threads * warps > 1:
-            return False
-    return len(by_dimension) == 1 and math.prod(by_dimension[0]) <= size
+    spans = list(zip(*(json.loads(re.search(rf"{name} = (\[.*?\])", layout)[1]) for name in _SPANS), strict=True))
+    if (sliced := re.search(r"dim = (\d)", layout)) and spans[int(sliced[1])][1:] == (1, 1):
+        del spans[int(sliced[1])]
+    return spans

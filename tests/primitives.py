@@ -97,8 +97,8 @@ def _global(NAME: tl.constexpr, a, b, c, d, ptr):
         words = ptx.load_vector(ptr)
     elif NAME == "load_vector_if":
         words = ptx.load_vector_if(some, ptr)
-    elif NAME == "load_pair_if":
-        words = ptx.load_pair_if(some, ptr + 2)
+    elif NAME == "load_pair":
+        words = ptx.load_pair(ptr + 2)
     elif NAME == "stream_pair":
         words = ptx.stream_pair(ptr + 2)
     elif NAME == "store_word":

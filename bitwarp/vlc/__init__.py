@@ -45,14 +45,8 @@ from bitwarp.vlc._checks import (
     plan_encode,
     plan_encode_into,
 )
-from bitwarp.vlc._compression import (
-    compress,
-    compress_bound,
-    compress_into,
-    compressed_size,
-    decompress,
-    decompress_into,
-)
+from bitwarp.vlc._compression import compress, compress_bound, compress_into, compressed_size
+from bitwarp.vlc._decompression import decompress, decompress_into
 
 __all__ = [
     "Codebook",

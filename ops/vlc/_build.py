@@ -65,7 +65,7 @@ def _(*tensors: Tensor, max_length: int) -> Callable:
 
 @byte_code_op.planner
 def _(symbols: Tensor, *, max_length: int) -> Callable:
-    count, build = CountBytes(), byte_code_launch()
+    count, build = CountBytes(), _byte_code_launch()
 
     def run(symbols: Tensor) -> tuple[Tensor, Tensor]:
         counts, copies = count(symbols, None)
@@ -76,13 +76,13 @@ def _(symbols: Tensor, *, max_length: int) -> Callable:
     return run
 
 
-def byte_code_launch() -> Launch:
+def _byte_code_launch() -> Launch:
     return Launch(byte_code.build_byte_code, num_warps=BYTE_VALUES // 32)
 
 
 class _Build:
     def __init__(self, max_length: int) -> None:
-        self._max_length, self._for_bytes = max_length, byte_code_launch()
+        self._max_length, self._for_bytes = max_length, _byte_code_launch()
         self._scratch, self._prepare = Scratch(torch.int64, torch.int64, torch.int32), Prepare()
         self._sort, self._merge = Launch(codebook.sort_symbols), Launch(codebook.package_merge, num_warps=8)
         self._number = Launch(codebook.number_codewords)

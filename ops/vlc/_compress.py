@@ -1,7 +1,6 @@
-"""`torch.ops.bitwarp.vlc_compress` and its form with no sync."""
+"""`torch.ops.bitwarp.vlc_compress` and its form with no sync. The reference's `bases` are as `paired` takes them."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,147 +10,125 @@ from torch import Tensor
 from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import Pointer, Scratch, mailbox, new_vector
 from bitwarp.ops._register import op
-from bitwarp.ops._status import blank_status, copy_what_fits, fake_status
-from bitwarp.ops._steps import TOTALS_STATE, Prepare, RunningTotals
+from bitwarp.ops._status import blank_statuses, copy_what_fits, fake_status, worst_of
 from bitwarp.ops._tensors import aligned, from_bytes, to_bytes
-from bitwarp.ops.vlc._build import BYTE_VALUES, byte_code_launch
-from bitwarp.ops.vlc._contents import NAMES, WIDTHS, Contents, contents_of
-from bitwarp.ops.vlc._histogram import count_copies
-from bitwarp.ops.vlc._jobs import LONE_DIMENSIONS, LONE_SIZE, batches, describe, describe_lone
+from bitwarp.ops.vlc._contents import Contents, contents_of
+from bitwarp.ops.vlc._jobs import LONE_SIZE, Job, Table, batches, describe, paired, reachable
 from bitwarp.reference.vlc import blob as reference
-from bitwarp.triton_kernels.vlc import compress
-from bitwarp.triton_kernels.vlc.format import BLOB_CODE_BITS
+from bitwarp.triton_kernels.vlc import compress, format, sample
+from bitwarp.triton_kernels.vlc.blob import STRIPE_PITCH
 
-# By width, the cap on registers that packs fastest on an H100: fewer spill, and more run fewer programs.
-_PACK_REGISTERS = {1: 80, 2: 96}
-
-
-def reference_contents(tensor: Tensor) -> reference.Contents:
-    return reference.Contents(
-        NAMES[tensor.dtype].decode(), tuple(tensor.shape), WIDTHS[tensor.dtype], tensor.nbytes
-    )
+_BYTE_VALUES, _STRIPE_PITCH = format.BYTE_VALUES.value, STRIPE_PITCH.value
+# By width, the cap on registers and the shared memory that pack fastest on an H100.
+_PACKING = {1: (80, 36608), 2: (80, 36608), 4: (128, 47 << 10), 8: (168, 47 << 10)}
 
 
 @op("vlc_compress", syncs=True)
-def compress_op(tensors: list[Tensor]) -> list[Tensor]:
-    return [
-        from_bytes(reference.compress(to_bytes(each), reference_contents(each)), each.device)
-        for each in tensors
-    ]
+def compress_op(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
+    def compress_one(tensor: Tensor, base: Tensor | None) -> Tensor:
+        contents, old = contents_of(tensor, base is not None).for_reference(), b"" if base is None else to_bytes(base)
+        return from_bytes(reference.compress(to_bytes(tensor), contents, old), tensor.device)
+
+    return list(map(compress_one, tensors, paired(tensors, bases)))
 
 
 @compress_op.fake
-def _(tensors: list[Tensor]) -> list[Tensor]:
+def _(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
     return [each.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.uint8) for each in tensors]
 
 
 @compress_op.planner
-def _(tensors: list[Tensor]) -> Callable:
+def _(tensors: list[Tensor], bases: list[Tensor | None]) -> Callable:
+    """It measures the blobs before it packs them, so that they take no more memory than they need."""
     compressor = functools.cache(_Compressor)
 
-    def run_lone(tensors: list[Tensor]) -> list[Tensor]:
-        source, contents, box = aligned(tensors[0]), contents_of(tensors[0]), mailbox(tensors[0])
-        steps = compressor(contents.width)
-        layout = steps.lay_out(
-            source, contents.tiles, None, describe_lone(contents, source, None), box.numbers
-        )
-        size = contents.tiles_offset + (contents.tiles and box.read(source)[0][0])
-        blob = new_vector(source, size, torch.uint8)
-        steps.write(layout, None, blob.data_ptr())
-        return [blob]
+    def run(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
+        blobs, box = tensors.copy(), mailbox(tensors[0], len(tensors))
+        for batch in batches(_make_jobs(tensors, bases, [None] * len(tensors))):
+            table, (contents, like, base, _, _) = describe(batch), batch[0]
+            steps = compressor(contents.width, base is not None, table.memory is None)
+            chosen = steps.choose(table, len(batch), like)
+            steps.measure(table.tiles, *chosen, box.numbers)
+            sizes, _ = box.read(like)
+            for job in batch:
+                blobs[job.slot] = new_vector(like, sizes[job.slot], torch.uint8)
+            if table.memory is None:
+                steps.pack(table.tiles, *chosen, None, blobs[batch[0].slot].data_ptr())
+            else:
+                filled = describe([job._replace(blob=blobs[job.slot]) for job in batch])
+                steps.pack(table.tiles, *chosen._replace(jobs=filled.memory), None, 0)
+        return blobs
 
-    def run(tensors: list[Tensor]) -> list[Tensor]:
-        blobs, every_contents = {}, list(map(contents_of, tensors))
-        for batch in batches(every_contents):
-            contents, sources = [every_contents[i] for i in batch], [aligned(tensors[i]) for i in batch]
-            steps, jobs = compressor(contents[0].width), describe(contents, sources, None)
-            layout = steps.lay_out(sources[0], sum(each.tiles for each in contents), jobs, None, None)
-            bounds = itertools.pairwise(layout.starts.take(jobs[0][: len(batch) + 1]).tolist())
-            for i, each, (start, end) in zip(batch, contents, bounds, strict=True):
-                blobs[i] = new_vector(sources[0], each.tiles_offset + end - start, torch.uint8)
-            steps.write(layout._replace(jobs=describe(contents, sources, [blobs[i] for i in batch])), None, 0)
-        return [blobs[i] for i in range(len(tensors))]
-
-    return run_lone if len(tensors) == 1 and tensors[0].ndim <= LONE_DIMENSIONS else run
+    return run
 
 
-@op("vlc_compress_into", mutates=["out"])
-def compress_into_op(tensor: Tensor, out: Tensor) -> Tensor:
-    _check_room(contents_of(tensor), out)
-    return copy_what_fits([out], compress_op([tensor]))
+@op("vlc_compress_into", mutates=["outs"])
+def compress_into_op(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> Tensor:
+    for tensor, out in zip(tensors, outs, strict=True):
+        _check_room(contents_of(tensor), out)
+    return copy_what_fits(outs, compress_op(tensors, bases))
 
 
 compress_into_op.fake(fake_status)
 
 
 @compress_into_op.planner
-def _(tensor: Tensor, out: Tensor) -> Callable:
-    steps, lone = _Compressor(WIDTHS[tensor.dtype]), tensor.ndim <= LONE_DIMENSIONS
+def _(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> Callable:
+    compressor = functools.cache(_Compressor)
 
-    def run(tensor: Tensor, out: Tensor) -> Tensor:
-        _check_room(contents := contents_of(tensor), out)
-        source, target = aligned(tensor), aligned(out)
-        if lone:
-            layout = steps.lay_out(
-                source, contents.tiles, None, describe_lone(contents, source, target), None
-            )
-        else:
-            layout = steps.lay_out(
-                source, contents.tiles, describe([contents], [source], [target]), None, None
-            )
-        steps.write(layout, status := blank_status(out), 0)
-        if target is not out:
-            out.copy_(target)
-        return status
+    def run(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> Tensor:
+        targets, statuses = list(map(reachable, outs, tensors)), blank_statuses(tensors[0], len(tensors))
+        every = _make_jobs(tensors, bases, [*targets])
+        for job, out in zip(every, outs):  # noqa: B905, as the keyword takes 0.2 us
+            _check_room(job.contents, out)
+        for batch in batches(every):
+            table, (contents, like, base, _, _) = describe(batch), batch[0]
+            steps = compressor(contents.width, base is not None, table.memory is None)
+            steps.pack(table.tiles, *steps.choose(table, len(batch), like), statuses, 0)
+        for out, target in zip(outs, targets):  # noqa: B905
+            if target is not out:
+                out.copy_(target)
+        return worst_of(statuses)
 
     return run
 
 
+def _make_jobs(tensors: list[Tensor], bases: list[Tensor | None], blobs: list[Tensor | None]) -> list[Job]:
+    return [
+        Job(contents_of(tensor, base is not None), aligned(tensor), base, blobs[slot], slot)
+        for slot, (tensor, base) in enumerate(zip(tensors, paired(tensors, bases)))  # noqa: B905
+    ]
+
+
 def _check_room(contents: Contents, out: Tensor) -> None:
-    if out.numel() < contents.header_size:
-        raise ValueError(f"out must have room for the header's {contents.header_size} bytes, got {len(out)}")
+    if out.numel() < len(contents.header):
+        raise ValueError(f"out must have room for the header's {len(contents.header)} bytes, got {len(out)}")
 
 
-class _Layout(NamedTuple):
-    jobs: tuple
-    tiles: int
-    book: tuple[Pointer, Pointer]
-    """Each job's code."""
-    starts: Pointer
-    """The running total of the tiles' sizes. It is a tensor if the jobs' table is."""
+class _Chosen(NamedTuple):
+    """The first arguments of the kernels that measure and pack."""
+
+    jobs: Pointer
+    num_jobs: int
+    pitch: int
+    stripes: Pointer
+    entries: Pointer
+    posts: Pointer
 
 
 class _Compressor:
-    def __init__(self, width: int) -> None:
-        self._scratch = Scratch(*[torch.int64] * 5, torch.uint8, torch.uint16)
-        self._prepare, self._count = Prepare(), Launch(compress.count_tiles, WIDTH=width)
-        self._build, self._measure = (
-            byte_code_launch(),
-            Launch(compress.measure_tiles, num_warps=1, WIDTH=width),
-        )
-        self._totals, self._write_headers = RunningTotals(), Launch(compress.write_headers)
-        self._pack = Launch(compress.pack_tiles, maxnreg=_PACK_REGISTERS.get(width), WIDTH=width)
+    """The launches for jobs of one kind. Their table is `lodged` by the first, or else sent."""
 
-    def lay_out(
-        self, like: Tensor, tiles: int, jobs: tuple | None, words: tuple | None, total: Pointer
-    ) -> _Layout:
-        """For a table of `jobs`, or the lone one in `words`. `total` gets the size of the tiles, if any."""
-        books = jobs[1] if jobs else 1
-        copies, entries = count_copies(tiles // books), books * BYTE_VALUES
-        sizes = LONE_SIZE, entries * copies, TOTALS_STATE, tiles + 1, entries, entries, tiles * BYTE_VALUES
-        table, counts, state, starts, codewords, lengths, tile_counts = self._scratch(like, *sizes)
-        if jobs:
-            table, starts = None, new_vector(like, tiles + 1, torch.int64)
-        self._prepare(counts, entries * copies, None, table, words)
-        jobs = jobs or (table, 1, LONE_SIZE)
-        self._count(tiles, *jobs, tile_counts, counts, copies)
-        self._build(books, counts, codewords, lengths, None, copies, BYTE_VALUES, BLOB_CODE_BITS.value)
-        if tiles:  # or else only differences of `starts[0]` and itself are taken
-            self._measure(tiles, *jobs, tile_counts, lengths, starts, state)
-            self._totals(starts, tiles + 1, state, total)
-        return _Layout(jobs, tiles, (codewords, lengths), starts)
+    def __init__(self, width: int, based: bool, lodged: bool) -> None:
+        self._scratch, self._entries = Scratch(torch.int64, torch.int64, torch.uint32, torch.int64), (width + 1) * _BYTE_VALUES
+        registers, memory = _PACKING[width]
+        self._choose = Launch(sample.choose_schemes, num_warps=_BYTE_VALUES // 32, WIDTH=width, BASED=based)
+        self.measure = Launch(compress.measure_tiles, WIDTH=width, BASED=based)
+        self.pack = Launch(compress.pack_tiles, maxnreg=registers, WIDTH=width, BASED=based, MEMORY=memory)
 
-    def write(self, layout: _Layout, status: Tensor | None, address: int) -> None:
-        jobs, tiles, book, starts = layout
-        self._write_headers(jobs[1], *jobs, book[1], starts, status, address)
-        self._pack(tiles, *jobs, book, starts)
+    def choose(self, table: Table, num_jobs: int, like: Tensor) -> _Chosen:
+        memory, words, pitch, tiles, stripes = table
+        lone, *parts = self._scratch(like, LONE_SIZE, stripes * _STRIPE_PITCH, stripes * self._entries, tiles)
+        jobs = lone if memory is None else memory
+        self._choose(stripes, jobs, num_jobs, pitch, words, *parts)
+        return _Chosen(jobs, num_jobs, pitch, *parts)

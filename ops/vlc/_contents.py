@@ -1,5 +1,6 @@
 """What a blob holds, and the sizes and the header that follow from that. See docs/blob-format.md."""
 
+import functools
 import struct
 from typing import NamedTuple
 
@@ -7,22 +8,20 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._tensors import ceil_div
+from bitwarp.reference.vlc import blob as reference
 from bitwarp.triton_kernels.vlc import format
 
-# Magic, version, width, dimensions, blob size, checksum, data size, dtype name.
-FIXED = struct.Struct("<4sHBBQQQ32s")
+# Magic, version, width, dimensions, blob size, checksum, data size, dtype name, order against the base.
+FIXED = struct.Struct("<4sHBBQQQ31sB")
+TILE, VERSION, CODE_SIZE = format.TILE.value, format.VERSION.value, format.CODE_SIZE.value
+MOST_STRIPES = format.MOST_STRIPES.value
 
-_TILE, _RECORD_SIZE, _LENGTHS_SIZE = format.TILE.value, format.RECORD_SIZE.value, format.LENGTHS_SIZE.value
+_LEAST_SPLIT = 4096  # integers. Fewer wouldn't pay for a code for each plane, so they are taken as bytes
 _QUANTIZED = (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4)
 NAMES = {
     dtype: str(dtype).removeprefix("torch.").encode()
     for dtype in vars(torch).values()
     if isinstance(dtype, torch.dtype) and dtype not in _QUANTIZED
-}
-# Floats are split into planes. Anything else is coded as plain bytes.
-WIDTHS = {
-    dtype: dtype.itemsize // 2 if dtype.is_complex else dtype.itemsize if dtype.is_floating_point else 1
-    for dtype in NAMES
 }
 
 
@@ -30,45 +29,67 @@ def pad(size: int) -> int:
     return (size + 15) // 16 * 16
 
 
-def header_size(dimensions: int) -> int:
-    return FIXED.size + pad(8 * dimensions) + _LENGTHS_SIZE
+def header_size(dimensions: int, version: int = VERSION) -> int:
+    return FIXED.size + pad(8 * dimensions) + (CODE_SIZE if version == 1 else 0)
+
+
+def order_of(dtype: torch.dtype) -> int:
+    """How elements are ranked, to take their difference from a base."""
+    return (format.FLOATS if dtype.is_floating_point or dtype.is_complex else format.INTEGERS).value
+
+
+def widths_of(dtype: torch.dtype, numel: int) -> tuple[int, ...]:
+    """Those that a blob may have. Version 2 writes the first, and version 1 wrote the last."""
+    if dtype.is_floating_point or dtype.is_complex:
+        return (dtype.itemsize >> dtype.is_complex,)
+    return (dtype.itemsize, 1) if dtype.itemsize > 1 and numel >= _LEAST_SPLIT else (1,)
 
 
 class Contents(NamedTuple):
     dtype: torch.dtype
     shape: tuple[int, ...]
     width: int
+    order: int
     elements: int
     """Of `width` bytes each."""
     tiles: int
-    header_size: int
-    tiles_offset: int
+    stripes: int
+    header: bytes
+    """Of version 2, with zeros for the blob's size and the checksum."""
 
     @property
     def size(self) -> int:
         return self.elements * self.width
 
     @property
-    def largest_blob(self) -> int:
-        return self.tiles_offset + self.width * pad(self.elements)
+    def record_size(self) -> int:
+        return (format.BASED_RECORD_SIZE if self.order else format.RECORD_SIZE).value
 
     @property
-    def smallest_blob(self) -> int:
-        return self.tiles_offset + 16 * self.tiles + (self.width - 1) * pad(self.elements)
+    def tables_size(self) -> int:
+        """Of the header, the records and the schemes, in version 2."""
+        size = len(self.header) + self.record_size * self.tiles + format.SCHEME_SIZE.value * self.stripes
+        return size + -size % (128 if self.tiles > format.LEAST_STRIPE.value else 16)
 
-    def describe(self) -> bytes:
-        """The header up to the code lengths, with zeros for the blob's size and the checksum."""
-        shape, name = self.shape, NAMES[self.dtype]
-        fixed = FIXED.pack(format.MAGIC, format.VERSION, self.width, len(shape), 0, 0, self.size, name)
-        return fixed + struct.pack(f"<{len(shape)}Q{len(shape) % 2 * 8}x", *shape)
+    @property
+    def largest_blob(self) -> int:
+        return self.tables_size + self.stripes * (self.width + 1) * CODE_SIZE + self.width * pad(self.elements)
 
-
-def contents_with(dtype: torch.dtype, shape: tuple[int, ...], width: int, size: int) -> Contents:
-    elements, header = size // width, header_size(len(shape))
-    tiles = ceil_div(elements, _TILE)
-    return Contents(dtype, shape, width, elements, tiles, header, header + _RECORD_SIZE * tiles)
+    def for_reference(self) -> reference.Contents:
+        return reference.Contents(NAMES[self.dtype].decode(), self.shape, self.width, self.size, self.order)
 
 
-def contents_of(tensor: Tensor) -> Contents:
-    dtype = tensor.dtype
-    return contents_with(dtype, tuple(tensor.shape), WIDTHS[dtype], tensor.numel() * tensor.element_size())
+@functools.lru_cache(maxsize=1024)
+def contents_with(dtype: torch.dtype, shape: tuple[int, ...], width: int, size: int, order: int) -> Contents:
+    tiles = ceil_div(size // width, TILE)
+    length = max(format.LEAST_STRIPE.value, 1 << (ceil_div(tiles, MOST_STRIPES) - 1).bit_length())
+    header = FIXED.pack(format.MAGIC, VERSION, width, len(shape), 0, 0, size, NAMES[dtype], order)
+    header += struct.pack(f"<{len(shape)}Q{len(shape) % 2 * 8}x", *shape)
+    return Contents(dtype, tuple(shape), width, order, size // width, tiles, ceil_div(tiles, length), header)
+
+
+def contents_of(tensor: Tensor, based: bool = False, width: int = 0) -> Contents:
+    """What `compress` makes of it, unless another width is given."""
+    dtype, numel = tensor.dtype, tensor.numel()
+    width = width or widths_of(dtype, numel)[0]
+    return contents_with(dtype, tensor.shape, width, numel * dtype.itemsize, order_of(dtype) if based else 0)

@@ -1,43 +1,48 @@
-"""`torch.ops.bitwarp.vlc_decompress`, its form with no sync, and the plan for a lone blob with no `out`."""
+"""`torch.ops.bitwarp.vlc_decompress` and its form with no sync.
+
+With `rows`, each `out` gets `span` rows from each of them: its first dimension is their product.
+"""
 
 import functools
-import itertools
+import math
 from collections.abc import Callable
 from typing import NoReturn
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._gpu import Multiprocessor, multiprocessor
-from bitwarp.ops._launch import Launch
-from bitwarp.ops._memory import Pointer, Scratch, mailbox
+from bitwarp.ops._gpu import multiprocessor
+from bitwarp.ops._memory import Pointer, mailbox
 from bitwarp.ops._register import op
-from bitwarp.ops._status import BAD_DATA, OK, blank_status, fake_nothing, fake_status, status_of
+from bitwarp.ops._status import BAD_DATA, OK, blank_statuses, fake_nothing, fake_status, status_of, worst_of
 from bitwarp.ops._tensors import aligned, as_bytes, from_bytes, to_bytes
-from bitwarp.ops.vlc._compress import reference_contents
-from bitwarp.ops.vlc._contents import WIDTHS, Contents, contents_of
-from bitwarp.ops.vlc._headers import allocate, parse_header, read_headers
-from bitwarp.ops.vlc._jobs import LONE_DIMENSIONS, LONE_SIZE, batches, describe, describe_lone
-from bitwarp.ops.vlc._occupancy import BLOBS
+from bitwarp.ops.vlc._contents import MOST_STRIPES, NAMES, contents_of, header_size, order_of, widths_of
+from bitwarp.ops.vlc._headers import check_base, check_rows, read_headers
+from bitwarp.ops.vlc._jobs import Job, batches, paired, reachable
+from bitwarp.ops.vlc._unpacking import Unpacker
 from bitwarp.reference.vlc import blob as reference
-from bitwarp.triton_kernels.vlc import decompress, format, reader
-from bitwarp.triton_kernels.vlc.blob import HEADER_WORDS
+from bitwarp.triton_kernels.vlc import decompress
 
-_TILE, _TABLE_PITCH, _TABLE_PARTS = format.TILE.value, reader.TABLE_PITCH.value, reader.TABLE_PARTS.value
-_COPIED = HEADER_WORDS.value // 2  # the int64s of a blob's start that `open_unknown` gives the host
+_WRONG_BASE = decompress.WRONG_BASE.value
+_MANY = 1 << 62  # elements, for a blob that may have any number
 
 
 @op("vlc_decompress", mutates=["outs"], syncs=True)
-def decompress_op(blobs: list[Tensor], outs: list[Tensor], names: str) -> None:
+def decompress_op(
+    outs: list[Tensor], blobs: list[Tensor], bases: list[Tensor | None], rows: Tensor | None, span: int, names: str
+) -> None:
     """`names` has a line for each blob, for messages."""
-    for blob, out, name in zip(blobs, outs, names.split("\n"), strict=False):
-        if not _run_reference(blob, out, exact=True):
-            _refuse(blob, out, name)
+    for out, blob, base, name in zip(outs, blobs, paired(outs, bases), names.split("\n"), strict=False):
+        if flags := _run_reference(out, blob, base, rows, span, exact=True):
+            _refuse(out, blob, base, rows, name, flags)
 
 
-@op("vlc_decompress_into", mutates=["out"])
-def decompress_into_op(blob: Tensor, out: Tensor) -> Tensor:
-    return status_of(OK if _run_reference(blob, out, exact=False) else BAD_DATA, blob)
+@op("vlc_decompress_into", mutates=["outs"])
+def decompress_into_op(
+    outs: list[Tensor], blobs: list[Tensor], bases: list[Tensor | None], rows: Tensor | None, span: int
+) -> Tensor:
+    flags = [_run_reference(*each, rows, span, exact=False) for each in zip(outs, blobs, paired(outs, bases), strict=True)]
+    return status_of(BAD_DATA if any(flags) else OK, outs[0])
 
 
 decompress_op.fake(fake_nothing)
@@ -45,129 +50,100 @@ decompress_into_op.fake(fake_status)
 
 
 @decompress_op.planner
-def _(blobs: list[Tensor], outs: list[Tensor]) -> Callable:
-    unpacker = functools.cache(functools.partial(_Unpacker, multiprocessor(blobs[0])))
+def _(outs: list[Tensor], *others: object) -> Callable:
+    fill = _plan_filling(outs[0], exact=True)
 
-    def find_unsound(blobs: list[Tensor], outs: list[Tensor]) -> int | None:
-        contents, box = list(map(contents_of, outs)), mailbox(blobs[0], len(blobs))
-        for i, each in enumerate(contents):
-            if blobs[i].numel() < each.smallest_blob:
-                return i
-        if len(blobs) == 1:
-            unpacker(contents[0].width).one(contents[0], blobs[0], outs[0], box.statuses, exact=True)
-            return 0 if box.read(blobs[0])[1][0] else None
-        order: list[int] = []
-        for batch in batches(contents):
-            jobs = [contents[i] for i in batch], [blobs[i] for i in batch], [outs[i] for i in batch]
-            unpacker(contents[batch[0]].width).many(*jobs, box.statuses[len(order) :], exact=True)
-            order += batch
-        return min(itertools.compress(order, box.read(blobs[0])[1]), default=None)
-
-    def run(blobs: list[Tensor], outs: list[Tensor], names: str) -> None:
-        if (i := find_unsound(blobs, outs)) is not None:
-            _refuse(blobs[i], outs[i], names.split("\n")[i])
+    def run(
+        outs: list[Tensor], blobs: list[Tensor], bases: list[Tensor | None], rows: Tensor | None, span: int, names: str
+    ) -> None:
+        box, count = mailbox(outs[0], len(outs)), len(outs)
+        short = fill(box.statuses, outs, blobs, bases, rows, span)
+        flags = box.read(outs[0])[1][:count]
+        if short is not None or any(flags):
+            i = next(i for i in range(count) if flags[i]) if short is None else short
+            _refuse(outs[i], blobs[i], paired(outs, bases)[i], rows, names.split("\n")[i], flags[i] * (short is None))
 
     return run
 
 
 @decompress_into_op.planner
-def _(blob: Tensor, out: Tensor) -> Callable:
-    unpacker = _Unpacker(multiprocessor(blob), WIDTHS[out.dtype])
+def _(outs: list[Tensor], *others: object) -> Callable:
+    fill = _plan_filling(outs[0], exact=False)
 
-    def run(blob: Tensor, out: Tensor) -> Tensor:
-        contents = contents_of(out)
-        if blob.numel() < contents.smallest_blob:
-            return status_of(BAD_DATA, blob)
-        unpacker.one(contents, blob, out, status := blank_status(blob), exact=False)
-        return status
+    def run(outs: list[Tensor], *args: object) -> Tensor:
+        short = fill(statuses := blank_statuses(outs[0], len(outs)), outs, *args)
+        return worst_of(statuses) if short is None else status_of(BAD_DATA, outs[0])
 
     return run
 
 
-def plan_lone_blob(blob: Tensor) -> Callable[[Tensor, int], Tensor]:
-    """Decompress into a new tensor of at most `limit` bytes. No op can, as its dtype is in the data."""
-    scratch, open_unknown = Scratch(torch.int64, torch.int16), Launch(decompress.open_unknown)
-    shared = multiprocessor(blob)
-    unpack = functools.cache(lambda width: BLOBS[width].plan(shared))
+def _plan_filling(like: Tensor, exact: bool) -> Callable[..., int | None]:
+    """It launches nothing if a blob is too short for its header, and then returns that one's number."""
+    unpacker = functools.cache(functools.partial(Unpacker, multiprocessor(like)))
 
-    def run(blob: Tensor, limit: int) -> Tensor:
-        blob, room, box = aligned(blob), blob.numel(), mailbox(blob, _COPIED)
-        job, table = scratch(blob, LONE_SIZE + _COPIED, _TABLE_PITCH)
-        open_unknown(1, blob, box.numbers, job, table, box.statuses, room, rows=_TABLE_PARTS)
-        start, statuses = box.read(blob)
-        contents = parse_header(start[:_COPIED].tobytes()[:room], room, "blob", summed=not statuses[0])
-        (out,) = allocate([blob], [contents], ["blob"], limit)
-        size = _typical_size(room - contents.smallest_blob, contents.elements)
-        unpack(contents.width)(contents.tiles, size, job, 1, LONE_SIZE, table, box.statuses, out.data_ptr())
-        if box.read(blob)[1][0]:
-            _refuse(blob, out, "blob")
-        return out
+    def fill(
+        statuses: Pointer, outs: list[Tensor], blobs: list[Tensor], bases: list[Tensor | None], rows: Tensor | None, span: int
+    ) -> int | None:
+        turns: tuple[list[Job], list[Job]] = [], []
+        for slot, base in enumerate(paired(outs, bases)):
+            target, blob = aligned(outs[slot]), reachable(blobs[slot], outs[slot])
+            if blob.numel() < header_size(target.ndim):
+                return slot
+            known = target if base is None else base
+            widths = widths_of(known.dtype, known.numel() if rows is None or base is not None else _MANY)
+            for turn, width in zip(turns, widths):  # noqa: B905, as most dtypes have one width
+                turn.append(Job(contents_of(known, base is not None, width), target, base, blob, slot))
 
-    return run
+        for second, turn in enumerate(turns):
+            if rows is None:
+                for batch in batches(turn):
+                    unpacker(batch[0].contents.width, batch[0].base is not None).whole(batch, statuses, exact, second > 0)
+            else:
+                for job in turn:
+                    row_size = math.prod(job.data.shape[1:]) * job.data.itemsize // job.contents.width
+                    steps = unpacker(job.contents.width, job.base is not None)
+                    steps.rows(_of_any_length(job), rows.contiguous(), row_size, span, statuses, exact, second > 0)
+        for job in turns[0]:
+            if job.data is not outs[job.slot]:
+                as_bytes(outs[job.slot]).copy_(as_bytes(job.data))
+        return None
 
-
-def _typical_size(head_bytes: int, elements: int) -> float:
-    return head_bytes * _TILE / (elements or 1)
-
-
-class _Unpacker:
-    """No blob may be smaller than its contents allow, nor with `exact` have bytes after its end."""
-
-    def __init__(self, shared: Multiprocessor, width: int) -> None:
-        self._scratch, self._unpack = Scratch(torch.int64, torch.int16), BLOBS[width].plan(shared)
-        self._open_one, self._open_many = Launch(decompress.open_headers), Launch(decompress.open_headers)
-
-    def one(self, contents: Contents, blob: Tensor, out: Tensor, status: Pointer, exact: bool) -> None:
-        if len(contents.shape) > LONE_DIMENSIONS:
-            return self.many([contents], [blob], [out], status, exact)
-        source, target = aligned(blob), aligned(out)
-        job, table = self._scratch(blob, LONE_SIZE, _TABLE_PITCH)
-        words = describe_lone(contents, target, source)
-        self._open_one(1, job, 1, LONE_SIZE, words, table, status, int(exact), rows=_TABLE_PARTS)
-        typical_size = _typical_size(blob.numel() - contents.smallest_blob, contents.elements)
-        self._unpack(contents.tiles, typical_size, job, 1, LONE_SIZE, table, status, 0)
-        if target is not out:
-            as_bytes(out).copy_(as_bytes(target))
-
-    def many(
-        self,
-        contents: list[Contents],
-        blobs: list[Tensor],
-        outs: list[Tensor],
-        statuses: Pointer,
-        exact: bool,
-    ) -> None:
-        sources, targets = list(map(aligned, blobs)), list(map(aligned, outs))
-        jobs, (_, tables) = (
-            describe(contents, targets, sources),
-            self._scratch(blobs[0], 0, len(blobs) * _TABLE_PITCH),
-        )
-        self._open_many(len(blobs), *jobs, None, tables, statuses, int(exact), rows=_TABLE_PARTS)
-        head_bytes = sum(
-            blob.numel() - each.smallest_blob for blob, each in zip(blobs, contents, strict=True)
-        )
-        typical_size = _typical_size(head_bytes, sum(each.elements for each in contents))
-        self._unpack(sum(each.tiles for each in contents), typical_size, *jobs, tables, statuses, 0)
-        for out, target in zip(outs, targets, strict=True):
-            if target is not out:
-                as_bytes(out).copy_(as_bytes(target))
+    return fill
 
 
-def _refuse(blob: Tensor, out: Tensor, name: str) -> NoReturn:
+def _of_any_length(job: Job) -> Job:
+    """With as many stripes as its blob could hold. A whole stripe's records take 128 bytes or more."""
+    assert job.blob is not None
+    return job._replace(contents=job.contents._replace(stripes=min(MOST_STRIPES, job.blob.numel() // 128 + 1)))
+
+
+def _refuse(out: Tensor, blob: Tensor, base: Tensor | None, rows: Tensor | None, name: str, flags: int) -> NoReturn:
     (contents,) = read_headers([blob], [name])
-    if (contents.dtype, contents.shape) != (out.dtype, out.shape):
+    check_base(contents, base, name)
+    shape = contents.shape if rows is None else (len(out), *contents.shape[1:])
+    if (contents.dtype, shape) != (out.dtype, out.shape):
         got = f"{out.dtype} of shape {tuple(out.shape)}"
-        raise ValueError(f"out must be {contents.dtype} of shape {contents.shape} like {name}, got {got}")
+        raise ValueError(f"out must be {contents.dtype} of shape {shape} like {name}, got {got}")
+    if rows is not None:
+        check_rows(contents, rows, name)
+    if flags == _WRONG_BASE:
+        raise ValueError(f"base is not the tensor that {name} was compressed against: their checksums differ")
     raise ValueError(f"{name} is damaged: its data doesn't match its checksums, or doesn't decode")
 
 
-def _run_reference(blob: Tensor, out: Tensor, exact: bool) -> bool:
-    data = to_bytes(blob)
+def _run_reference(out: Tensor, blob: Tensor, base: Tensor | None, rows: Tensor | None, span: int, exact: bool) -> int:
+    """Return the status's flags."""
+    data, known = to_bytes(blob), out if base is None else base
     try:
-        contents, size = reference.read_header(data[: reference.MAX_HEADER_SIZE], len(data))
-        if contents != reference_contents(out) or (exact and size != len(data)):
-            return False
-        as_bytes(out).copy_(from_bytes(reference.decompress(data), out.device))
-    except reference.BlobError:
-        return False
-    return True
+        found, size = reference.read_header(data[: reference.MAX_HEADER_SIZE], len(data))
+        shape = (*found.shape[:1], *out.shape[1:]) if rows is not None and base is None else tuple(known.shape)
+        order, numel = 0 if base is None else order_of(out.dtype), math.prod(shape)
+        expected = NAMES[out.dtype].decode(), shape, found.width, numel * out.itemsize, order
+        if found[:5] != expected or found.width not in widths_of(out.dtype, numel) or (exact and size != len(data)):
+            return BAD_DATA
+        old = b"" if base is None else to_bytes(base)
+        result = reference.decompress(data, old) if rows is None else reference.read_rows(data, rows.tolist(), span, old)
+    except reference.BlobError as error:
+        return _WRONG_BASE if isinstance(error, reference.WrongBaseError) else BAD_DATA
+    as_bytes(out).copy_(from_bytes(result, out.device))
+    return OK

@@ -3,57 +3,92 @@
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bitwarp.ops._memory import Pointer
 from bitwarp.ops._steps import TABLE_WORDS, as_table
-from bitwarp.ops._tensors import upload
-from bitwarp.ops.vlc._contents import FIXED, Contents
-
-_JOBS_PER_LAUNCH = 2048  # each takes about 5 KiB of scratch memory
-_COLUMNS = 5  # of a row, before its header
-_LONE_JOB = struct.Struct(f"<{2 + _COLUMNS}q")  # its first tile and the tiles in all, then those columns
+from bitwarp.ops._tensors import aligned, upload
+from bitwarp.ops.vlc._contents import Contents
+from bitwarp.triton_kernels.vlc import jobs
 
 LONE_SIZE = TABLE_WORDS // 2
-# The most for which a lone job's table fits in a launch's arguments.
-LONE_DIMENSIONS = LONE_SIZE - (_LONE_JOB.size + FIXED.size) // 8
+
+_CODES_PER_LAUNCH = 4096  # each may take about 4 KiB of scratch memory
+_COLUMNS = jobs.COLUMNS.value
+_ROW, _LONE_START = struct.Struct(f"<{_COLUMNS}q"), struct.Struct(f"<{4 + _COLUMNS}q")
+_LONE_HEADER = 8 * LONE_SIZE - _LONE_START.size  # the longest with which a table fits in a launch's arguments
 
 
-def batches(contents: Sequence[Contents]) -> Iterator[list[int]]:
-    """The indices of the jobs that can share launches."""
-    for width in {each.width for each in contents}:
-        indices = [i for i, each in enumerate(contents) if each.width == width]
-        for first in range(0, len(indices), _JOBS_PER_LAUNCH):
-            yield indices[first : first + _JOBS_PER_LAUNCH]
+class Job(NamedTuple):
+    """Its tensors are contiguous and aligned."""
+
+    contents: Contents
+    data: Tensor
+    base: Tensor | None
+    blob: Tensor | None
+    slot: int
+
+    def columns(self) -> tuple[int, ...]:
+        contents, data, base, blob, slot = self
+        place = (0, 0) if blob is None else (blob.data_ptr(), blob.numel())
+        return data.data_ptr(), 0 if base is None else base.data_ptr(), contents.elements, *place, slot
 
 
-def describe(
-    contents: Sequence[Contents], tensors: Sequence[Tensor], blobs: Sequence[Tensor] | None
-) -> tuple[Tensor, int, int]:
-    """The first arguments of each blob kernel. `triton_kernels/vlc/blob.py` gives the table's layout."""
-    headers = [each.describe() for each in contents]
-    longest = max(map(len, headers))
-    firsts = itertools.accumulate([each.tiles for each in contents], initial=0)
-    rows = [struct.pack(f"<{len(contents) + 1}q", *firsts)]
-    for i, each in enumerate(contents):
-        place = (blobs[i].data_ptr(), blobs[i].numel()) if blobs else (0, 0)
-        rows += (
-            struct.pack("<5q", tensors[i].data_ptr(), each.elements, *place, each.header_size),
-            headers[i].ljust(longest, b"\0"),
+class Table(NamedTuple):
+    """`triton_kernels/vlc/jobs.py` gives its layout."""
+
+    memory: Pointer
+    """None if the first kernel is to lodge `words`, in `LONE_SIZE` numbers of scratch memory."""
+    words: tuple[int, ...] | None
+    pitch: int
+    tiles: int
+    stripes: int
+
+
+def batches(every: Sequence[Job]) -> Iterator[list[Job]]:
+    """Jobs that can share launches."""
+    groups: dict[tuple[int, bool], list[Job]] = {}
+    for job in every:
+        groups.setdefault((job.contents.width, job.base is None), []).append(job)
+    for (width, _), group in groups.items():
+        first = stripes = 0
+        for i, job in enumerate(group):
+            if stripes * (width + 1) >= _CODES_PER_LAUNCH:
+                yield group[first:i]
+                first, stripes = i, 0
+            stripes += job.contents.stripes or 1
+        yield group[first:]
+
+
+def describe(batch: Sequence[Job]) -> Table:
+    if len(batch) == 1 and len((contents := batch[0].contents).header) <= _LONE_HEADER:
+        tiles, stripes = contents.tiles or 1, contents.stripes or 1
+        row = _LONE_START.pack(0, tiles, 0, stripes, *batch[0].columns()) + contents.header
+        return Table(None, as_table(memoryview(row).cast("I").tolist()), LONE_SIZE, tiles, stripes)
+    first_tiles = [0, *itertools.accumulate([job.contents.tiles or 1 for job in batch])]
+    first_stripes = [0, *itertools.accumulate([job.contents.stripes or 1 for job in batch])]
+    longest = max([len(job.contents.header) for job in batch])
+    parts = [struct.pack(f"<{2 * len(first_tiles)}q", *first_tiles, *first_stripes)]
+    parts += [_ROW.pack(*job.columns()) + job.contents.header.ljust(longest, b"\0") for job in batch]
+    memory = upload(np.frombuffer(b"".join(parts), np.int64), torch.int64, batch[0].data)
+    return Table(memory, None, _COLUMNS + longest // 8, first_tiles[-1], first_stripes[-1])
+
+
+def reachable(blob: Tensor, tensor: Tensor) -> Tensor:
+    """The blob as kernels on the tensor's device can take it: itself if it is pinned, or else `aligned`."""
+    if blob.is_cuda or not tensor.is_cuda:
+        return aligned(blob)
+    if blob.numel() and not (blob.is_pinned() and blob.is_contiguous() and blob.data_ptr() % 16 == 0):
+        raise ValueError(
+            f"a blob in host memory must be pinned, contiguous and on a 16-byte boundary to serve {tensor.device}"
         )
-    return (
-        upload(np.frombuffer(b"".join(rows), np.int64), torch.int64, tensors[0]),
-        len(contents),
-        _COLUMNS + longest // 8,
-    )
+    return blob
 
 
-def describe_lone(contents: Contents, tensor: Tensor, blob: Tensor | None) -> tuple[int, ...]:
-    """The same table for one job, as words for a kernel to lodge."""
-    address, room = (0, 0) if blob is None else (blob.data_ptr(), blob.numel())
-    row = _LONE_JOB.pack(
-        0, contents.tiles, tensor.data_ptr(), contents.elements, address, room, contents.header_size
-    )
-    return as_table(memoryview(row + contents.describe()).cast("I").tolist())
+def paired(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor | None]:
+    """A base or None for each tensor. Ops take an empty list for no bases at all."""
+    return [None if base is None else aligned(base) for base in bases] if bases else [None] * len(tensors)

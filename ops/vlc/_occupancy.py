@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from bitwarp.ops._gpu import Multiprocessor
 from bitwarp.ops._launch import Launch
 from bitwarp.triton_kernels.ptx import SHARED_LIMIT
-from bitwarp.triton_kernels.vlc import decode, decompress, elements, unpack
+from bitwarp.triton_kernels.vlc import decode, decompress, unpack_any, unpack_plain
 from bitwarp.triton_kernels.vlc.tile import THREADS
 
 _SHARED_OVERHEAD = 1024 + 256  # the driver's part of each program's shared memory, and Triton's
@@ -28,7 +28,7 @@ class Decoder:
 
     def __init__(self, kernel: Any, rooms: list[int], memory: int, registers: int, **constants: Any) -> None:
         self._kernel, self._rooms, self._constants = kernel, rooms, constants
-        self.memory, self.registers = unpack.shared_size(0) + memory, registers
+        self.memory, self.registers = memory, registers
 
     def budgets(self, shared: Multiprocessor) -> list[Budget]:
         """Smallest first. Each has all that is left when as many programs as possible run at once."""
@@ -65,10 +65,20 @@ class Decoder:
         return run
 
 
-STREAMS = Decoder(decode.decode_bytes, [12, 22, 29, 33], decode.ROWS_SIZE.value, registers=64)
+STREAMS = Decoder(decode.decode_bytes, [12, 22, 29, 33], decode.SHARED_SIZE.value, registers=64)
 
-# By the width of an element. With fewer registers, the unpacking loop would spill.
+# By the width of an element: the rooms, and the registers below which the unpacking loops would spill.
+_BLOB_NEEDS = {1: ([20, 30], 64), 2: ([20, 30], 64), 4: ([37], 128), 8: ([37], 168)}
 BLOBS = {
-    width: Decoder(decompress.unpack_tiles, [20, 30], elements.shared_size(width), registers, WIDTH=width)
-    for width, registers in {1: 64, 2: 64, 4: 128, 8: 128}.items()
+    (width, based): Decoder(
+        decompress.unpack_tiles,
+        rooms[-1:] if based else rooms,
+        unpack_plain.shared_size(width),
+        registers,
+        WIDTH=width,
+        BASED=based,
+    )
+    for width, (rooms, registers) in _BLOB_NEEDS.items()
+    for based in (False, True)
 }
+ROWS_MEMORY = {width: max(26 << 10, unpack_any.least_memory(width) + (3 << 10)) for width in _BLOB_NEEDS}

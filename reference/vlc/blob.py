@@ -1,79 +1,88 @@
-"""The blob format, version 1. docs/blob-format.md is its specification."""
+"""Blobs: it reads both versions, and writes version 2. docs/blob-format.md is the specification."""
 
-import itertools
 import math
 import operator
 import struct
-from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from bitwarp.reference.vlc import codebook, stream
-from bitwarp.reference.vlc.stream import END_MODULUS, SEGMENT, TILE
+from bitwarp.reference.vlc import head, planes, scheme
+from bitwarp.reference.vlc.head import Head, pad, padded
+from bitwarp.reference.vlc.scheme import CODE_SIZE, Scheme
+from bitwarp.reference.vlc.stream import TILE
 
-MAGIC, VERSION = b"BWVC", 1
+MAGIC, VERSION = b"BWVC", 2
 MAX_DIMENSIONS = 64
-MAX_CODE_LENGTH = 11
-RECORD = struct.Struct("<QQ")
 
-# Magic, version, width, dimensions, blob size, checksum, data size, dtype name.
-_FIXED = struct.Struct("<4sHBBQQQ32s")
-_LENGTHS_SIZE = 128
-MAX_HEADER_SIZE = _FIXED.size + 8 * MAX_DIMENSIONS + _LENGTHS_SIZE
+# Magic, version, width, dimensions, blob size, checksum, data size, dtype name, order against the base.
+_FIXED = struct.Struct("<4sHBBQQQ31sB")
+MAX_HEADER_SIZE = _FIXED.size + 8 * MAX_DIMENSIONS + CODE_SIZE
 
-_RUN, _GROUP_SEGMENTS = 16, 8
-_GROUP = _GROUP_SEGMENTS * SEGMENT
+_LEAST_STRIPE, _MOST_STRIPES = 8, 128
 _KEY_FACTOR, _END_FACTOR = 0x9E3779B1, 0x9E3779B97F4A7C15
+_SEAL_WORD = 1 << 20
 
 
 class BlobError(ValueError):
     """Its message continues a sentence that begins with the blob's name."""
 
 
-def pad(size: int) -> int:
-    return (size + 15) // 16 * 16
+class WrongBaseError(BlobError):
+    """A tile is sound, but was made from other elements than the base's."""
 
 
 class Contents(NamedTuple):
-    """What a blob holds. The data's `size` bytes are elements of `width` bytes, whose last is coded."""
+    """What a header says. The data's `size` bytes are elements of `width` bytes."""
 
     dtype: str
     shape: tuple[int, ...]
     width: int
     size: int
+    order: int = planes.NO_BASE
+    version: int = VERSION
 
     @property
     def header_size(self) -> int:
-        return _FIXED.size + pad(8 * len(self.shape)) + _LENGTHS_SIZE
+        return _FIXED.size + pad(8 * len(self.shape)) + (CODE_SIZE if self.version == 1 else 0)
 
     @property
     def tiles(self) -> int:
         return -(-self.size // (self.width * TILE))
 
     @property
-    def tiles_offset(self) -> int:
-        return self.header_size + RECORD.size * self.tiles
+    def stripes(self) -> list[range]:
+        """Each one's tiles."""
+        length = _LEAST_STRIPE
+        while length * _MOST_STRIPES < self.tiles:
+            length *= 2
+        return [range(self.tiles)[first : first + length] for first in range(0, self.tiles, length)]
 
     @property
-    def largest_blob(self) -> int:
-        return self.tiles_offset + self.width * pad(self.size // self.width)
+    def record_size(self) -> int:
+        return 24 if self.order else 16
 
     @property
-    def smallest_blob(self) -> int:
-        return self.tiles_offset + 16 * self.tiles + (self.width - 1) * pad(self.size // self.width)
+    def tables_size(self) -> int:
+        """Of the header, the records and their padding."""
+        size = self.header_size + self.record_size * self.tiles
+        if self.version == 1:
+            return size
+        return (size := size + scheme.RECORD.size * len(self.stripes)) + -size % (
+            128 if self.tiles > _LEAST_STRIPE else 16
+        )
+
+    def span(self, tile: int) -> slice:
+        """A tile's bytes in the data."""
+        return slice(tile * TILE * self.width, min((tile + 1) * TILE * self.width, self.size))
+
+    def count(self, tile: int) -> int:
+        return min(TILE, self.size // self.width - tile * TILE)
 
     def describe(self, blob_size: int = 0, header_sum: int = 0) -> bytes:
-        """The header up to the code lengths."""
-        fields = (
-            MAGIC,
-            VERSION,
-            self.width,
-            len(self.shape),
-            blob_size,
-            header_sum,
-            self.size,
-            self.dtype.encode(),
-        )
-        return _padded(_FIXED.pack(*fields) + struct.pack(f"<{len(self.shape)}Q", *self.shape))
+        """The header, but for version 1's code."""
+        start = MAGIC, self.version, self.width, len(self.shape), blob_size, header_sum, self.size
+        fixed = _FIXED.pack(*start, self.dtype.encode("latin-1"), self.order)
+        return padded(fixed + struct.pack(f"<{len(self.shape)}Q", *self.shape))
 
 
 def key(index: int) -> int:
@@ -82,36 +91,41 @@ def key(index: int) -> int:
     return mixed ^ (mixed >> 16 & 0xFFFE)
 
 
-_HEADER_KEYS = [key(index) for index in range(MAX_HEADER_SIZE // 4)]
+def checksum(data: bytes, first: int = 0) -> int:
+    words = struct.unpack(f"<{pad(len(data)) // 4}I", padded(data))
+    return sum(map(operator.mul, words, map(key, range(first, first + len(words))))) % 2**64
 
 
-def checksum(data: bytes) -> int:
-    words = struct.unpack(f"<{len(data) // 4}I", data)
-    keys = _HEADER_KEYS if len(data) <= MAX_HEADER_SIZE else map(key, range(len(words)))
-    return sum(map(operator.mul, words, keys)) % 2**64
+def seal_of(contents: Contents, record: bytes, codes: bytes) -> int:
+    """What ties a tile to its header and its stripe."""
+    return checksum(contents.describe()) + checksum(record + codes, _SEAL_WORD)
 
 
-def tile_checksum(tile: bytes, end: int, header: bytes) -> int:
-    """It ties the tile to its place, and to the header whose code it is in."""
-    return (checksum(tile) + end * _END_FACTOR + int.from_bytes(header[16:24], "little")) % 2**64
+def tile_checksum(tile: bytes, place: int, seal: int, base_sum: int = 0) -> int:
+    return (checksum(tile) + place * _END_FACTOR + seal + base_sum * _KEY_FACTOR) % 2**64
 
 
-def compress(data: bytes, contents: Contents) -> bytes:
-    *raw, symbols = _swap_top_bits([data[i :: contents.width] for i in range(contents.width)])
-    counts = Counter(symbols)
-    lengths = codebook.code_lengths([counts[symbol] for symbol in range(256)], MAX_CODE_LENGTH)
-    tiles = []
-    for first in range(0, len(symbols), TILE):
-        head = _head(symbols[first : first + TILE], lengths)
-        tiles.append(b"".join(map(_padded, [head, *(plane[first : first + TILE] for plane in raw)])))
-    bounds = list(itertools.accumulate(map(len, tiles), initial=contents.tiles_offset))
-    nibbles = bytes(low | high << 4 for low, high in zip(lengths[::2], lengths[1::2], strict=True))
-    header = contents.describe(bounds[-1], checksum(contents.describe(bounds[-1]) + nibbles)) + nibbles
-    records = [
-        RECORD.pack(end, tile_checksum(tile, end, header))
-        for tile, end in zip(tiles, bounds[1:], strict=True)
-    ]
-    return b"".join([header, *records, *tiles])
+def compress(data: bytes, contents: Contents, base: bytes = b"") -> bytes:
+    width, order = contents.width, contents.order
+    split = planes.split(planes.subtract(data, base, width, order) if order else data, width)
+    schemes, blocks, tiles = [], [], []
+    for stripe in contents.stripes:
+        chosen = scheme.choose([plane[stripe.start * TILE : stripe.stop * TILE] for plane in split])
+        schemes.append(chosen.record())
+        blocks.append(chosen.packed_codes())
+        seal = seal_of(contents, schemes[-1], blocks[-1])
+        for tile in stripe:
+            own, span = [plane[tile * TILE : (tile + 1) * TILE] for plane in split], contents.span(tile)
+            blocks.append(b"".join(padded(own[plane]) for plane in chosen.raw))
+            tiles.append((blocks[-1], head.write(own, data[span], chosen), seal, checksum(base[span])))
+
+    records, end = [], contents.tables_size + sum(map(len, blocks))
+    for raw, (form, patches, held), seal, base_sum in tiles:
+        place = (end := end + len(held)) | patches << 48 | form << 62
+        record = struct.pack("<3Q", place, tile_checksum(raw + held, place, seal, base_sum), base_sum)
+        records.append(record[: contents.record_size])
+    tables = b"".join([contents.describe(end, checksum(contents.describe(end))), *records, *schemes])
+    return b"".join([tables.ljust(contents.tables_size, b"\0"), *blocks, *(tile[1].data for tile in tiles)])
 
 
 def read_header(start: bytes, available: int) -> tuple[Contents, int]:
@@ -120,96 +134,117 @@ def read_header(start: bytes, available: int) -> tuple[Contents, int]:
         raise BlobError(f"is not a bitwarp blob: it starts with {start[:4]!r}, not {MAGIC!r}")
     if available < _FIXED.size:
         raise BlobError(f"is cut short: {available} bytes are too few for a header")
-    _, version, width, dimensions, blob_size, header_sum, size, dtype = _FIXED.unpack_from(start)
-    if version != VERSION:
-        raise BlobError(f"has format version {version}, and this bitwarp reads version {VERSION} only")
-    header_size = _FIXED.size + pad(8 * dimensions) + _LENGTHS_SIZE
-    if dimensions <= MAX_DIMENSIONS and available < header_size:
+    _, version, width, dimensions, blob_size, header_sum, size, dtype, order = _FIXED.unpack_from(start)
+    if version not in (1, VERSION):
+        raise BlobError(f"has format version {version}, and this bitwarp reads versions 1 and {VERSION}")
+    name = dtype.rstrip(b"\0").decode("latin-1")
+    contents = Contents(name, (0,) * dimensions, width, size, order, version)
+    if dimensions <= MAX_DIMENSIONS and available < contents.header_size:
         raise BlobError(f"is cut short: {available} bytes are too few for its header")
-    if dimensions > MAX_DIMENSIONS or checksum(start[:16] + bytes(8) + start[24:header_size]) != header_sum:
+    summed = start[:16] + bytes(8) + start[24 : contents.header_size]
+    if dimensions > MAX_DIMENSIONS or checksum(summed) != header_sum:
         raise BlobError("is damaged: its header doesn't match its checksum")
     if available < blob_size:
         raise BlobError(f"is cut short: it has {available} of its {blob_size} bytes")
 
-    shape = struct.unpack_from(f"<{dimensions}Q", start, _FIXED.size)
-    contents = Contents(dtype.rstrip(b"\0").decode("latin-1"), shape, width, size)
-    possible = width in (1, 2, 4, 8) and size % width == 0 and math.prod(filter(None, shape)) < 2**63
-    if not (possible and contents.smallest_blob <= blob_size <= contents.largest_blob):
+    contents = contents._replace(shape=struct.unpack_from(f"<{dimensions}Q", start, _FIXED.size))
+    known = width in (1, 2, 4, 8) and order <= (planes.FLOATS if version > 1 else planes.NO_BASE)
+    possible = known and size % width == 0 and math.prod(filter(None, contents.shape)) < 2**63
+    if not (possible and contents.tables_size <= blob_size and (size or contents.tables_size == blob_size)):
         raise BlobError(
-            f"is invalid: {blob_size} bytes can't hold the {size} of shape {shape} that it claims"
+            f"is invalid: {blob_size} bytes can't hold the {size} of shape {contents.shape} that it claims"
         )
     return contents, blob_size
 
 
-def decompress(blob: bytes) -> bytes:
+def decompress(blob: bytes, base: bytes = b"") -> bytes:
+    return b"".join(_read_tiles(blob, base, None).values())
+
+
+def read_rows(blob: bytes, rows: list[int], span: int, base: bytes = b"") -> bytes:
+    """`span` rows from each of `rows`. Negative ones count from the end."""
+    contents, _ = read_header(blob[:MAX_HEADER_SIZE], len(blob))
+    if not contents.shape or not all(-(n := contents.shape[0]) <= row < n and row % n + span <= n for row in rows):
+        raise BlobError("lacks a row")
+    row_size, tile_size = contents.size // (contents.shape[0] or 1), TILE * contents.width
+    starts = [row % contents.shape[0] * row_size for row in rows if row_size]
+    parts = [
+        (tile, slice(max(start - tile * tile_size, 0), start + span * row_size - tile * tile_size))
+        for start in starts
+        for tile in range(start // tile_size, (start + span * row_size - 1) // tile_size + 1)
+    ]
+    tiles = _read_tiles(blob, base, {tile for tile, _ in parts})
+    return b"".join(tiles[tile][part] for tile, part in parts)
+
+
+def _read_tiles(blob: bytes, base: bytes, wanted: set[int] | None) -> dict[int, bytes]:
+    """The data of each wanted tile, or of all. No other tile is looked at."""
     contents, blob_size = read_header(blob[:MAX_HEADER_SIZE], len(blob))
-    nibbles = blob[contents.header_size - _LENGTHS_SIZE : contents.header_size]
-    lengths = [length for byte in nibbles for length in (byte & 15, byte >> 4)]
-    if max(lengths) > MAX_CODE_LENGTH or sum(2**-length for length in lengths if length) > 1:
-        raise BlobError("is invalid: no prefix code has its code lengths")
-
-    data, start = bytearray(contents.size), contents.tiles_offset
-    for tile, (end, tile_sum) in enumerate(RECORD.iter_unpack(blob[contents.header_size : start])):
-        if not start < end <= blob_size or end % 16 or tile_checksum(blob[start:end], end, blob) != tile_sum:
-            raise BlobError(f"is damaged: tile {tile} doesn't match its checksum")
-        first, count = tile * TILE * contents.width, min(TILE, contents.size // contents.width - tile * TILE)
-        raw_start = end - (contents.width - 1) * pad(count)
-        symbols = _read_head(blob[start : max(start, raw_start)], count, lengths)
-        if symbols is None:
+    find, tiles = _find_version_1 if contents.version == 1 else _find_version_2, {}
+    asked = set(range(contents.tiles) if wanted is None else wanted)
+    for tile, stripe, raw, held in find(blob[:blob_size], contents, asked):
+        count, old = contents.count(tile), base[contents.span(tile)]
+        if not (stripe.has_prefix_codes() and (found := head.read(held, count, stripe))):
             raise BlobError(f"is invalid: tile {tile} doesn't decode")
-        raw = [blob[at : at + count] for at in range(raw_start, end, pad(count))]
-        for i, plane in enumerate(_swap_top_bits([*raw, symbols])):
-            data[first + i : first + count * contents.width : contents.width] = plane
-        start = end
-    if start != blob_size:
-        raise BlobError("is invalid: its tiles don't fill it")
-    return bytes(data)
+        own = found[0] | {plane: raw[i * pad(count) :][:count] for i, plane in enumerate(stripe.raw)}
+        data = bytearray(planes.join([own[plane] for plane in range(contents.width)]))
+        if contents.order:
+            if checksum(old) != _record(blob, contents, tile)[2]:
+                raise WrongBaseError(f"was made from another base: tile {tile} differs")
+            data[:] = planes.add(bytes(data), old, contents.width, contents.order)
+        for at, element in found[1].items():
+            data[at * contents.width : (at + 1) * contents.width] = element
+        tiles[tile] = bytes(data)
+    return tiles
 
 
-def _padded(data: bytes) -> bytes:
-    return data.ljust(pad(len(data)), b"\0")
+_Found = Iterator[tuple[int, Scheme, bytes, Head]]
+"""For each tile: its number, its stripe's scheme, its raw planes and its head, their checksum verified."""
 
 
-def _swap_top_bits(planes: list[bytes]) -> list[bytes]:
-    """Exchange the top bits of the last two planes: the sign, and a bit of the exponent."""
-    if len(planes) == 1:
-        return planes
-    differences = [(low ^ high) & 0x80 for low, high in zip(planes[-2], planes[-1], strict=True)]
-    return [*planes[:-2], *(bytes(map(int.__xor__, plane, differences)) for plane in planes[-2:])]
+def _find_version_1(blob: bytes, contents: Contents, wanted: set[int]) -> _Found:
+    """It has one code, and a tile's raw planes follow its head, whose size tells its form."""
+    last = 1 << contents.width - 1
+    code = blob[contents.header_size - CODE_SIZE : contents.header_size]
+    stripe = Scheme.read(contents.width, scheme.RECORD.pack(last, last - 1, 0, b""), code)
+    for tile in sorted(wanted):
+        (end, tile_sum, _), plane_size = _record(blob, contents, tile), pad(contents.count(tile))
+        data = _between(blob, contents, tile, contents.tables_size)
+        size = len(data) - (contents.width - 1) * plane_size
+        if size < 0 or end >> 48 or tile_checksum(data, end, int.from_bytes(blob[16:24], "little")) != tile_sum:
+            raise BlobError(f"is damaged: tile {tile} doesn't match its checksum")
+        form = head.STORED if size == plane_size else head.CONSTANT if size == 16 else head.CODED
+        yield tile, stripe, data[size:], Head(form, 0, data[:size])
 
 
-def _deal(count: int) -> list[list[int]]:
-    """The positions of each segment's symbols. Each group is dealt out to its segments a run at a time."""
-    segments: list[list[int]] = [[] for _ in range(0, count, _GROUP) for _ in range(_GROUP_SEGMENTS)]
-    for at in range(0, count, _RUN):
-        segments[at // _GROUP * _GROUP_SEGMENTS + at // _RUN % _GROUP_SEGMENTS] += range(
-            at, min(at + _RUN, count)
-        )
-    return segments
+def _find_version_2(blob: bytes, contents: Contents, wanted: set[int]) -> _Found:
+    table = blob[contents.header_size + contents.record_size * contents.tiles : contents.tables_size]
+    at, found = contents.tables_size, []
+    for tiles in contents.stripes:
+        record, table = table[: scheme.RECORD.size], table[scheme.RECORD.size :]
+        stripe = Scheme.read(contents.width, record, blob[at : at + (contents.width + 1) * CODE_SIZE])
+        seal = seal_of(contents, record, blob[at : (at := at + len(stripe.codes) * CODE_SIZE)])
+        for tile in tiles:
+            raw = slice(at, at := at + len(stripe.raw) * pad(contents.count(tile)))
+            found += [(tile, stripe, record, seal, raw)] if tile in wanted else []
+    if any(table) or at > len(blob):
+        raise BlobError("is damaged: its stripes don't fit it")
+    for tile, stripe, record, seal, raw in found:
+        (place, tile_sum, base_sum), held = _record(blob, contents, tile), _between(blob, contents, tile, at)
+        if stripe.record() != record or tile_checksum(blob[raw] + held, place, seal, base_sum) != tile_sum:
+            raise BlobError(f"is damaged: tile {tile} doesn't match its checksum")
+        yield tile, stripe, blob[raw], Head(place >> 62, place >> 48 & 0x3FFF, held)
 
 
-def _head(symbols: bytes, lengths: list[int]) -> bytes:
-    """A tile's last plane in its smallest form: constant, stored or coded."""
-    if len(set(symbols)) == 1:
-        return symbols[:16]
-    segments = [[symbols[at] for at in segment] for segment in _deal(len(symbols))]
-    ends = itertools.accumulate(sum(lengths[symbol] for symbol in segment) for segment in segments)
-    index = struct.pack(f"<{len(segments)}H", *(end % END_MODULUS for end in ends))
-    bits = stream.encode(list(itertools.chain(*segments)), codebook.canonical_codewords(lengths), lengths)
-    return min(_padded(symbols), index + _padded(bits), key=len)
+def _record(blob: bytes, contents: Contents, tile: int) -> tuple[int, ...]:
+    at = contents.header_size + contents.record_size * tile
+    return struct.unpack("<3Q", blob[at : at + contents.record_size].ljust(24, b"\0"))
 
 
-def _read_head(head: bytes, count: int, lengths: list[int]) -> bytes | None:
-    """Its size tells which form it has."""
-    if len(head) in (16, pad(count)):
-        return (head * (pad(count) // len(head)))[:count]
-    places = _deal(count)
-    if not 2 * len(places) < len(head) < pad(count):
-        return None
-    segments = list(zip(map(len, places), struct.unpack_from(f"<{len(places)}H", head), strict=True))
-    dealt = stream.decode_segments(
-        head[2 * len(places) :], 0, segments, codebook.canonical_codewords(lengths), lengths
-    )
-    if dealt is None:
-        return None
-    return bytes(symbol for _, symbol in sorted(zip(itertools.chain(*places), dealt, strict=True)))
+def _between(blob: bytes, contents: Contents, tile: int, first: int) -> bytes:
+    """From where the record before ends, or from `first`, to where this one does."""
+    start, end = (_record(blob, contents, i)[0] % 2**48 if i >= 0 else first for i in (tile - 1, tile))
+    last = tile == contents.tiles - 1
+    if not first <= start <= end <= len(blob) or (start | end) % 16 or (last and end != len(blob)):
+        raise BlobError(f"is damaged: tile {tile} can't end at byte {end}, as its record says")
+    return blob[start:end]

@@ -44,6 +44,16 @@ def store_word_if(mask, ptr, word, FINAL: tl.constexpr):
 
 
 @triton.jit
+def store_low_bytes_if(mask, ptr, word, BYTES: tl.constexpr):
+    """Store 1, 2 or 4 of a word's bytes. Dozens of these compile far faster than as many `tl.store`s."""
+    if INTERPRETED:
+        tl.store(ptr.to(tl.pointer_type(tl.core.get_int_dtype(8 * BYTES, False))), word, mask=mask)
+    else:
+        asm: tl.constexpr = "@$1 st.global.u" + ("8", "16", "32")[BYTES // 2] + " [$2], $3;"
+        tl.inline_asm_elementwise(asm, "=r,b,l,r", [mask, ptr, word], tl.int32, False, 1)
+
+
+@triton.jit
 def prefetch(ptr):
     """Start to bring this address's 128 bytes into the L2 cache."""
     if not INTERPRETED:
@@ -77,17 +87,14 @@ def load_vector_if(mask, ptr):
 
 
 @triton.jit
-def load_pair_if(mask, ptr):
-    """Load 8 aligned, read-only bytes, or zeros. DRAM is asked for 256 at a time, which it serves faster."""
+def load_pair(ptr):
+    """Load 8 aligned, read-only bytes. DRAM is asked for 256 at a time, which it serves faster."""
     if INTERPRETED:
         word_ptr = ptr.to(tl.pointer_type(tl.uint32))
-        return tl.load(word_ptr, mask=mask, other=0), tl.load(word_ptr + 1, mask=mask, other=0)
+        return tl.load(word_ptr), tl.load(word_ptr + 1)
     else:
-        zero = tl.zeros(mask.shape, tl.uint32)
-        asm: tl.constexpr = "@$2 ld.global.nc.L2::256B.v2.u32 {$0, $1}, [$3];"
-        return tl.inline_asm_elementwise(
-            asm, "=r,=r,b,l,0,1", [mask, ptr, zero, zero], (tl.uint32,) * 2, False, 1
-        )
+        asm: tl.constexpr = "ld.global.nc.L2::256B.v2.u32 {$0, $1}, [$2];"
+        return tl.inline_asm_elementwise(asm, "=r,=r,l", [ptr], (tl.uint32,) * 2, False, 1)
 
 
 @triton.jit

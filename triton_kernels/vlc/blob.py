@@ -1,106 +1,146 @@
-"""The blob format on the device: jobs, checksums and headers. docs/blob-format.md is the specification.
+"""Where a blob keeps what. docs/blob-format.md is the specification.
 
-One launch serves many tensors. `jobs` is int64: each job's first tile and then the number of tiles, and
-after those one row of `stride` numbers per job. A row ends in the header that the blob has, or is to get,
-as far as the host knows it: everything before the code lengths, with zeros for the size and the checksum.
+    | header | tiles' records | stripes' schemes | each stripe's block | each tile's head |
+                                                  /                    \\
+                                                 | codes | raw planes, by tile |
+
+A *stripe* is some tiles that share a *scheme*, which says how each plane is kept. The schemes alone decide
+where the blocks lie, so a tile's raw planes can be written before any head's size is known.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
-from bitwarp.triton_kernels.search import last_at_most
+from bitwarp.triton_kernels.vlc import checksum
 from bitwarp.triton_kernels.vlc.format import (
+    BASED_RECORD_SIZE,
     CHECKSUM_WORD,
-    END_FACTOR,
-    KEY_FACTOR,
-    LENGTHS_SIZE,
+    CODE_SIZE,
+    LEAST_STRIPE,
+    MASK_PLANE,
+    MOST_STRIPES,
     RECORD_SIZE,
+    SCHEME_SIZE,
     SIZE_WORD,
     TILE,
 )
-from bitwarp.triton_kernels.vlc.tile import THREADS, symbols_in_tile
-
-# A job's columns: the tensor's address and element count, the blob's address and room, its header's size.
-DATA, COUNT, BLOB, ROOM, HEADER_SIZE, HEADER = (tl.constexpr(column) for column in range(6))
+from bitwarp.triton_kernels.vlc.tile import pad
 
 HEADER_WORDS = tl.constexpr(256)  # the power of two that holds the longest header
-_CHECKSUM_VECTORS = tl.constexpr(6)
+# What the first kernel of a call leaves for the second, in int64s for each stripe. It starts as a blob's does.
+KINDS, CONSTANTS, SEAL, RAW_START, STRIPE_PITCH = map(tl.constexpr, range(5))
+
+_LEAST_SHIFT = tl.constexpr(LEAST_STRIPE.value.bit_length() - 1)
+
+
+class Outline(NamedTuple):
+    """What follows from the number of elements."""
+
+    count: tl.tensor
+    tiles: tl.tensor
+    shift: tl.tensor
+    """A stripe has 2^shift tiles."""
+    stripes: tl.tensor
+    schemes_start: tl.tensor
+    blocks_start: tl.tensor
+
+
+class Scheme(NamedTuple):
+    """Sets of planes, as bits. The mask's is `MASK_PLANE`."""
+
+    coded: tl.tensor
+    streamed: tl.tensor
+    """Those with bits in a coded head: the coded ones, and under a mask the stored ones too."""
+    raw: tl.tensor
+    constants: tl.tensor
+    """A byte for each plane, which counts for those that are neither."""
+
+
+@triton.constexpr_function
+def record_size(based):
+    return (BASED_RECORD_SIZE if based else RECORD_SIZE).value
+
+
+@triton.constexpr_function
+def patch_size(width):
+    return 2 * max(2, width)
+
+
+@triton.constexpr_function
+def plain_kinds(width):
+    """Those of the *plain* scheme: the last plane coded, and the others raw. It is version 1's only one."""
+    return 1 << width - 1 | (1 << width - 1) - 1 << 16
 
 
 @triton.jit
-def job_row(jobs, job):
-    jobs_ptr, num_jobs, stride = jobs
-    return jobs_ptr + num_jobs + 1 + job.to(tl.int64) * stride
+def stripe_shift(tiles):
+    shift = tl.full((), _LEAST_SHIFT, tl.int32)
+    while (tiles - 1 >> shift) >= MOST_STRIPES:
+        shift += 1
+    return shift
 
 
 @triton.jit
-def find_job(jobs, tile):
-    """The job that one of the launch's tiles belongs to, its row, and the tile's index and element count."""
-    jobs_ptr, num_jobs, _ = jobs
-    job = last_at_most(jobs_ptr, tl.zeros_like(num_jobs), num_jobs, tile, num_jobs)
-    row_ptr, index = job_row(jobs, job), tile - tl.load(jobs_ptr + job)
-    return job.to(tl.int64), row_ptr, index, symbols_in_tile(tl.load(row_ptr + COUNT), index)
+def outline(count, header_size, BASED: tl.constexpr):
+    tiles = tl.cdiv(count, TILE)
+    shift, schemes_start = stripe_shift(tiles), header_size + tiles * record_size(BASED)
+    stripes, alignment = (tiles - 1 >> shift) + 1, tl.where(tiles > LEAST_STRIPE, 128, 16)
+    blocks_start = (schemes_start + stripes * SCHEME_SIZE + alignment - 1) & -alignment
+    return Outline(count, tiles, shift, stripes.to(tl.int32), schemes_start, blocks_start)
 
 
 @triton.jit
-def address(row_ptr, COLUMN: tl.constexpr):
-    return tl.load(row_ptr + COLUMN).to(tl.pointer_type(tl.uint8))
+def split_kinds(kinds, WIDTH: tl.constexpr):
+    """The coded planes and the stored ones, from the first word of a stripe's record."""
+    PLANES: tl.constexpr = 2**WIDTH - 1 + 2**MASK_PLANE
+    coded = kinds.to(tl.int32) & PLANES
+    return coded, kinds.to(tl.int32) >> 16 & (coded ^ PLANES)
 
 
 @triton.jit
-def record_ptr(row_ptr, index):
-    """A tile's record: where it ends, then its checksum."""
-    offset = tl.load(row_ptr + HEADER_SIZE) + index * RECORD_SIZE
-    return (address(row_ptr, BLOB) + offset).to(tl.pointer_type(tl.int64))
+def scheme_of(kinds, constants, WIDTH: tl.constexpr):
+    coded, stored = split_kinds(kinds, WIDTH)
+    raw = tl.where((coded | stored) >> MASK_PLANE == 0, stored, 0)
+    return Scheme(coded, coded | (stored ^ raw), raw, constants)
 
 
 @triton.jit
-def tiles_offset(row_ptr):
-    """Where the first tile starts."""
-    return tl.load(row_ptr + HEADER_SIZE) + tl.cdiv(tl.load(row_ptr + COUNT), TILE) * RECORD_SIZE
+def has(planes, plane):
+    return (planes >> plane & 1) != 0
 
 
 @triton.jit
-def _term(word, index, OFFSET: tl.constexpr = 0):
-    """What word `index + OFFSET` adds to a checksum."""
-    mixed = (2 * index.to(tl.uint32) + 1) * KEY_FACTOR + 2 * OFFSET * KEY_FACTOR % 2**32
-    return word.to(tl.uint64) * (mixed ^ ((mixed >> 16) & 0xFFFE)).to(tl.uint64)
+def size_of(planes):
+    return ptx.popcount(planes.to(tl.uint32))
 
 
 @triton.jit
-def add_terms(total, words, at, OFFSET: tl.constexpr = 0):
-    """Add to each thread's part of a checksum the words that lie at byte `at + OFFSET` of the tile."""
-    for i in tl.static_range(len(words)):
-        total += _term(words[i], at >> 2, OFFSET // 4 + i)
-    return total
+def rank_in(planes, plane):
+    """How many of a set's planes come before this one."""
+    return size_of(planes & (tl.full((), 1, tl.int32) << plane) - 1)
 
 
 @triton.jit
-def add_head(total, tile_ptr, size):
-    """Add the terms of the tile's first `size` bytes."""
-    STRIDE: tl.constexpr = 16 * THREADS
-    first = 0
-    while first < size:
-        at = first + 16 * tl.arange(0, THREADS)
-        vectors = ()
-        for i in tl.static_range(_CHECKSUM_VECTORS):
-            vectors += (ptx.load_vector_if(size - at > i * STRIDE, tile_ptr + at + i * STRIDE),)
-        for i in tl.static_range(_CHECKSUM_VECTORS):
-            total = add_terms(total, vectors[i], at, i * STRIDE)
-        first += STRIDE * _CHECKSUM_VECTORS
-    return total
+def block_start(shape, stripe, kinds_ptr, PITCH: tl.constexpr, WIDTH: tl.constexpr):
+    """Where a stripe's block starts. After the last, the heads do."""
+    each = tl.arange(0, MOST_STRIPES)
+    kinds = tl.load(kinds_ptr + each * PITCH, mask=each < stripe, other=0)
+    scheme, length = scheme_of(kinds, kinds, WIDTH), tl.full((), TILE, tl.int64) << shape.shift
+    plane_size = tl.minimum(pad(shape.count) - each * length, length)
+    return shape.blocks_start + tl.sum(size_of(scheme.coded) * CODE_SIZE + size_of(scheme.raw) * plane_size)
 
 
 @triton.jit
-def tile_checksum(total, end, row_ptr):
-    """Finish a tile's checksum, which ties it to its place and to its header."""
-    header_sum = tl.load((address(row_ptr, BLOB) + 4 * CHECKSUM_WORD.value).to(tl.pointer_type(tl.uint64)))
-    return (tl.sum(total) + end.to(tl.uint64) * END_FACTOR + header_sum).to(tl.int64)
+def header_words(header_ptr, size):
+    word = tl.arange(0, HEADER_WORDS)
+    return tl.load(header_ptr.to(tl.pointer_type(tl.uint32)) + word, mask=4 * word < size, other=0)
 
 
 @triton.jit
-def _with_field(words, WORD: tl.constexpr, value):
+def with_field(words, WORD: tl.constexpr, value):
     index = tl.arange(0, HEADER_WORDS)
     return tl.where(
         index == WORD, value.to(tl.uint32), tl.where(index == WORD + 1, (value >> 32).to(tl.uint32), words)
@@ -108,16 +148,12 @@ def _with_field(words, WORD: tl.constexpr, value):
 
 
 @triton.jit
-def lengths_index(row_ptr):
-    """For each word of the header, which word of the code lengths it is. Those before them are negative."""
-    return tl.arange(0, HEADER_WORDS) - (tl.load(row_ptr + HEADER_SIZE) - LENGTHS_SIZE).to(tl.int32) // 4
+def header_terms(words):
+    return checksum.term(words, tl.arange(0, HEADER_WORDS))
 
 
 @triton.jit
-def complete_header(row_ptr, lengths_words, size):
-    """The header's words, given those of the code lengths in their places, and zeros after them."""
-    index = tl.arange(0, HEADER_WORDS)
-    known = lengths_index(row_ptr) < 0
-    words = tl.load((row_ptr + HEADER).to(tl.pointer_type(tl.uint32)) + index, mask=known, other=0)
-    words = _with_field(tl.where(known, words, lengths_words), SIZE_WORD, size)
-    return _with_field(words, CHECKSUM_WORD, tl.sum(_term(words, index)))
+def complete_header(words, size):
+    """Put the blob's size and the checksum into a header that has zeros for them."""
+    words = with_field(words, SIZE_WORD, size)
+    return with_field(words, CHECKSUM_WORD, tl.sum(header_terms(words)))

@@ -43,7 +43,7 @@ def _rank_by_weight(keys, weight):
 
 
 @triton.jit
-def _number(keys, length):
+def number(keys, length):
     """A codeword is the share of code space that earlier ones take. A key's high word is its own share."""
     key = length << 8 | tl.arange(0, BYTE_VALUES)
     others = _share(keys, tl.where(length > 0, (1 << MOST_BITS.value) >> length, 0).to(tl.int64) << 32 | key)
@@ -78,14 +78,15 @@ def _merge_level(leaves, leaves_upto, leaf, pair):
     return tl.minimum(_weight_at(merged, 2 * thread) + _weight_at(merged, 2 * thread + 1), _HEAVY)
 
 
-@kernel(any_alignment=["counts_ptr", "codewords_ptr", "lengths_ptr"])
-def build_byte_code(
-    counts_ptr, codewords_ptr, lengths_ptr, status_ptr, copies: tl.int32, size: tl.int32, max_length: tl.int32
-):
-    """Each program builds one book, from the sum of its `copies` of a histogram. The status may be None."""
-    leaves = ptx.shared_memory((4 + MOST_BITS) * _LIST)
-    book, symbol, levels = tl.program_id(0).to(tl.int64), tl.arange(0, BYTE_VALUES), leaves + 4 * _LIST
-    count = total_counts(counts_ptr + book * copies * BYTE_VALUES, copies, size)
+@triton.constexpr_function
+def shared_size(max_length):
+    return (4 + max_length) * _LIST.value
+
+
+@triton.jit
+def code_lengths(leaves, count, max_length):
+    """Each symbol's length, and whether the counts allow a code. `leaves` is the shared memory."""
+    symbol, levels = tl.arange(0, BYTE_VALUES), leaves + 4 * _LIST
     used = (count > 0) & (count <= MAX_COUNT)
     weight, num_leaves = tl.where(used, count, _HEAVY), tl.sum(used.to(tl.int32))
     rank = _rank_by_weight(leaves + 2 * _LIST, weight)
@@ -105,8 +106,17 @@ def build_byte_code(
         leaves_taken = ptx.load_shared(levels + level * _LIST + 4 * (take - 1)).to(tl.int32)
         length += rank < leaves_taken
         take = 2 * (take - leaves_taken)
-    tl.store(lengths_ptr + book * size + symbol, length, mask=symbol < size)
-    tl.store(codewords_ptr + book * size + symbol, _number(leaves, length), mask=symbol < size)
+    return length, (tl.max((~used & (count != 0)).to(tl.int32)) == 0) & (wanted <= num_merged)
+
+
+@kernel(any_alignment=["counts_ptr", "codewords_ptr", "lengths_ptr"])
+def build_byte_code(
+    counts_ptr, codewords_ptr, lengths_ptr, status_ptr, copies: tl.int32, size: tl.int32, max_length: tl.int32
+):
+    """One program builds the book, from the sum of `copies` of a histogram. The status may be None."""
+    memory, symbol = ptx.shared_memory(shared_size(MOST_BITS)), tl.arange(0, BYTE_VALUES)
+    length, possible = code_lengths(memory, total_counts(counts_ptr, copies, size), max_length)
+    tl.store(lengths_ptr + symbol, length, mask=symbol < size)
+    tl.store(codewords_ptr + symbol, number(memory, length), mask=symbol < size)
     if status_ptr is not None:
-        invalid = (tl.max((~used & (count != 0)).to(tl.int32)) > 0) | (wanted > num_merged)
-        tl.store(status_ptr, tl.where(invalid, status.BAD_DATA, 0))
+        tl.store(status_ptr, tl.where(possible, 0, status.BAD_DATA))

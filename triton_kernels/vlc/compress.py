@@ -1,198 +1,219 @@
-"""Compressing tensors of `WIDTH`-byte elements into blobs.
+"""Compressing tensors of `WIDTH`-byte elements into blobs, once `sample` has chosen the schemes.
 
-Each tile's histogram is kept, so once the code is known its size follows without another pass over the data.
-`starts` is the running total of those sizes over the whole launch.
+A tile's head starts where the one before ends. So each program posts its head's size as soon as it knows it,
+and adds up the posts before its own, back to one that tells where its head ends. Then it posts that too. A GPU
+starts programs in order, so those that it waits for are running or done.
 """
 
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, status, totals
+from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.vlc import blob, histogram, planes, writer
-from bitwarp.triton_kernels.vlc.format import BLOB_CODE_BITS, BYTE_VALUES, LENGTHS_SIZE, RUN, SEGMENT, TILE
-from bitwarp.triton_kernels.vlc.tile import LAP, THREADS, dealt_place, index_size, load_vectors, pad
+from bitwarp.triton_kernels.vlc import blob, checksum, jobs, pack_any, pack_plain, staging
+from bitwarp.triton_kernels.vlc.format import (
+    BYTE_VALUES,
+    CODE_SIZE,
+    CODED,
+    CONSTANT,
+    FORM_BIT,
+    MASK_PLANE,
+    MOST_PATCHES,
+    PATCHES_BIT,
+    RUN,
+    SCHEME_SIZE,
+    STORED,
+    TILE,
+)
+from bitwarp.triton_kernels.vlc.sample import MISSED
+from bitwarp.triton_kernels.vlc.tile import THREADS, index_size, pad, symbols_in_tile
 
-
-@kernel
-def count_tiles(
-    jobs_ptr,
-    num_jobs: tl.int32,
-    stride: tl.int32,
-    tile_counts_ptr,
-    counts_ptr,
-    copies: tl.int32,
-    WIDTH: tl.constexpr,
-):
-    """One program writes one tile's histogram, and adds it to its job's."""
-    tile = tl.program_id(0).to(tl.int64)
-    job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
-    counts = histogram.count_tile(blob.address(row_ptr, blob.DATA) + index * TILE * WIDTH, count, WIDTH)
-    tl.store(tile_counts_ptr + tile * BYTE_VALUES + tl.arange(0, BYTE_VALUES), counts)
-    histogram.add_counts(counts_ptr + job * copies * BYTE_VALUES, copies, counts)
-
-
-@kernel
-def measure_tiles(
-    jobs_ptr,
-    num_jobs: tl.int32,
-    stride: tl.int32,
-    tile_counts_ptr,
-    lengths_ptr,
-    starts_ptr,
-    state_ptr,
-    WIDTH: tl.constexpr,
-):
-    """One warp writes to `starts[tile + 1]` the size of a tile in its smallest form, for `running_totals`."""
-    tile, value = tl.program_id(0).to(tl.int64), tl.arange(0, BYTE_VALUES)
-    job, _, _, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
-    counts = tl.load(tile_counts_ptr + tile * BYTE_VALUES + value).to(tl.int32)
-    bits = tl.sum(counts * tl.load(lengths_ptr + job * BYTE_VALUES + value))
-    coded = index_size(count) + pad(tl.cdiv(bits, 8))
-    size = tl.where(tl.max(counts) == count, 16, tl.minimum(coded, pad(count)))
-    tl.store(starts_ptr + tile + 1, size + (WIDTH - 1) * pad(count))
-    tl.store(starts_ptr, 0, mask=tile == 0)
-    totals.clear_state(state_ptr)
+_SIZE_POSTED, _END_POSTED = tl.constexpr(1 << 60), tl.constexpr(1 << 61)
 
 
 @triton.jit
-def _blob_size(jobs_ptr, job, row_ptr, starts_ptr):
-    first, last = tl.load(jobs_ptr + job), tl.load(jobs_ptr + job + 1)
-    return blob.tiles_offset(row_ptr) + tl.load(starts_ptr + last) - tl.load(starts_ptr + first)
+def _choose_form(scheme, count, bits, patches, constant, WIDTH: tl.constexpr):
+    """The smallest, and its size."""
+    held = WIDTH - blob.size_of(scheme.raw)
+    form, size = tl.full((), STORED, tl.int32), held * pad(count)
+    if constant & (held * RUN < size):
+        form, size = tl.full((), CONSTANT, tl.int32), held * RUN
+    coded_size = tl.where(scheme.streamed != 0, index_size(count) + pad(tl.cdiv(bits, 8)), 0)
+    coded_size += pad(patches * blob.patch_size(WIDTH))
+    pays = (patches <= MOST_PATCHES) & (coded_size < size)
+    return tl.where(pays, CODED, form), tl.where(pays, coded_size, size)
 
 
-@kernel
-def write_headers(
-    jobs_ptr, num_jobs: tl.int32, stride: tl.int32, lengths_ptr, starts_ptr, status_ptr, address: tl.int64
-):
-    """One program writes one header. There is always room for that.
+@triton.jit
+def _find_start(post_ptr, index, size, job, stripes_ptr, WIDTH: tl.constexpr, BASED: tl.constexpr):
+    """Where the head of the job's tile `index` starts."""
+    if index == 0:
+        shape = blob.outline(job.count, job.header_size, BASED)
+        kinds_ptr = stripes_ptr + job.first_stripe * blob.STRIPE_PITCH
+        start = blob.block_start(shape, shape.stripes, kinds_ptr, blob.STRIPE_PITCH, WIDTH)
+    else:
+        tl.atomic_max(post_ptr, size.to(tl.int64) + _SIZE_POSTED, sem="relaxed")
+        thread, start, added, found = tl.arange(0, THREADS), tl.zeros((), tl.int64), 0, 0
+        while found == 0:
+            back = added + 1 + thread
+            post = tl.load(post_ptr - back, mask=back <= index, other=0, volatile=True)
+            nearest = tl.min(tl.where(post >> 60 == 1, 2 * THREADS, 2 * thread + (post != 0)))
+            found = nearest & 1
+            taken = (nearest >> 1) + found
+            start += tl.sum(tl.where(thread < taken, post & (_SIZE_POSTED - 1), 0))
+            added += taken
+    tl.atomic_max(post_ptr, start + size + _END_POSTED, sem="relaxed")
+    return start
 
-    A lone blob that was allocated after the table was made has its `address` here, and fits. One that
-    wasn't has a status.
-    """
-    job = tl.program_id(0).to(tl.int64)
-    row_ptr = blob.job_row((jobs_ptr, num_jobs, stride), job)
-    size = _blob_size(jobs_ptr, job, row_ptr, starts_ptr)
-    if address != 0:
-        tl.store(row_ptr + blob.BLOB, address)
-        tl.store(row_ptr + blob.ROOM, size)
-    if status_ptr is not None:
-        tl.store(status_ptr, tl.where(size > tl.load(row_ptr + blob.ROOM), status.OVERFLOW, 0))
-    tl.debug_barrier()
-    index = blob.lengths_index(row_ptr)
-    inside = index < LENGTHS_SIZE // 4
-    nibbles = tl.zeros(index.shape, tl.uint32)
-    for i in tl.static_range(8):
-        length = tl.load(lengths_ptr + job * BYTE_VALUES + 8 * index + i, mask=inside & (index >= 0), other=0)
-        nibbles |= length.to(tl.uint32) << 4 * i
-    words_ptr = blob.address(row_ptr, blob.BLOB).to(tl.pointer_type(tl.uint32))
-    tl.store(
-        words_ptr + tl.arange(0, blob.HEADER_WORDS), blob.complete_header(row_ptr, nibbles, size), mask=inside
+
+@triton.jit
+def _open_tile(job, index, stripes_ptr, entries_ptr, WIDTH: tl.constexpr, BASED: tl.constexpr):
+    shape = blob.outline(job.count, job.header_size, BASED)
+    stripe, count = index >> shape.shift, symbols_in_tile(job.count, index.to(tl.int64))
+    kinds_ptr = stripes_ptr + job.first_stripe * blob.STRIPE_PITCH
+    kinds = tl.load(kinds_ptr + stripe * blob.STRIPE_PITCH)
+    scheme, first = blob.scheme_of(kinds, kinds, WIDTH), index.to(tl.int64) * (TILE * WIDTH)
+    raw = blob.block_start(shape, stripe, kinds_ptr, blob.STRIPE_PITCH, WIDTH) + blob.size_of(scheme.coded) * CODE_SIZE
+    raw += (index - (stripe << shape.shift)).to(tl.int64) * TILE * blob.size_of(scheme.raw)
+    return staging.Source(
+        job.data_ptr + first,
+        job.base_ptr + first,
+        count,
+        job.floats,
+        entries_ptr + (job.first_stripe + stripe) * ((WIDTH + 1) * BYTE_VALUES),
+        job.blob_ptr + raw,
+        tl.where(raw + blob.size_of(scheme.raw) * pad(count) <= job.room, count, 0),
     )
 
 
 @triton.jit
-def _load_runs(data_ptr, count, at, RUNS: tl.constexpr, WIDTH: tl.constexpr):
-    """A thread's elements for one step: `RUNS` runs of its segment, the first of which is at `at`."""
-    words = ()
-    for i in tl.static_range(RUNS):
-        words += load_vectors(data_ptr, count * WIDTH, count == TILE, (at + i * LAP) * WIDTH, WIDTH, 16)
-    return words
+def _stripe_of(job, index, stripes_ptr):
+    stripe = index >> blob.stripe_shift(tl.cdiv(job.count, TILE))
+    return stripes_ptr + (job.first_stripe + stripe) * blob.STRIPE_PITCH
 
 
 @triton.jit
-def _store_runs(plane_ptr, size, at, words):
-    for i in tl.static_range(len(words) // 4):
-        run = at + i * LAP
-        ptx.store_vector(run < size, plane_ptr + run, words[4 * i : 4 * i + 4])
+def _write_stripe(record_ptr, stripe_ptr, source, scheme, WIDTH: tl.constexpr):
+    """Its record, and its codes, which end where its first tile's raw planes start."""
+    tl.store(record_ptr.to(stripe_ptr.dtype), tl.load(stripe_ptr + blob.KINDS))
+    tl.store(record_ptr.to(stripe_ptr.dtype) + 1, tl.load(stripe_ptr + blob.CONSTANTS))
+    byte, codes_ptr = tl.arange(0, CODE_SIZE), source.raw_ptr - blob.size_of(scheme.coded) * CODE_SIZE
+    for slot in range(WIDTH + 1):
+        plane = tl.where(slot < WIDTH, slot, MASK_PLANE)
+        if blob.has(scheme.coded, plane):
+            lengths = tl.zeros_like(byte)
+            for i in tl.static_range(2):
+                entry = tl.load(source.entries_ptr + slot * BYTE_VALUES + 2 * byte + i)
+                lengths |= tl.where(entry & MISSED == 0, entry & 15, 0) << 4 * i
+            tl.store(codes_ptr + blob.rank_in(scheme.coded, plane) * CODE_SIZE + byte, lengths)
 
 
 @triton.jit
-def _drop_missing(entries, at, count):
-    """Symbols past the end of a tensor take no bits."""
-    kept = ()
-    for i in tl.static_range(len(entries)):
-        kept += (tl.where(count - at > i // RUN * LAP + i % RUN.value, entries[i], 0),)
-    return kept
+def _write_header(job, size, status_ptr, BASED: tl.constexpr):
+    """There is always room for that. It also pads the schemes."""
+    word, words = tl.arange(0, blob.HEADER_WORDS), blob.header_words(job.header_ptr, job.header_size)
+    words_ptr = job.blob_ptr.to(tl.pointer_type(tl.uint32))
+    tl.store(words_ptr + word, blob.complete_header(words, size), mask=4 * word < job.header_size)
+    shape = blob.outline(job.count, job.header_size, BASED)
+    padding = shape.schemes_start + shape.stripes * SCHEME_SIZE + tl.arange(0, THREADS)
+    tl.store(job.blob_ptr + padding, 0, mask=(padding < shape.blocks_start) & (size <= job.room))
+    if status_ptr is not None:
+        tl.store(status_ptr + job.slot, tl.where(size > job.room, status.OVERFLOW, 0))
 
 
-@triton.jit
-def _pack_steps(table, data_ptr, tile_ptr, count, head_size, WIDTH: tl.constexpr, WHOLE: tl.constexpr):
-    """Write a tile: its last plane coded or as it is, then the others. Return their terms of the checksum."""
-    RUNS: tl.constexpr = 2 if WIDTH <= 2 else 1  # per thread and step
-    ABREAST: tl.constexpr = ptx.WARP * RUNS * RUN // SEGMENT  # so neighbouring threads read neighbouring runs
-    STEP: tl.constexpr = THREADS * RUNS * RUN
-    in_order = writer.place_in_step(RUNS * RUN, ABREAST)
-    place = dealt_place(in_order // SEGMENT, in_order % SEGMENT)
-    coded = (head_size > 16) & (head_size < count)
-    ends_ptr = tile_ptr.to(tl.pointer_type(tl.int16))
-    words_ptr = (tile_ptr + index_size(count)).to(tl.pointer_type(tl.uint32))
-    words, checksum = _load_runs(data_ptr, count, place, RUNS, WIDTH), tl.zeros([THREADS], tl.uint64)
-    first, position, recent = 0, 0, tl.full((), 0, tl.uint32)
-    tl.debug_barrier()
-    while first < count:
-        split = planes.split(words, WIDTH)
-        for plane in tl.static_range(WIDTH - 1):
-            plane_start = head_size + pad(count) * plane
-            raw = split[4 * RUNS * plane : 4 * RUNS * (plane + 1)]
-            _store_runs(tile_ptr + plane_start, count, first + place, raw)
-            for i in tl.static_range(RUNS):
-                checksum = blob.add_terms(
-                    checksum, raw[4 * i : 4 * i + 4], plane_start + first + place, i * LAP
-                )
-        words = _load_runs(data_ptr, count, place + tl.minimum(first + STEP, TILE - STEP), RUNS, WIDTH)
-        symbols = split[4 * RUNS * (WIDTH - 1) :]
-        if coded:
-            entries = writer.look_up_bytes(table, symbols)
-            if not WHOLE:
-                entries = _drop_missing(entries, first + place, count)
-            position, recent, ends = writer.write_step(
-                table + writer.TABLE_SIZE,
-                entries,
-                words_ptr,
-                position,
-                recent,
-                8 * TILE,
-                BLOB_CODE_BITS,
-                ABREAST,
-            )
-            writer.store_segment_ends(ends_ptr, index_size(count) // 2, first + in_order + RUNS * RUN, ends)
-        else:
-            _store_runs(tile_ptr, head_size, first + place, symbols)
-        first += STEP
-    if coded:
-        writer.write_last_bytes(words_ptr, position, recent, 16)
-    return checksum
+@kernel(any_alignment=["status_ptr"])
+def pack_tiles(
+    jobs_ptr,
+    num_jobs: tl.int32,
+    pitch: tl.int32,
+    stripes_ptr,
+    entries_ptr,
+    posts_ptr,
+    status_ptr,
+    address: tl.int64,
+    WIDTH: tl.constexpr,
+    BASED: tl.constexpr,
+    MEMORY: tl.constexpr,
+):
+    """One program writes one tile and its record. A stripe's first writes its scheme, and the last the header.
 
-
-@kernel
-def pack_tiles(jobs_ptr, num_jobs: tl.int32, stride: tl.int32, book, starts_ptr, WIDTH: tl.constexpr):
-    """One program writes one tile and its record, once the header is there.
-
-    Its threads go through the tile in steps, each with its own runs of elements. Shared memory holds the
-    code's 256 entries, then the stage in which `writer` joins the threads' bits.
+    A lone blob that was allocated after the table was made has its `address` here, and fits. The status may be None.
     """
-    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(2 * RUN * BLOB_CODE_BITS))
-    tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # the last tiles counted are still cached
-    job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
-    value = tl.arange(0, BYTE_VALUES)
-    codeword = tl.load(book[0] + job * BYTE_VALUES + value)
-    length = tl.load(book[1] + job * BYTE_VALUES + value)
-    ptx.store_shared(table + 4 * value, writer.make_entry(codeword, length.to(tl.int32)))
+    memory, table = ptx.shared_memory(MEMORY), jobs.Table(jobs_ptr, num_jobs, pitch)
+    tl.static_assert(MEMORY >= staging.TABLES + 4 * MOST_PATCHES)
+    number = jobs.of_tile(table)
+    job = jobs.read(table, number, address)
+    index, end = tl.program_id(0) - job.first_tile, job.header_size.to(tl.int64)
+    if job.count > 0:
+        source = _open_tile(job, index, stripes_ptr, entries_ptr, WIDTH, BASED)
+        kinds, count = tl.load(_stripe_of(job, index, stripes_ptr) + blob.KINDS).to(tl.int32), source.count
+        staging.start(memory, source, WIDTH, BASED)
+        zero = tl.zeros_like(count)
+        staged, constant, bits, patches, total = count < 0, count < 0, zero, zero, checksum.nothing()
+        if not BASED:
+            if kinds == blob.plain_kinds(WIDTH):
+                staged, bits, patches, total = pack_plain.pack(memory, source, MEMORY - pack_plain.STAGE, WIDTH)
+        scheme, base_sum = blob.scheme_of(kinds, kinds, WIDTH), tl.zeros((), tl.uint64)
+        if ~staged:
+            bits, patches, constant, total, base_sum = pack_any.measure(memory, source, scheme, WIDTH, BASED)
+        form, size = _choose_form(scheme, count, bits, patches, constant, WIDTH)
+        job = jobs.read(table, number, address)
+        start = _find_start(posts_ptr + tl.program_id(0), index, size, job, stripes_ptr, WIDTH, BASED)
 
-    origin = blob.tiles_offset(row_ptr) - tl.load(starts_ptr + tile - index)
-    start, end = origin + tl.load(starts_ptr + tile), origin + tl.load(starts_ptr + tile + 1)
-    if end <= tl.load(row_ptr + blob.ROOM):
-        data_ptr = blob.address(row_ptr, blob.DATA) + index * TILE * WIDTH
-        tile_ptr = blob.address(row_ptr, blob.BLOB) + start
-        head_size = (end - start).to(tl.int32) - (WIDTH - 1) * pad(count)
-        if count == TILE:
-            checksum = _pack_steps(
-                table, data_ptr, tile_ptr, tl.full((), TILE, tl.int32), head_size, WIDTH, True
-            )
-        else:
-            checksum = _pack_steps(table, data_ptr, tile_ptr, count, head_size, WIDTH, False)
-        tl.debug_barrier()
-        checksum = blob.add_head(checksum, tile_ptr, head_size)
-        tl.store(blob.record_ptr(row_ptr, index), end)
-        tl.store(blob.record_ptr(row_ptr, index) + 1, blob.tile_checksum(checksum, end, row_ptr))
+        end, blob_ptr, patches = start + size, job.blob_ptr, tl.where(form == CODED, patches, 0)
+        if end <= job.room:
+            head_ptr, origin = blob_ptr + start, blob.size_of(scheme.raw) * pad(count)
+            if form != CODED:
+                held, length = scheme.raw ^ (2**WIDTH - 1), tl.where(form == STORED, count, RUN)
+                total = pack_any.write_uncoded(total, memory, source, held, head_ptr, length, origin, WIDTH, BASED)
+            elif scheme.streamed != 0:
+                total = staging.write_index(total, memory, head_ptr, count, origin)
+                bits_ptr, at = head_ptr + index_size(count), origin + index_size(count)
+                if staged:
+                    total = staging.write_bits(total, memory + pack_plain.STAGE, bits_ptr, pad(tl.cdiv(bits, 8)), at)
+                else:
+                    total = pack_any.write_bits(total, memory, source, scheme, bits_ptr, bits, at, MEMORY, WIDTH, BASED)
+            if patches > 0:
+                at = size - pad(patches * blob.patch_size(WIDTH))
+                total = staging.write_patches(total, memory, source, head_ptr + at, patches, origin + at, WIDTH)
+
+            place = end | patches.to(tl.int64) << PATCHES_BIT | form.to(tl.int64) << FORM_BIT
+            shape, stripe_ptr = blob.outline(job.count, job.header_size, BASED), _stripe_of(job, index, stripes_ptr)
+            record_ptr = (blob_ptr + job.header_size + index.to(tl.int64) * blob.record_size(BASED)).to(posts_ptr.dtype)
+            tl.store(record_ptr, place)
+            tl.store(record_ptr + 1, checksum.of_tile(total, place, tl.load(stripe_ptr + blob.SEAL), base_sum))
+            if BASED:
+                tl.store(record_ptr + 2, base_sum)
+            if index & (1 << shape.shift) - 1 == 0:
+                scheme_ptr = blob_ptr + shape.schemes_start + (index >> shape.shift) * SCHEME_SIZE
+                _write_stripe(scheme_ptr, stripe_ptr, source, scheme, WIDTH)
+    if (index + 1).to(tl.int64) * TILE >= job.count:
+        _write_header(job, end, status_ptr, BASED)
+
+
+@kernel(any_alignment=["sizes_ptr"])
+def measure_tiles(
+    jobs_ptr,
+    num_jobs: tl.int32,
+    pitch: tl.int32,
+    stripes_ptr,
+    entries_ptr,
+    posts_ptr,
+    sizes_ptr,
+    WIDTH: tl.constexpr,
+    BASED: tl.constexpr,
+):
+    """One program posts where its head would end. A job's last writes the blob's size. No job has any room."""
+    memory, table = ptx.shared_memory(pack_any.tables_end(WIDTH)), jobs.Table(jobs_ptr, num_jobs, pitch)
+    job = jobs.read(table, jobs.of_tile(table))
+    index, end = tl.program_id(0) - job.first_tile, job.header_size.to(tl.int64)
+    if job.count > 0:
+        source = _open_tile(job, index, stripes_ptr, entries_ptr, WIDTH, BASED)
+        kinds = tl.load(_stripe_of(job, index, stripes_ptr) + blob.KINDS)
+        scheme = blob.scheme_of(kinds, kinds, WIDTH)
+        staging.start(memory, source, WIDTH, BASED)
+        bits, patches, constant, _, _ = pack_any.measure(memory, source, scheme, WIDTH, BASED)
+        _, size = _choose_form(scheme, source.count, bits, patches, constant, WIDTH)
+        end = size + _find_start(posts_ptr + tl.program_id(0), index, size, job, stripes_ptr, WIDTH, BASED)
+    if (index + 1).to(tl.int64) * TILE >= job.count:
+        tl.store(sizes_ptr + job.slot, end)

@@ -13,12 +13,13 @@ from bitwarp.triton_kernels.vlc import reader, unpack
 from bitwarp.triton_kernels.vlc.encode import MAX_LENGTH, look_up
 from bitwarp.triton_kernels.vlc.format import BYTE_VALUES, SEGMENT, TILE
 from bitwarp.triton_kernels.vlc.reader import TABLE_BITS
-from bitwarp.triton_kernels.vlc.tile import THREADS, is_within, symbols_in_tile
+from bitwarp.triton_kernels.vlc.tile import GROUP, THREADS, is_within, symbols_in_tile
 
 # Symbols leave through a row per thread. 16 bytes of padding put neighbouring rows in different banks.
 _BATCH = tl.constexpr(64)
 _ROW_PITCH = tl.constexpr(_BATCH + 16)
-ROWS_SIZE = tl.constexpr(THREADS * _ROW_PITCH)
+_ROWS_SIZE = tl.constexpr(THREADS * _ROW_PITCH)
+SHARED_SIZE = tl.constexpr(_ROWS_SIZE + reader.TABLE_SIZE + reader.REACH)
 
 
 @kernel
@@ -32,23 +33,33 @@ def build_table(book, table_ptr, status_ptr, alphabet: tl.int32):
 
 
 @triton.jit
-def _check_starts(status_ptr, source, tile, ends, next_start):
+def _check_starts(status_ptr, bits, tile, ends, next_start):
     """Each tile must start where the segments before it end: this one, and the next."""
-    _, _, ends_ptr, origin = source
-    low_bits = (origin - tl.load(ends_ptr - 1, mask=tile > 0, other=0)) & 0xFFFF
-    misplaced = (tl.where(tile > 0, low_bits, origin) != 0) | (origin + ends != next_start)
+    low_bits = (bits.origin - tl.load(bits.ends_ptr - 1, mask=tile > 0, other=0)) & 0xFFFF
+    misplaced = (tl.where(tile > 0, low_bits, bits.origin) != 0) | (bits.origin + ends != next_start)
     status.report(status_ptr, status.BAD_DATA, misplaced & (tl.arange(0, THREADS) == THREADS - 1))
 
 
 @triton.jit
-def _fetch_nothing(sink, offset, low, high):
-    return offset
+def _stage(stage, bits, first_bit, size, CAPACITY: tl.constexpr):
+    """Start to copy about `size` bytes of the stream, from the cache line that holds this bit.
+
+    Returns where in the copy the tile's first bit would lie, and how many bits are copied.
+    """
+    wanted = tl.minimum(tl.maximum(first_bit >> 3, 0), bits.size).to(tl.int64)
+    lead = ((bits.ptr + wanted).to(tl.int64) & (unpack.LINE - 1)).to(tl.int32)
+    end = tl.minimum((lead + size.to(tl.int64) + 15) & -16, lead + (bits.size - wanted))
+    end, line_ptr = tl.minimum(end, CAPACITY).to(tl.int32), bits.ptr + (wanted - lead)
+    whole = end & -16
+    unpack.copy_in(stage, line_ptr, lead & -16, whole)
+    if whole < end:  # only where the stream ends
+        ptx.copy_last_bytes(stage + whole, line_ptr + whole, end - whole, tl.arange(0, THREADS))
+    return (bits.origin - 8 * (wanted - lead)).to(tl.int32), 8 * end
 
 
 @triton.jit
-def _write_batch(sink, fetched, symbols, offset, low, high):
+def _write_batch(out_ptr, rows, symbols, offset, low, high, whole_vectors):
     """Each warp writes its rows side by side: by vectors if `low` and `high` cut none, or else by bytes."""
-    out_ptr, rows, whole_vectors = sink
     tl.static_assert(_BATCH == 4 * 16)  # four threads write a row
     thread = tl.arange(0, THREADS)
     ptx.assert_one_each(thread)
@@ -69,7 +80,6 @@ def _write_batch(sink, fetched, symbols, offset, low, high):
                 at = (first_row + i) * SEGMENT + offset + lane + half
                 symbol = ptx.load_shared(rows + (first_row + i) * _ROW_PITCH + lane + half, 8)
                 tl.store(out_ptr + at, symbol, mask=is_within(at, 0, low, high))
-    return sink
 
 
 @kernel
@@ -84,23 +94,50 @@ def decode_bytes(
     stop: tl.int64,
     CAPACITY: tl.constexpr,
 ):
-    """One program decodes one tile of bytes in short codes."""
+    """One program decodes one tile of bytes in short codes, from a copy of its bits in shared memory:
+
+        | a row for each thread | table | `CAPACITY` bytes of the stream | what a reader may run on into |
+
+    A round takes as many groups of segments as fit. The host picks the capacity so that most tiles need one
+    round; the smaller it is, the more programs run at once.
+    """
     stream_ptr, starts_ptr, ends_ptr = encoded
     tile = (stop.to(tl.int64) - 1) // TILE - tl.program_id(0)  # the last tile may be slower, so it goes first
-    rows = ptx.shared_memory(ROWS_SIZE + unpack.shared_size(CAPACITY))
+    rows, thread = ptx.shared_memory(SHARED_SIZE + CAPACITY), tl.arange(0, THREADS)
     origin, end = tl.load(starts_ptr + tile), tl.load(starts_ptr + tile + 1)
-    source = stream_ptr, stream_size, ends_ptr + tile * THREADS, origin
-    started = unpack.start_tile(rows + ROWS_SIZE, table_ptr, source, (end - origin >> 3) + 2, CAPACITY)
+    bits, stage = unpack.Bits(stream_ptr, stream_size, ends_ptr + tile * THREADS, origin), rows + _ROWS_SIZE + reader.TABLE_SIZE
+    skew, staged_bits = _stage(stage, bits, origin, tl.maximum((end - origin >> 3) + 2, 0), CAPACITY)
+    unpack.copy_in(rows + _ROWS_SIZE, table_ptr.to(tl.pointer_type(tl.uint8)), 0, reader.TABLE_SIZE)
+    table = rows + _ROWS_SIZE, tl.load(table_ptr + reader.TABLE_ENTRIES).to(tl.uint32)
     low, high = tl.maximum(start - tile * TILE, 0).to(tl.int32), symbols_in_tile(stop, tile)
     out_ptr += tile * TILE - start
-    sink = out_ptr, rows, ((out_ptr.to(tl.int64) | low | high) & 15) == 0
-    count = symbols_in_tile(num_symbols, tile)
-    lengths = tl.minimum(tl.maximum(count - tl.arange(0, THREADS) * SEGMENT, 0), SEGMENT), count
-    segments = unpack.find_segments(source, count, reader.LONGEST_SEGMENT)
-    _check_starts(status_ptr, source, tile, segments[1], end)
-    sound, _ = unpack.unpack_tile(
-        started, source, segments, lengths, low, high, sink, _fetch_nothing, _write_batch, _BATCH, CAPACITY
-    )
+    whole_vectors, count = ((out_ptr.to(tl.int64) | low | high) & 15) == 0, symbols_in_tile(num_symbols, tile)
+    counts = tl.minimum(tl.maximum(count - thread * SEGMENT, 0), SEGMENT)
+    begins, ends, sound = unpack.find_segments(bits, count, reader.LONGEST_SEGMENT)
+    _check_starts(status_ptr, bits, tile, ends, end)
+
+    while sound & (low < high):
+        fitting = tl.max(tl.where(ends + skew <= staged_bits, (thread + 1) * SEGMENT, 0))
+        reached = tl.minimum(tl.maximum(fitting & -GROUP, low), high)
+        active = (thread >= low // SEGMENT) & (thread * SEGMENT < reached) & (low < reached)
+        ptx.finish_copies()
+
+        position = tl.where(active, begins + skew, 0)
+        state = reader.start_at(stage, position)
+        for offset in range(0, SEGMENT, _BATCH):
+            state, symbols = reader.read(table, state, _BATCH)
+            _write_batch(out_ptr, rows, symbols, offset, low, reached, whole_vectors)
+        agrees = reader.ends_at(state, ends + skew)
+        if count < TILE:  # a short segment was decoded past its end
+            state = reader.skip(table, reader.start_at(stage, position), tl.where(active, counts % SEGMENT, 0))
+            agrees = tl.where(counts < SEGMENT, reader.ends_at(state, ends + skew), agrees)
+        sound, low = tl.max((active & ~agrees).to(tl.int32)) == 0, reached
+
+        if low < high:
+            first_bit = origin + tl.sum(tl.where(thread == low // SEGMENT, begins, 0))
+            tl.debug_barrier()
+            skew, staged_bits = _stage(stage, bits, first_bit, tl.full((), CAPACITY, tl.int32), CAPACITY)
+    ptx.finish_copies()
     status.report(status_ptr, status.BAD_DATA, ~sound)
 
 
@@ -133,7 +170,7 @@ def decode_any(
     aligned_ptr, symbols_ptr, lengths_ptr = sorted_book
     tile = start.to(tl.int64) // TILE + tl.program_id(0)
     origin = tl.load(encoded[1] + tile)
-    source = encoded[0], stream_size, encoded[2] + tile * THREADS, origin
+    source = unpack.Bits(encoded[0], stream_size, encoded[2] + tile * THREADS, origin)
     begins, ends, possible = unpack.find_segments(
         source, symbols_in_tile(num_symbols, tile), SEGMENT * MAX_LENGTH
     )

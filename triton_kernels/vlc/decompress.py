@@ -1,202 +1,213 @@
-"""Decompressing blobs into tensors of `WIDTH`-byte elements.
+"""Decompressing blobs into tensors of `WIDTH`-byte elements, once `opening` has read their headers.
 
-A job's blob has room for its header and records. Nothing else in it is trusted.
-`status_ptr` has a status for each job.
+Nothing in a blob is trusted. `status_ptr` has a status for each job. Where the host asks for an `exact` one,
+`WRONG_BASE` stands for a tile that is sound but for its base.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import prepare, ptx, status
+from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.vlc import blob, elements, reader, unpack
+from bitwarp.triton_kernels.vlc import blob, checksum, jobs, opening, reader, runs, unpack_any, unpack_plain
 from bitwarp.triton_kernels.vlc.format import (
-    BLOB_CODE_BITS,
-    BYTE_VALUES,
-    CHECKSUM_WORD,
-    DATA_SIZE_WORD,
-    FIXED_SIZE,
-    LENGTHS_SIZE,
-    MAX_DIMENSIONS,
-    RECORD_SIZE,
+    CODED,
+    CONSTANT,
+    FORM_BIT,
+    MOST_PATCHES,
+    PATCHES_BIT,
     RUN,
-    SEGMENT,
-    SIZE_WORD,
+    STORED,
     TILE,
-    WIDTH_BYTE,
 )
-from bitwarp.triton_kernels.vlc.reader import TABLE_BITS, TABLE_ENTRIES
-from bitwarp.triton_kernels.vlc.tile import GROUP, LAP, THREADS, dealt_place, index_size, load_vectors, pad
+from bitwarp.triton_kernels.vlc.tile import THREADS, index_size, is_within, pad, symbols_in_tile
+
+WRONG_BASE = tl.constexpr(4)
+
+_END = tl.constexpr((1 << PATCHES_BIT.value) - 1)
+
+
+class Tile(NamedTuple):
+    """One in a blob of either version. An *origin* is where a part counts as starting in the checksum."""
+
+    sound: tl.tensor
+    """Whether its record can be right, so that the rest lies inside the blob."""
+    count: tl.tensor
+    kinds: tl.tensor
+    form: tl.tensor
+    head_ptr: tl.tensor
+    head_size: tl.tensor
+    head_origin: tl.tensor
+    bits_size: tl.tensor
+    patches: tl.tensor
+    raw_ptr: tl.tensor
+    raw_origin: tl.tensor
+    record_ptr: tl.tensor
+    stripe_ptr: tl.tensor
+    tables_ptr: tl.tensor
 
 
 @triton.jit
-def _header_is_sound(row_ptr, exact):
-    """Whether the header is the one expected, checksum included, and the records end where it says."""
-    words_ptr = blob.address(row_ptr, blob.BLOB).to(tl.pointer_type(tl.uint32))
-    inside = blob.lengths_index(row_ptr) < LENGTHS_SIZE // 4
-    words = tl.load(words_ptr + tl.arange(0, blob.HEADER_WORDS), mask=inside, other=0)
-    size = tl.load((words_ptr + SIZE_WORD).to(tl.pointer_type(tl.int64)))
-    room = tl.load(row_ptr + blob.ROOM)
-    tiles = tl.cdiv(tl.load(row_ptr + blob.COUNT), TILE)
-    last_end = tl.load(blob.record_ptr(row_ptr, tiles - 1), mask=tiles > 0, other=blob.tiles_offset(row_ptr))
-    same = tl.min((words == blob.complete_header(row_ptr, words, size)).to(tl.int32)) > 0
-    return same & (last_end == size) & (size <= room) & ((size == room) | (exact == 0))
+def _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH: tl.constexpr, BASED: tl.constexpr):
+    records, heads = tl.load(opened_ptr + opening.RECORDS), tl.load(opened_ptr + opening.HEADS)
+    size, elements = tl.load(opened_ptr + opening.SIZE), tl.load(opened_ptr + opening.ELEMENTS)
+    record_ptr = (job.blob_ptr + records + index * blob.record_size(BASED)).to(opened_ptr.dtype)
+    place, start = tl.load(record_ptr), tl.load(record_ptr - blob.record_size(BASED) // 8, index > 0, heads) & _END
+    shift, count, end = blob.stripe_shift(tl.cdiv(elements, TILE)), symbols_in_tile(elements, index), place & _END
+    stripe = job.first_stripe + (index >> shift)
+    stripe_ptr = stripes_ptr + stripe * blob.STRIPE_PITCH
+    kinds, raw = tl.load(stripe_ptr + blob.KINDS).to(tl.int32), tl.load(stripe_ptr + blob.RAW_START)
+    scheme = blob.scheme_of(kinds, kinds, WIDTH)
+    held, raw_size = WIDTH - blob.size_of(scheme.raw), blob.size_of(scheme.raw) * pad(count)
 
+    sound = (kinds != opening.UNSOUND) & (heads <= start) & (start <= end) & (end <= size) & ((start | end) & 15 == 0)
+    sound &= (end - start <= TILE * WIDTH) & ((end == size) | ((index + 1) * TILE < elements))
+    head_size, head_origin, raw_origin = (end - start).to(tl.int32), raw_size, 0
+    form, patches = (place >> FORM_BIT & 3).to(tl.int32), (place >> PATCHES_BIT & 0x3FFF).to(tl.int32)
+    raw += (index & (1 << shift) - 1) * TILE * blob.size_of(scheme.raw)
+    if records > job.header_size:  # version 1: the raw planes follow the head, whose size tells its form
+        sound &= place == end
+        head_size -= raw_size
+        head_origin, raw_origin, raw = 0, head_size, start + head_size
+        form = tl.where(head_size == pad(count), STORED, tl.where(head_size == RUN, CONSTANT, CODED))
 
-@triton.jit
-def _canonical_codewords(length):
-    """Each byte's codeword, and whether the lengths leave room for them all."""
-    tl.static_assert(TABLE_BITS >= BLOB_CODE_BITS)
-    each_length = tl.arange(0, 16)[:, None]
-    matches = (length[None, :] == each_length) & (each_length > 0)
-    share = tl.where(matches, (1 << TABLE_BITS.value) >> each_length, 0)
-    by_length = tl.sum(share, 1)
-    before = tl.cumsum(share, 1) - share + (tl.cumsum(by_length, 0) - by_length)[:, None]
-    possible = (tl.sum(by_length) <= TABLE_ENTRIES) & (tl.max(length) <= BLOB_CODE_BITS)
-    return tl.sum(tl.where(matches, before, 0), 0) << length >> TABLE_BITS, possible
-
-
-@triton.jit
-def _open(row_ptr, table_ptr, status_ptr, exact):
-    """Build one part of the decoding table. Part 0 checks the header, and sets the status."""
-    symbol = tl.arange(0, BYTE_VALUES)
-    lengths_ptr = blob.address(row_ptr, blob.BLOB) + tl.load(row_ptr + blob.HEADER_SIZE) - LENGTHS_SIZE
-    length = (tl.load(lengths_ptr + symbol // 2).to(tl.int32) >> symbol % 2 * 4) & 15
-    codeword, possible = _canonical_codewords(length)
-    reader.build_table_part(table_ptr, tl.program_id(1), codeword, tl.where(possible, length, 0))
-    if tl.program_id(1) == 0:
-        tl.store(status_ptr, tl.where(possible & _header_is_sound(row_ptr, exact), 0, status.BAD_DATA))
-
-
-@kernel(any_alignment=["status_ptr"])
-def open_headers(
-    jobs_ptr, num_jobs: tl.int32, stride: tl.int32, words, tables_ptr, status_ptr, exact: tl.int32
-):
-    """Program (job, part) opens a blob whose contents the host knows.
-
-    A lone job's table may come as `words`. Each program then writes it, as it can't wait for another to.
-    """
-    if words is not None:
-        prepare.lodge(jobs_ptr, words)
-        tl.debug_barrier()
-    job = tl.program_id(0).to(tl.int64)
-    row_ptr = blob.job_row((jobs_ptr, num_jobs, stride), job)
-    _open(row_ptr, tables_ptr + job * reader.TABLE_PITCH, status_ptr + job, exact)
-
-
-@kernel
-def open_unknown(blob_ptr, copy_ptr, jobs_ptr, table_ptr, status_ptr, room: tl.int64):
-    """Program (0, part) opens a lone blob of `room` bytes. It makes the job from the header, but for `DATA`.
-
-    Part 0 copies the blob's start for the host, which checks the header's claims before anything is decoded.
-    """
-    at, row_ptr = 16 * tl.arange(0, THREADS), jobs_ptr + 2
-    size = tl.minimum(room, 4 * blob.HEADER_WORDS).to(tl.int32)
-    start = load_vectors(blob_ptr, size, size < 0, at, 1, 0)
-    ptx.store_vector(
-        (at < size) & (tl.program_id(1) == 0), copy_ptr.to(tl.pointer_type(tl.uint8)) + at, start
-    )
-
-    readable = room >= FIXED_SIZE
-    width, dimensions = (
-        tl.load(blob_ptr + WIDTH_BYTE, readable, 1),
-        tl.load(blob_ptr + WIDTH_BYTE + 1, readable, 0),
-    )
-    data_size = tl.load((blob_ptr + 4 * DATA_SIZE_WORD).to(tl.pointer_type(tl.uint64)), readable, 0)
-    count = tl.minimum(data_size // tl.maximum(width, 1).to(tl.uint64), 1 << 60).to(tl.int64)
-    header_size, tiles = pad(8 * dimensions.to(tl.int64)) + FIXED_SIZE + LENGTHS_SIZE, tl.cdiv(count, TILE)
-    if (dimensions <= MAX_DIMENSIONS) & (header_size + tiles * RECORD_SIZE <= room):
-        tl.store(jobs_ptr, 0)
-        tl.store(jobs_ptr + 1, tiles)
-        tl.store(row_ptr + blob.COUNT, count)
-        tl.store(row_ptr + blob.BLOB, blob_ptr.to(tl.int64))
-        tl.store(row_ptr + blob.ROOM, room)
-        tl.store(row_ptr + blob.HEADER_SIZE, header_size)
-        word, words_ptr = tl.arange(0, blob.HEADER_WORDS), blob_ptr.to(tl.pointer_type(tl.uint32))
-        header = tl.load(
-            words_ptr + word, mask=(4 * word < header_size) & (word & -2 != CHECKSUM_WORD), other=0
-        )
-        tl.store((row_ptr + blob.HEADER).to(words_ptr.dtype) + word, header, mask=4 * word < header_size)
-        tl.debug_barrier()
-        _open(row_ptr, table_ptr, status_ptr, tl.full((), 1, tl.int32))
+    bits_size = head_size - pad(patches * blob.patch_size(WIDTH)) - tl.where(scheme.streamed != 0, index_size(count), 0)
+    if form == CODED:
+        sound &= (patches <= MOST_PATCHES) & (head_size < held * pad(count))
+        sound &= tl.where(scheme.streamed != 0, bits_size >= 0, bits_size == 0)
     else:
-        tl.store(status_ptr, status.BAD_DATA)
+        sound &= (form <= STORED) & (patches == 0) & (head_size == held * tl.where(form == STORED, pad(count), RUN))
+        bits_size = 0
+    return Tile(
+        sound,
+        count,
+        kinds,
+        form,
+        job.blob_ptr + start,
+        head_size,
+        head_origin,
+        bits_size,
+        patches,
+        job.blob_ptr + raw,
+        raw_origin,
+        record_ptr,
+        stripe_ptr,
+        tables_ptr + stripe * ((WIDTH + 1) * reader.TABLE_PITCH),
+    )
 
 
 @triton.jit
-def _find_tile(row_ptr, index, count, WIDTH: tl.constexpr):
-    """Where the tile starts and ends, the size of its head, and whether the record can be right."""
-    record_ptr, least = blob.record_ptr(row_ptr, index), blob.tiles_offset(row_ptr)
-    start, end = tl.load(record_ptr - 2, mask=index > 0, other=least), tl.load(record_ptr)
-    inside = (least <= start) & (start < end) & (end <= tl.load(row_ptr + blob.ROOM))
-    head_size = end - start - (WIDTH - 1) * pad(count)
-    coded = (head_size > index_size(count)) & (head_size < pad(count))
-    has_form = ((start | end) & 15 == 0) & (coded | (head_size == 16) | (head_size == pad(count)))
-    return start, end, head_size.to(tl.int32), inside & has_form
+def _apply_patches(tile, target, WIDTH: tl.constexpr):
+    """Return whether their positions ascend, inside the tile."""
+    SIZE: tl.constexpr = blob.patch_size(WIDTH)
+    first, wrong = 0, tl.zeros([THREADS], tl.int1)
+    tl.debug_barrier()
+    while first < tile.patches:
+        nth = first + tl.arange(0, THREADS)
+        live, patch_ptr = nth < tile.patches, tile.head_ptr + (tile.head_size - pad(tile.patches * SIZE) + nth * SIZE)
+        position = tl.load(runs.as_elements(patch_ptr, 2), mask=live, other=0).to(tl.int32)
+        earlier = tl.load(runs.as_elements(patch_ptr - SIZE, 2), mask=live & (nth > 0), other=0).to(tl.int32)
+        element = tl.load(runs.as_elements(patch_ptr + SIZE // 2, WIDTH), mask=live)
+        wrong |= live & ((position >= tile.count) | ((nth > 0) & (position <= earlier)))
+        wanted = live & is_within(position, 0, target.low, target.high)
+        tl.store(runs.as_elements(target.out_ptr, WIDTH) + position, element, mask=wanted)
+        first += THREADS
+    return tl.max(wrong.to(tl.int32)) == 0
 
 
 @triton.jit
-def _segment_lengths(count):
-    """How many of a tile's symbols are dealt to each segment."""
-    left = tl.maximum(count - dealt_place(tl.arange(0, THREADS), 0), 0)
-    return tl.minimum(left // LAP * RUN + tl.minimum(left % LAP, RUN), SEGMENT)
+def _finish(sound, total, tile, target, WIDTH: tl.constexpr, BASED: tl.constexpr):
+    """Apply the patches. Return whether all is sound, the checksum too."""
+    place, stated, seal = tl.load(tile.record_ptr), tl.load(tile.record_ptr + 1), tl.load(tile.stripe_ptr + blob.SEAL)
+    base_sum = tl.load(tile.record_ptr + 2) if BASED else tl.zeros_like(place)
+    if tile.patches > 0:
+        sound &= _apply_patches(tile, target, WIDTH)
+    return sound & (checksum.of_tile(total, place, seal, base_sum) == stated)
+
+
+@triton.jit
+def _unpack_any(memory, tile, target, status_ptr, exact, MEMORY: tl.constexpr, WIDTH: tl.constexpr, BASED: tl.constexpr):
+    sound = tile.sound
+    if sound:
+        if BASED:
+            foreign = unpack_any.open_base(memory, target, tile.count, WIDTH).to(tl.int64) != tl.load(tile.record_ptr + 2)
+        scheme = blob.scheme_of(tile.kinds, tl.load(tile.stripe_ptr + blob.CONSTANTS), WIDTH)
+        sound, total = unpack_any.write(memory, tile, scheme, target, MEMORY, WIDTH, BASED)
+        sound = _finish(sound, total, tile, target, WIDTH, BASED)
+        if BASED:
+            status.report(status_ptr, WRONG_BASE, sound & foreign & (exact != 0))
+            sound &= ~foreign | (exact != 0)
+    status.report(status_ptr, status.BAD_DATA, ~sound)
 
 
 @kernel(any_alignment=["status_ptr"])
 def unpack_tiles(
     jobs_ptr,
     num_jobs: tl.int32,
-    stride: tl.int32,
+    pitch: tl.int32,
+    opened_ptr,
+    stripes_ptr,
     tables_ptr,
     status_ptr,
-    address: tl.int64,
+    exact: tl.int32,
     WIDTH: tl.constexpr,
+    BASED: tl.constexpr,
     CAPACITY: tl.constexpr,
 ):
-    """One program writes one tile, and sums its checksum along the way. A thread owns one segment.
-
-    Shared memory holds the table and `CAPACITY` bytes of the tile's bits, as `unpack` lays them out, then
-    what `elements` needs to join decoded symbols with the raw planes. `address`, unless it is 0, stands for
-    a lone job's `DATA`.
-    """
-    memory = ptx.shared_memory(unpack.shared_size(CAPACITY) + elements.shared_size(WIDTH))
-    tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # a last tile is slower, so goes first
-    job, row_ptr, index, count = blob.find_job((jobs_ptr, num_jobs, stride), tile)
-    start, end, head_size, sound = _find_tile(row_ptr, index, count, WIDTH)
-    if sound:
-        tile_ptr, zero = blob.address(row_ptr, blob.BLOB) + start, tl.zeros_like(count)
-        coded = (head_size > 16) & (head_size < pad(count))
-        stream_size = tl.where(coded, head_size - index_size(count), 0)
-        source = tile_ptr + index_size(count), stream_size, tile_ptr.to(tl.pointer_type(tl.int16)), zero
-        started = unpack.start_tile(
-            memory, tables_ptr + job * reader.TABLE_PITCH, source, stream_size, CAPACITY
-        )
-
-        data = tl.load(row_ptr + blob.DATA, mask=address == 0, other=address)
-        out_ptr = data.to(tl.pointer_type(tl.core.get_int_dtype(8 * WIDTH, False)))
-        checksum = blob.add_head(tl.zeros([THREADS], tl.uint64), tile_ptr, head_size)
-        sink_memory = memory + unpack.shared_size(CAPACITY)
-        sink = out_ptr + index * TILE, tile_ptr, head_size, count, sink_memory, checksum
-        if coded:
-            high = (count + GROUP - 1) & -GROUP
-            lengths = _segment_lengths(count), count
-            sound, sink = unpack.unpack_tile(
-                started,
-                source,
-                unpack.find_segments(source, high, reader.LONGEST_SEGMENT),
-                lengths,
-                zero,
-                high,
-                sink,
-                elements.fetch_raw,
-                elements.write_lap,
-                RUN,
-                CAPACITY,
-            )
+    """One program writes one tile. It has shared memory for a head of `CAPACITY` bytes of the plain scheme."""
+    MEMORY: tl.constexpr = unpack_plain.shared_size(WIDTH) + CAPACITY
+    memory, table = ptx.shared_memory(MEMORY), jobs.Table(jobs_ptr, num_jobs, pitch)
+    number = jobs.of_tile(table)
+    job, opened_ptr = jobs.read(table, number), opened_ptr + number * opening.OPENED_PITCH
+    if (tl.load(opened_ptr + opening.RECORDS) > 0) & (job.count > 0):
+        index = tl.cdiv(job.count, TILE) - 1 - (tl.program_id(0) - job.first_tile)  # a last tile is slower
+        tile, first = _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH, BASED), index * (TILE * WIDTH)
+        target = unpack_any.Target(job.data_ptr + first, tl.zeros_like(tile.count), tile.count, job.base_ptr + first, job.floats)
+        plain = (tile.kinds == blob.plain_kinds(WIDTH)) & (tile.form == CODED) & (tile.count == TILE)
+        if not BASED and (tile.sound & plain & (tile.head_size <= CAPACITY)):
+            sound, total = unpack_plain.write(memory, tile, target.out_ptr, CAPACITY, WIDTH)
+            status.report(status_ptr + job.slot, status.BAD_DATA, ~_finish(sound, total, tile, target, WIDTH, BASED))
         else:
-            sink = elements.write_uncoded(sink)
-            ptx.finish_copies()
-        elements.write_last_bytes(sink)
-        _, _, _, _, _, checksum = sink
-        sound &= blob.tile_checksum(checksum, end, row_ptr) == tl.load(blob.record_ptr(row_ptr, index) + 1)
-    status.report(status_ptr + job, status.BAD_DATA, ~sound)
+            _unpack_any(memory, tile, target, status_ptr + job.slot, exact, MEMORY, WIDTH, BASED)
+
+
+@kernel(any_alignment=["status_ptr", "rows_ptr"])
+def unpack_rows(
+    jobs_ptr,
+    num_jobs: tl.int32,
+    pitch: tl.int32,
+    opened_ptr,
+    stripes_ptr,
+    tables_ptr,
+    status_ptr,
+    exact: tl.int32,
+    rows_ptr,
+    row_size: tl.int64,
+    span: tl.int64,
+    parts: tl.int32,
+    WIDTH: tl.constexpr,
+    BASED: tl.constexpr,
+    MEMORY: tl.constexpr,
+):
+    """Write `span` rows of a lone job from each of `rows`. One program writes what one tile has of one span.
+
+    A span lies in up to `parts` tiles. Negative rows count from the end.
+    """
+    memory = ptx.shared_memory(MEMORY)
+    job = jobs.read(jobs.Table(jobs_ptr, num_jobs, pitch), tl.zeros_like(pitch))
+    nth, rows = (tl.program_id(0) // parts).to(tl.int64), tl.load(opened_ptr + opening.ROWS)
+    row = tl.load(rows_ptr + nth)
+    row += tl.where(row < 0, rows, 0)
+    if tl.load(opened_ptr + opening.RECORDS) > 0:
+        inside = (row >= 0) & (row <= rows - span)
+        status.report(status_ptr + job.slot, status.BAD_DATA, ~inside)
+        index = row * row_size // TILE + tl.program_id(0) % parts
+        ahead = row * row_size - index * TILE  # from the tile's first element to the span's
+        if inside & (ahead + span * row_size > 0) & (row_size > 0):
+            low, high = tl.maximum(ahead, 0).to(tl.int32), tl.minimum(ahead + span * row_size, TILE).to(tl.int32)
+            out_ptr = job.data_ptr + (nth * span * row_size - ahead) * WIDTH
+            target = unpack_any.Target(out_ptr, low, high, job.base_ptr + index * (TILE * WIDTH), job.floats)
+            tile = _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH, BASED)
+            _unpack_any(memory, tile, target, status_ptr + job.slot, exact, MEMORY, WIDTH, BASED)

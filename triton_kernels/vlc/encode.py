@@ -166,4 +166,4 @@ def pack_stream(
         )
         first += THREADS * SHARE
     if fits & (tl.program_id(0) == 0):
-        writer.write_last_bytes(words_ptr, position, recent, 1)
+        writer.write_last_bytes(words_ptr, position, recent)

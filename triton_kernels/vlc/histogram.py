@@ -5,7 +5,6 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.vlc import planes
 from bitwarp.triton_kernels.vlc.format import BYTE_VALUES, TILE
 from bitwarp.triton_kernels.vlc.tile import THREADS, load_vectors, symbols_in_tile
 
@@ -17,27 +16,29 @@ _BLOCK = tl.constexpr(2048)  # Triton passes this many addresses through shared 
 
 
 @triton.jit
-def count_tile(tile_ptr, count, WIDTH: tl.constexpr):
-    """The counts of the last plane of `count` elements of `WIDTH` bytes."""
+def count_words(counters, words):
+    for i in tl.static_range(4 * len(words)):
+        ptx.increment_shared(ptx.index_by_byte(counters, words[i // 4], i % 4, 4))
+
+
+@triton.jit
+def _count_tile(tile_ptr, count):
     value = tl.arange(0, BYTE_VALUES)
     counters = ptx.shared_memory(4 * BYTE_VALUES)
     ptx.store_shared(counters + 4 * value, tl.zeros([BYTE_VALUES], tl.int32))
     tl.debug_barrier()
     first = 0
-    while first < count * WIDTH:
+    while first < count:
         at = first + 16 * tl.arange(0, THREADS)
-        words = load_vectors(tile_ptr, count * WIDTH, count == TILE, at, _VECTORS, 16 * THREADS)
-        symbols = planes.split(words, WIDTH)[len(words) - len(words) // WIDTH :]
-        for i in tl.static_range(4 * len(symbols)):
-            ptx.increment_shared(ptx.index_by_byte(counters, symbols[i // 4], i % 4, 4))
+        count_words(counters, load_vectors(tile_ptr, count, count == TILE, at, _VECTORS, 16 * THREADS))
         first += 16 * _VECTORS * THREADS
     tl.debug_barrier()
-    padding = first // WIDTH - count  # it was read as zeros
+    padding = first - count  # it was read as zeros
     return ptx.load_shared(counters + 4 * value).to(tl.int32) - tl.where(value == 0, padding, 0)
 
 
 @triton.jit
-def add_counts(counts_ptr, copies, counts):
+def _add_counts(counts_ptr, copies, counts):
     """Add to one of several copies of a histogram. With one, thousands of programs would queue for it."""
     at = tl.program_id(0) % copies * BYTE_VALUES + tl.arange(0, BYTE_VALUES)
     tl.atomic_add(counts_ptr + at, counts.to(tl.int64), mask=counts > 0, sem="relaxed")
@@ -64,9 +65,7 @@ def sum_copies(counts_ptr, out_ptr, copies: tl.int32):
 def count_bytes(symbols_ptr, counts_ptr, num_symbols: tl.int64, copies: tl.int32):
     """One program counts one tile in shared memory, and adds that to `counts`."""
     tile = tl.program_id(0).to(tl.int64)
-    add_counts(
-        counts_ptr, copies, count_tile(symbols_ptr + tile * TILE, symbols_in_tile(num_symbols, tile), 1)
-    )
+    _add_counts(counts_ptr, copies, _count_tile(symbols_ptr + tile * TILE, symbols_in_tile(num_symbols, tile)))
 
 
 @kernel

@@ -1,7 +1,7 @@
-"""Splitting floats of `WIDTH` bytes into planes of one byte each, and joining them again, in registers.
+"""Splitting elements of `WIDTH` bytes into planes of one byte each, and joining them again, in registers.
 
 Plane j holds byte j of every element, except that the top bits of the last two planes change places. That
-moves the sign out of the last plane and one more bit of the exponent into it. The last plane is coded.
+moves a float's sign out of the last plane, and one more bit of its exponent into it.
 """
 
 import triton

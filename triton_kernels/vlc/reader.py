@@ -26,6 +26,7 @@ LONGEST_SEGMENT = tl.constexpr(SEGMENT * TABLE_BITS)
 # How far past its start a reader can get, in bytes, whatever the stream holds.
 REACH = tl.constexpr(LONGEST_SEGMENT // 8 + 16)
 
+_NOTHING = tl.constexpr(1 << 16)
 _SHORT_BITS = tl.constexpr(6)
 _SPREAD = tl.constexpr(TABLE_ENTRIES >> _SHORT_BITS)
 _TABLE_ROWS = block_size(32)
@@ -46,6 +47,41 @@ def build_table_part(table_ptr, part, codeword, length):
         bits = tl.where(index < first_long * _SPREAD, (index - shorts) * _SPREAD, index)
         matches = (bits[:, None] << length[None, :] >> TABLE_BITS) == codeword[None, :]
         tl.store(table_ptr + index, tl.max(tl.where(matches, entry[None, :], 0), 1))
+
+
+@triton.jit
+def build_canonical_table(table_ptr, memory, length):
+    """Write the table of the canonical code with these lengths. Return whether they leave room for one.
+
+    A thread owns a symbol, and leaves its entry in `TABLE_ENTRIES` words of shared memory, where its
+    codeword's share of the table starts. Each length's shares lie together, so the bounds between them tell
+    how long a codeword is, and so where its share starts.
+    """
+    each_length, symbol = tl.arange(0, 16)[:, None], tl.arange(0, BYTE_VALUES)
+    matches = (length[None, :] == each_length) & (each_length > 0)
+    share = tl.where(matches, tl.maximum((1 << TABLE_BITS.value) >> each_length, 1), 0)
+    by_length = tl.sum(share, 1)
+    bounds = tl.cumsum(by_length, 0)
+    start = tl.sum(tl.where(matches, tl.cumsum(share, 1) - share + (bounds - by_length)[:, None], 0), 0)
+    taken = tl.sum(by_length)
+    possible = (taken <= TABLE_ENTRIES) & (tl.max(length) <= TABLE_BITS)
+    tl.debug_barrier()
+    ptx.store_shared_if(possible & (length > 0), memory + 4 * start, symbol << 8 | length)
+    tl.debug_barrier()
+
+    ends = ()
+    for i in tl.static_range(1, TABLE_BITS):
+        ends += (tl.sum(tl.where(tl.arange(0, 16) == i, bounds, 0)),)
+    first_long = tl.minimum(ends[_SHORT_BITS - 1], TABLE_ENTRIES) // _SPREAD
+    shorts = first_long * (_SPREAD - 1)
+    tl.store(table_ptr + TABLE_ENTRIES, shorts)
+    index = tl.arange(0, TABLE_ENTRIES)
+    bits = tl.where(index < first_long * _SPREAD, tl.maximum(index - shorts, 0) * _SPREAD, index)
+    size = tl.full([TABLE_ENTRIES], TABLE_ENTRIES // 2, tl.int32)
+    for i in tl.static_range(len(ends)):
+        size = tl.where(bits >= ends[i], TABLE_ENTRIES.value >> i + 2, size)
+    tl.store(table_ptr + index, ptx.load_shared_if(possible & (bits < taken), memory + 4 * (bits & -size)))
+    return possible
 
 
 @triton.jit
@@ -106,6 +142,31 @@ def read(table, reader, COUNT: tl.constexpr):
         reader, low = _read_pair(table, reader)
         reader, high = _read_pair(table, reader)
         words += (ptx.pick_bytes(low, high, 0x7531),)
+    return reader, words
+
+
+@triton.jit
+def _entry_if(wanted, table, window):
+    """With no table, a codeword is the symbol's own 8 bits. `_NOTHING` is no error, and takes no bits."""
+    if table is None:
+        entry = ptx.pick_bytes(window, tl.full(window.shape, 8, tl.uint32), 0x5534)
+    else:
+        entry = _look_up(table, window)
+    return tl.where(wanted != 0, entry, _NOTHING)
+
+
+@triton.jit
+def read_some(table, reader, wanted, COUNT: tl.constexpr):
+    """`read` of a symbol for each of the `COUNT` low bits that is set in `wanted`. The others are zeros."""
+    pairs, words = (), ()
+    for i in tl.static_range(0, COUNT, 2):
+        window = _window(reader)
+        first = _entry_if(wanted & 1 << i, table, window)
+        second = _entry_if(wanted & 2 << i, table, ptx.funnel_left(window, window, first))
+        pairs += (ptx.pick_bytes(first, second, 0x5410),)
+        reader = _advance(reader, pairs[i // 2], tl.minimum(reader[5], tl.minimum(first, second)))
+    for i in tl.static_range(0, len(pairs), 2):
+        words += (ptx.pick_bytes(pairs[i], pairs[min(i + 1, len(pairs) - 1)], 0x7531),)
     return reader, words
 
 

@@ -1,9 +1,23 @@
-"""The unit of work. A program owns a tile of symbols; in decoding, each thread owns one segment of it."""
+"""The units of work. A program owns a *tile*, and in decoding each of its threads owns a *segment*.
+
+In a stream a segment is 256 symbols in a row. A blob deals its elements out, so that threads which work on
+neighbouring segments touch neighbouring memory:
+
+    tile: 32,768    | group 0 | group 1 |                  ...                  | group 15 |
+                   /           `-----------------------------.
+    group: 2,048    | lap 0 | lap 1 |     ...      | lap 15 |
+                   /         `------------------------------.
+    lap: 128        | run | run | run | run | run | run | run | run |       run: 16 elements
+                       0     1     2     3     4     5     6     7         <- the group's segment that gets it
+
+So a segment is 16 runs, one from each lap of its group.
+"""
 
 import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.interpreter import INTERPRETED
 from bitwarp.triton_kernels.vlc.format import GROUP_SEGMENTS, RUN, SEGMENT, TILE
 
 # These follow from the format.
@@ -28,6 +42,12 @@ def dealt_place(segment, offset):
 
 
 @triton.jit
+def longest_segment(count):
+    """The elements in the first segment of a blob's tile, rounded up to runs."""
+    return tl.minimum(tl.cdiv(count, LAP) * RUN, SEGMENT)
+
+
+@triton.jit
 def index_size(count):
     """The bytes that a blob's tile spends on its segments' ends."""
     return tl.cdiv(count, GROUP) * (2 * GROUP_SEGMENTS)
@@ -37,6 +57,14 @@ def index_size(count):
 def pad(size):
     """Round up to whole vectors."""
     return (size + 15) & -16
+
+
+@triton.jit
+def in_warps(condition):
+    """Whether it holds for any thread of this warp, so that idle warps can skip a loop. It is a barrier."""
+    tl.static_assert(THREADS == 4 * ptx.WARP)
+    by_warp = tl.sum(condition.to(tl.uint32) << (tl.arange(0, THREADS) // ptx.WARP * 8).to(tl.uint32))
+    return (by_warp if INTERPRETED else by_warp >> (8 * ptx.warp_index()).to(tl.uint32) & 255) != 0
 
 
 @triton.jit

@@ -53,7 +53,7 @@ def place_in_step(SHARE: tl.constexpr, ABREAST: tl.constexpr):
 
 
 @triton.jit
-def _scan(totals, bits, ABREAST: tl.constexpr):
+def scan(totals, bits, ABREAST: tl.constexpr):
     """The running total of the threads' bits, in the order of their symbols, and the total. A barrier."""
     thread = tl.arange(0, THREADS)
     ptx.assert_one_each(thread)
@@ -73,10 +73,27 @@ def _scan(totals, bits, ABREAST: tl.constexpr):
 
 
 @triton.jit
-def _append(entries, sums, address, position, recent):
-    """Shift the entries into `recent`, and store each word that fills. Return the last, partial word."""
+def pair_up(entries):
+    """The sums of neighbouring entries of up to `SHORT_CODE` bits. Their low bits are sums of lengths."""
+    sums = ()
+    for i in tl.static_range(0, len(entries), 2):
+        sums += (entries[i] + entries[i + 1],)
+    return sums
+
+
+@triton.jit
+def low_sum(entries, BITS: tl.constexpr):
+    """The sum of the low `BITS` bits, which no codeword may reach into."""
+    total = entries[0]
+    for i in tl.static_range(1, len(entries)):
+        total += entries[i]
+    return (total & 2**BITS - 1).to(tl.int32)
+
+
+@triton.jit
+def append(entries, sums, address, position, recent):
+    """Shift the entries into `recent`, and store each word that fills. Return the last three arguments."""
     GROUP: tl.constexpr = len(entries) // len(sums)
-    position = position.to(tl.uint32)
     for i in tl.static_range(len(sums)):
         pushed_out = ptx.funnel_left(tl.zeros_like(recent), recent, sums[i])
         for j in tl.static_range(GROUP * i, GROUP * i + GROUP):
@@ -85,7 +102,13 @@ def _append(entries, sums, address, position, recent):
         position += sums[i]
         ptx.store_shared_if(full, address, ptx.funnel_right(pushed_out, recent, position))
         address = tl.where(full, address + 4, address)
-    return address, ptx.funnel_right(recent, tl.zeros_like(recent), position)
+    return address, position, recent
+
+
+@triton.jit
+def partial_word(position, recent):
+    """The bits since the last full word, left-aligned."""
+    return ptx.funnel_right(recent, tl.zeros_like(recent), position)
 
 
 @triton.jit
@@ -99,9 +122,7 @@ def _copy_out(words, target_ptr, count, MOST: tl.constexpr):
 
 
 @triton.jit
-def write_step(
-    stage, entries, words_ptr, position, recent, limit, LONGEST: tl.constexpr, ABREAST: tl.constexpr = 1
-):
+def write_step(stage, entries, words_ptr, position, recent, limit, LONGEST: tl.constexpr):
     """Append entries of up to `LONGEST` bits at `position`. `recent` ends in the bits just before it.
 
     Each thread stores the words it fills, with zeros where earlier threads' bits belong, and after a
@@ -110,21 +131,15 @@ def write_step(
     Returns the new `position` and `recent`, and the position at which each thread's entries end.
     """
     thread, words = tl.arange(0, THREADS), stage + 16
-    sums = entries
-    if LONGEST <= SHORT_CODE:
-        sums = ()
-        for i in tl.static_range(0, len(entries), 2):
-            sums += (entries[i] + entries[i + 1],)
-    bits = sums[0]
-    for i in tl.static_range(1, len(sums)):
-        bits += sums[i]
-    bits = (bits & 0xFFFF).to(tl.int32)
-    running, total = _scan(stage, bits, ABREAST)
+    sums = pair_up(entries) if LONGEST <= SHORT_CODE else entries
+    bits = low_sum(sums, 16)
+    running, total = scan(stage, bits, 1)
 
     start = (position & 31) + running - bits
-    address, partial = _append(
-        entries, sums, words + (start >> 5) * 4, start, tl.where(thread == 0, recent, 0)
+    address, stop, own = append(
+        entries, sums, words + (start >> 5) * 4, start.to(tl.uint32), tl.where(thread == 0, recent, 0)
     )
+    partial = partial_word(stop, own)
     ptx.store_shared_if(thread == THREADS - 1, address, tl.zeros_like(partial))
     tl.debug_barrier()
     ptx.or_shared(address, partial)
@@ -148,11 +163,8 @@ def store_segment_ends(ends_ptr, num_segments, after, end):
 
 
 @triton.jit
-def write_last_bytes(words_ptr, position, recent, ALIGNMENT: tl.constexpr):
-    """Write what follows the last full word, padded with zeros to a multiple of `ALIGNMENT` bytes."""
-    byte = tl.arange(0, 16)
-    word = ptx.funnel_right(recent, tl.zeros_like(recent), position)
-    at = (position >> 5) * 4 + byte
-    size = tl.cdiv(position, 8 * ALIGNMENT) * ALIGNMENT
-    value = tl.where(byte < 4, word >> ((24 - 8 * byte) & 31), 0)
-    tl.store(words_ptr.to(tl.pointer_type(tl.uint8)) + at, value, mask=at < size)
+def write_last_bytes(words_ptr, position, recent):
+    """Write what follows the last full word, padded with zeros to a whole byte."""
+    byte = tl.arange(0, 4)
+    at, value = (position >> 5) * 4 + byte, partial_word(position, recent) >> (24 - 8 * byte)
+    tl.store(words_ptr.to(tl.pointer_type(tl.uint8)) + at, value, mask=8 * at < position)

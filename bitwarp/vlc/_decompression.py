@@ -1,0 +1,176 @@
+"""`decompress`: blobs back to tensors, or to some of their rows."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, overload
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from bitwarp._checks import INT64_MAX, check_int, check_no_grad
+from bitwarp.ops._plans import planned
+from bitwarp.ops._tensors import as_integers, contiguous_like
+from bitwarp.ops.vlc._decompress import decompress_into_op, decompress_op
+from bitwarp.ops.vlc._headers import allocate, check_base, check_size, count_rows, read_headers
+from bitwarp.vlc._collections import (
+    bases_of,
+    check_bases,
+    check_blob,
+    check_data,
+    first_device,
+    flatten,
+    matched,
+    rebuild,
+)
+from bitwarp.vlc._compression import Bases, Tensors
+from bitwarp.vlc._rows import Rows, Selection, select
+
+_Key = TypeVar("_Key")
+
+
+@overload
+def decompress(
+    blob: Tensor, /, *, out: Tensors | None = None, max_bytes: int | None = None, base: Bases = None, rows: Rows = None
+) -> Tensor: ...
+@overload
+def decompress(
+    blob: Sequence[Tensor], /, *, out: Tensors | None = None, max_bytes: int | None = None, base: Bases = None, rows: Rows = None
+) -> list[Tensor]: ...
+@overload
+def decompress(
+    blob: Mapping[_Key, Tensor], /, *, out: Tensors | None = None, max_bytes: int | None = None, base: Bases = None, rows: Rows = None
+) -> dict[_Key, Tensor]: ...
+def decompress(
+    blob: Any, /, *, out: Tensors | None = None, max_bytes: int | None = None, base: Bases = None, rows: Rows = None
+) -> Any:
+    """The tensor that `compress` was given, on the blob's device; likewise for a list or a dict of blobs.
+
+    It syncs to read the header, unless there is an `out`, and to verify the checksums. A blob that is cut
+    short, damaged or foreign raises `ValueError`, and leaves `out` undefined.
+
+    Args:
+        out: Tensors to fill, which may be strided, tied to each other, or the bases themselves. On a GPU they
+            can be filled from blobs in pinned host memory. `torch.compile(fullgraph=True)` needs them.
+        max_bytes: Refuse larger results, before anything is allocated. Give it for blobs you don't trust: a
+            sound one can hold 16,384 times its own size.
+        base: The whole of what `compress` got as its base.
+        rows: A slice, a list of ints or an index tensor. The result is `tensor[rows]`, and only the tiles
+            that hold those rows are read and checked.
+
+    Example:
+        >>> blob = compress(torch.arange(12).view(4, 3))
+        >>> decompress(blob, rows=[3, 0]).tolist()
+        [[9, 10, 11], [0, 1, 2]]
+    """
+    limit = INT64_MAX if max_bytes is None else check_int("max_bytes", max_bytes, 0)
+    if isinstance(blob, Tensor) and base is None and rows is None:
+        if out is None:
+            _check_lone_blob(blob)
+            (result,) = allocate([blob], read_headers([blob], ["blob"]), ["blob"], limit)
+            _plan_lone(result, blob, True)([result], [blob], [], None, 1, "blob")
+            return result
+        if isinstance(out, Tensor) and max_bytes is None and (run := _plan_lone(out, blob, True)):
+            run([out], [blob], [], None, 1, "blob")
+            return out
+
+    blobs, outs, bases = _check_arguments(out, blob, base)
+    if not blobs:
+        return rebuild(blob, [])
+    names, sources, like = list(blobs), list(blobs.values()), next(iter((outs or blobs).values()))
+    headers, count = [], None
+    if not outs or (isinstance(rows, slice) and not is_compiling()):
+        if like.is_cuda and not all(each.is_cuda for each in sources):  # the GPU may still be writing one
+            torch.cuda.current_stream(like.device).synchronize()
+        headers = read_headers(sources, names)
+        for header, each, name in zip(headers, bases or [None] * len(names), names, strict=True):
+            check_base(header, each, name)
+        if rows is not None:
+            count, *others = {count_rows(*each) for each in zip(headers, names, strict=True)}
+            count = None if others else count
+    chosen = None if rows is None else select(rows, count, like)
+    if outs:
+        check_size("out", sum(each.numel() * each.element_size() for each in outs.values()), limit)
+    else:
+        results = allocate(sources, headers, names, limit, None if chosen is None else chosen.shape)
+        outs = dict(zip(flatten("out", blob), results, strict=True))
+    _fill(decompress_op, outs, sources, bases, chosen, "\n".join(names))
+    return rebuild(blob, list(outs.values()))
+
+
+def decompress_into(out: Tensors, blob: Tensors, *, base: Bases = None, rows: Rows = None) -> Tensor:
+    """`decompress` with no sync. Bytes after a blob's end are ignored.
+
+    A slice of `rows` must have a stop, and no negative number. Keep a blob in pinned host memory alive and
+    unchanged until the stream has got this far.
+
+    Returns a `Status` tensor: `BAD_DATA` if a blob isn't sound, has another dtype, shape or base, or lacks
+    a row.
+    """
+    if isinstance(blob, Tensor) and isinstance(out, Tensor) and base is None and rows is None:
+        run = _plan_lone(out, blob, False)
+        if run:
+            return run([out], [blob], [], None, 1)
+    blobs, outs, bases = _check_arguments(out, blob, base)
+    if not outs:
+        raise ValueError("out must hold at least one tensor, whose device the status gets; got none")
+    chosen = None if rows is None else select(rows, None, next(iter(outs.values())))
+    return _fill(decompress_into_op, outs, list(blobs.values()), bases, chosen)
+
+
+@planned
+def _check_lone_blob(blob: Tensor) -> bool:
+    check_blob("blob", blob, None)
+    return True
+
+
+@planned
+def _plan_lone(out: Tensor, blob: Tensor, syncs: bool) -> Any:
+    """False if `out` can't be written as it lies."""
+    _check_arguments(out, blob, None)
+    op = decompress_op if syncs else decompress_into_op
+    return out.is_contiguous() and op.plan([out], [blob], [], None)
+
+
+def _check_arguments(out: Any, blob: Any, base: Any) -> tuple[dict[str, Tensor], dict[str, Tensor], list[Tensor | None]]:
+    blobs, outs = flatten("blob", blob), {} if out is None else matched("out", out, "blob", blob)
+    device = first_device((outs or blobs).values())
+    for name, each in blobs.items():
+        check_blob(name, each, device if outs else None)
+        if not outs:
+            check_data(name, each, device)
+    for name, each in outs.items():
+        check_data(name, each, device)
+        check_no_grad(name, each)
+        if not is_compiling() and (each.is_conj() or each.is_neg()):
+            raise ValueError(f"{name} must be a plain tensor, got a conjugated or negated view")
+    return blobs, outs, bases_of(base, "blob", blob, device)
+
+
+def _fill(
+    op: Callable, outs: dict[str, Tensor], blobs: list[Tensor], bases: list[Tensor | None], rows: Selection | None, *names: str
+) -> Any:
+    """An `out` that is strided, or is also a base or an earlier `out`, is filled by way of a copy."""
+    taken, targets, copies = {_identity(each) for each in bases if each is not None}, {}, []
+    for name, out in outs.items():
+        target = out
+        if not out.is_contiguous() or _identity(out) in taken:
+            if any(size > 1 and stride == 0 for size, stride in zip(out.shape, out.stride(), strict=True)):
+                raise ValueError(f"{name} must not repeat an element, got strides {out.stride()}")
+            copies.append((out, target := contiguous_like(out)))
+        taken.add(_identity(out))
+        if rows is not None:
+            if out.shape[: len(rows.shape)] != rows.shape:
+                raise ValueError(f"{name} must start with the rows' shape {rows.shape}, got {tuple(out.shape)}")
+            target = target.view(math.prod(rows.shape), *out.shape[len(rows.shape) :])
+        targets[name] = target
+    check_bases(bases, targets, first_dimension=int(rows is not None))
+    result = op(list(targets.values()), blobs, bases, *((None, 1) if rows is None else rows[:2]), *names)
+    for out, target in copies:
+        as_integers(out).copy_(as_integers(target))
+    return result
+
+
+def _identity(tensor: Tensor) -> int:
+    """Tied tensors share it. Compiled code has no addresses, and knows only those that are one object."""
+    return id(tensor) if is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter) else tensor.data_ptr()

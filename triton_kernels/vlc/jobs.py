@@ -1,0 +1,86 @@
+"""How one launch serves many tensors. Each is a *job*, with a row in a table of int64s:
+
+    | each job's first tile, then all | each job's first stripe, then all | row | row | ...
+
+A job counts as having a tile and a stripe even if it is empty. A row ends in the version 2 header that the blob
+has or is to get, with zeros for the size and the checksum.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels import prepare
+from bitwarp.triton_kernels.search import last_at_most
+from bitwarp.triton_kernels.vlc.format import DIMENSIONS_BYTE, FIXED_SIZE, FLOATS, ORDER_BYTE
+from bitwarp.triton_kernels.vlc.tile import pad
+
+_DATA, _BASE, _COUNT, _BLOB, _ROOM, _SLOT, COLUMNS = map(tl.constexpr, range(7))
+
+
+class Table(NamedTuple):
+    ptr: tl.tensor
+    num_jobs: tl.tensor
+    stride: tl.tensor
+
+
+class Job(NamedTuple):
+    data_ptr: tl.tensor
+    base_ptr: tl.tensor
+    count: tl.tensor
+    """Of elements."""
+    blob_ptr: tl.tensor
+    room: tl.tensor
+    slot: tl.tensor
+    """Its place among the call's statuses or sizes."""
+    first_tile: tl.tensor
+    first_stripe: tl.tensor
+    header_ptr: tl.tensor
+    header_size: tl.tensor
+    floats: tl.tensor
+    """Whether its difference from the base is one of floats."""
+
+
+@triton.jit
+def lodge(table_ptr, words):
+    """A lone job's table may come as `words`. Each program then writes it, as it can't wait for another."""
+    if words is not None:
+        prepare.lodge(table_ptr, words)
+        tl.debug_barrier()
+
+
+@triton.jit
+def of_tile(table):
+    """The number of this program's job, in a launch with a program for each tile."""
+    return last_at_most(table.ptr, tl.zeros_like(table.num_jobs), table.num_jobs, tl.program_id(0), table.num_jobs)
+
+
+@triton.jit
+def of_stripe(table):
+    firsts_ptr = table.ptr + table.num_jobs + 1
+    return last_at_most(firsts_ptr, tl.zeros_like(table.num_jobs), table.num_jobs, tl.program_id(0), table.num_jobs)
+
+
+@triton.jit
+def read(table, number, address=0):
+    """Only the fields that are used get loaded. Reading a job again late in a kernel spares registers.
+
+    An `address` is that of a blob with room enough, for a job that has none.
+    """
+    row_ptr = table.ptr + 2 * (table.num_jobs + 1) + number * table.stride
+    BYTES: tl.constexpr = tl.pointer_type(tl.uint8)
+    header_ptr = (row_ptr + COLUMNS).to(BYTES)
+    return Job(
+        tl.load(row_ptr + _DATA).to(BYTES),
+        tl.load(row_ptr + _BASE).to(BYTES),
+        tl.load(row_ptr + _COUNT),
+        (tl.load(row_ptr + _BLOB) + address).to(BYTES),
+        tl.where(address != 0, 1 << 62, tl.load(row_ptr + _ROOM)),
+        tl.load(row_ptr + _SLOT),
+        tl.load(table.ptr + number).to(tl.int32),
+        tl.load(table.ptr + table.num_jobs + 1 + number).to(tl.int32),
+        header_ptr,
+        pad(tl.load(header_ptr + DIMENSIONS_BYTE).to(tl.int32) * 8) + FIXED_SIZE,
+        tl.load(header_ptr + ORDER_BYTE) == FLOATS,
+    )
