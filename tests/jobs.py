@@ -110,6 +110,21 @@ def code_into(symbols, counts):
     return status | vlc.decode_into(out, encoded, book), encoded.stream, out
 
 
+def index(symbols):
+    book = vlc.Codebook.from_data(symbols, max_length=15)
+    encoded = vlc.Encoded.from_stream(vlc.encode(symbols, book).stream, book, symbols.shape[0])
+    return encoded.tile_starts, encoded.segment_ends, vlc.decode(encoded, book)
+
+
+def index_into(stream, counts):
+    """Any bytes are a stream in a complete code, and hold at least a symbol for each 11 bits."""
+    book = vlc.Codebook.empty(256, device=stream.device)
+    encoded = vlc.Encoded.empty(stream.shape[0] // 2, 0, device=stream.device)
+    encoded = dataclasses.replace(encoded, stream=stream)
+    status = vlc.codebook_into(book, counts) | vlc.index_into(encoded, book)
+    return status, encoded.tile_starts, encoded.segment_ends
+
+
 def compress(tensor):
     blobs = vlc.compress({"whole": tensor, "part": tensor[:9]})
     return blobs["whole"], blobs["part"], vlc.decompress(blobs["whole"], out=tensor.new_empty(tensor.shape))
@@ -236,6 +251,8 @@ INPUTS = {
     code: symbols,
     code_into: counted_symbols,
     wide_code: wide_symbols,
+    index: symbols,
+    index_into: counted_symbols,
     compress: floats,
     compress_into: floats,
     fft: tones,
@@ -244,4 +261,4 @@ INPUTS = {
     pack: weights,
     linear: activations,
 }
-SYNCING = {chunk, partition, route, fingerprints, code, wide_code, compress, fft_auto, pack}
+SYNCING = {chunk, partition, route, fingerprints, code, wide_code, index, compress, fft_auto, pack}

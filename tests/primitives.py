@@ -101,6 +101,19 @@ def _global(NAME: tl.constexpr, a, b, c, d, ptr):
         words = ptx.load_pair_if(some, ptr + 2)
     elif NAME == "stream_pair":
         words = ptx.stream_pair(ptr + 2)
+    elif NAME == "look_up_if":
+        words = (ptx.look_up_if(some, d, ptr, b & 7),)
+    elif NAME == "find_range_if":
+        thread = tl.arange(0, THREADS)
+        ranges_ptr = ptr - 4 * thread
+        for i in tl.static_range(3):  # range t is from 16t + 5 to 16t + 12
+            tl.store(ranges_ptr + 3 * thread + i, (16 * thread + 5, 16 * thread + 12, c.to(tl.int32))[i])
+        tl.debug_barrier()
+        low = b & 2047
+        words = (
+            ptx.find_range_if(some, d, ranges_ptr, 100, low, low + (c & 7)),
+            ptx.find_range_if(thread >= 32, d, ranges_ptr, 1, b & 15, b & 15),
+        )
     elif NAME == "store_word":
         ptx.store_word(ptr + 1, d.to(tl.int32))
     elif NAME == "store_word_if":

@@ -106,6 +106,19 @@ def test_vlc(device):
     assert torch.equal(vlc.decode(encoded, book, len(symbols) - PERIOD), unit)
 
 
+def test_vlc_with_long_codewords_and_no_index(device):
+    unit = random_bytes(PERIOD, device)
+    symbols = unit.repeat(REPEATS)
+    book = vlc.Codebook.from_counts([1] * 16 + [100] * 240, max_length=15).to(device)
+    encoded = vlc.encode(symbols, book)
+    found = vlc.Encoded.from_stream(encoded.stream, book, len(symbols))
+    assert torch.equal(found.tile_starts, encoded.tile_starts)
+    assert torch.equal(found.segment_ends, encoded.segment_ends)
+    assert repeats(vlc.decode(found, book, out=symbols.zero_()), unit)
+    with pytest.raises(ValueError, match="ends early"):
+        vlc.Encoded.from_stream(encoded.stream[:-1], book, len(symbols))
+
+
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16])
 def test_blobs(device, dtype):
     unit = (torch.randn(PERIOD, device=device).abs() * 40).to(dtype)

@@ -61,6 +61,12 @@ def code(symbols, book, bits=8):
     vlc.decode_into(symbols, encoded, book)
 
 
+def index(stream, book):
+    with contextlib.suppress(ValueError):  # no kernel runs, so the status is arbitrary
+        vlc.Encoded.from_stream(stream, book, len(stream))
+    vlc.index_into(vlc.Encoded.empty(len(stream), len(stream)), book)
+
+
 def compress(tensor, bits=8):
     """As if the coded byte of each element took this many bits."""
     blob = zeros(vlc.compress_bound(tensor) - tensor.numel() * (8 - bits) // 8)
@@ -99,6 +105,8 @@ def every_kernel():
 
     code(data, vlc.Codebook.from_data(data))
     code(rows, vlc.Codebook([0], [32]))
+    code(data, vlc.Codebook([0], [32]))
+    index(data, vlc.Codebook([0], [32]))
     vlc.histogram_into(rows.clone(), data)
     vlc.histogram_into(rows[:256].clone(), data)
     vlc.codebook_into(vlc.Codebook.empty(1000), rows)
@@ -192,6 +200,8 @@ def _vlc():
         vlc.histogram_into(view(zeros(16, dtype=torch.int64)), symbols)
         code(symbols, vlc.Codebook([0], [32]))
     code(zeros(1000), vlc.Codebook([0], [15]))
+    for longest in 11, 15, 32:
+        index(zeros(9999), vlc.Codebook([0], [longest]))
     vlc.encode(zeros(1000), vlc.Codebook.from_counts([1, 2]))
     vlc.compress(zeros(9))
     for tensor in zeros(9), zeros(*[1] * 20):

@@ -34,6 +34,7 @@ from bitwarp.ops.vlc._build import (
 from bitwarp.ops.vlc._decode import decode_into_op, decode_op
 from bitwarp.ops.vlc._encode import new_index
 from bitwarp.ops.vlc._histogram import histogram_into_op, histogram_op
+from bitwarp.ops.vlc._index import index_into_op, index_op
 from bitwarp.ops.vlc._soundness import MAX_LENGTH, checked_lengths_op, find_flaw
 from bitwarp.vlc._checks import (
     check_book,
@@ -44,6 +45,7 @@ from bitwarp.vlc._checks import (
     plan_decode,
     plan_encode,
     plan_encode_into,
+    plan_index,
 )
 from bitwarp.vlc._compression import (
     compress,
@@ -69,6 +71,7 @@ __all__ = [
     "encode",
     "encode_into",
     "histogram_into",
+    "index_into",
 ]
 
 # The default limits on a codeword's length. They decide stored bytes, so they stay whatever the tuning.
@@ -94,7 +97,7 @@ class Codebook:
     lengths: Tensor
     """uint8."""
     max_length: int
-    """A limit on the codewords' length. Bytes take the fastest path if it is 11 or less."""
+    """A limit on the codewords' length. Bytes decode fastest if it is 11 or less."""
 
     _unchecked = False
 
@@ -253,6 +256,38 @@ class Encoded:
             stream, *new_index(num_symbols, stream), num_symbols, check_dtype("dtype", dtype, INTEGERS)
         )
 
+    @classmethod
+    def from_stream(
+        cls, stream: Tensor, book: Codebook, num_symbols: int, *, dtype: torch.dtype | None = None
+    ) -> Self:
+        """Build the index of a stream that came without one. It syncs once, to check the stream.
+
+        A stream that ends early raises `ValueError`, and so does one with bits that start no codeword.
+
+        Args:
+            stream: uint8, the codewords end to end, most significant bit first. Any bits and bytes may follow
+                the last symbol. The result holds this tensor, not a copy.
+            dtype: That of the symbols. The default is uint8 for a book of up to 256 symbols, and else int32.
+                The codeword of a symbol that doesn't fit in it is not valid.
+
+        Example:
+            >>> book = Codebook([0b0, 0b10, 0b11], [1, 2, 2])
+            >>> e = Encoded.from_stream(torch.tensor([0b11010_111], dtype=torch.uint8), book, 3)
+            >>> e.nbits, decode(e, book).tolist()
+            (5, [2, 0, 1])
+        """
+        check_tensor("stream", stream, [torch.uint8], ndim=1)
+        check_type("book", book, Codebook)
+        total, size = check_int("num_symbols", num_symbols, 0), stream.shape[0]
+        if dtype is None:
+            dtype = torch.uint8 if len(book) <= BYTE_VALUES else torch.int32
+        check_dtype("dtype", dtype, INTEGERS)
+        if total > 8 * size:  # a false size must not be allocated for
+            raise ValueError(f"stream ends early: it must hold {total} symbols, but has {8 * size} bits")
+        encoded = cls(stream, *new_index(total, stream), total, dtype)
+        _index(index_op, encoded, book)
+        return encoded
+
 
 register_result(
     Encoded, "bitwarp.vlc.Encoded", ["stream", "tile_starts", "segment_ends"], ["num_symbols", "dtype"]
@@ -345,6 +380,28 @@ def decode_into(out: Tensor, encoded: Encoded, book: Codebook, start: int = 0) -
     run, total = _plan_decode(decode_into_op, out, encoded, book), encoded.num_symbols
     start = check_int("start", start, 0, total - check_int("len(out)", out.numel(), 0, total))
     return run(out, *_code_of(book), encoded.stream, encoded.tile_starts, encoded.segment_ends, total, start)
+
+
+def index_into(encoded: Encoded, book: Codebook) -> Tensor:
+    """`Encoded.from_stream` with no sync. It reads `encoded.stream`, and fills the index beside it.
+
+    Returns a `Status` tensor: `BAD_DATA` if the stream ends early, or has bits that start no codeword.
+    """
+    check_type("encoded", encoded, Encoded)
+    check_type("book", book, Codebook)
+    return _index(index_into_op, encoded, book)
+
+
+def _index(op: Op, encoded: Encoded, book: Codebook) -> Any:
+    stream, starts, ends = encoded.stream, encoded.tile_starts, encoded.segment_ends
+    run = plan_index(
+        op, book.codewords, book._sound_lengths, book.max_length, encoded.dtype, stream, starts, ends
+    )
+    check_index_size("encoded", starts, ends, encoded.num_symbols)
+    codewords, lengths = _code_of(book)
+    if lengths.numel() > (fitting := torch.iinfo(encoded.dtype).max + 1):
+        codewords, lengths = codewords[:fitting], lengths[:fitting]
+    return run(stream, codewords, lengths, starts, ends, encoded.num_symbols)
 
 
 def _plan_decode(op: Op, out: Tensor, encoded: Encoded, book: Codebook) -> Callable:

@@ -89,6 +89,23 @@ def plan_decode(
     return _plan_with_book(op, max_length, out, codewords, lengths, *encoded)
 
 
+@planned
+def plan_index(
+    op: Op,
+    codewords: Tensor,
+    lengths: Tensor,
+    max_length: int,
+    dtype: torch.dtype,
+    *encoded: Tensor,
+) -> Callable:
+    stream, starts, ends = encoded
+    check_encoded("encoded", stream, starts, ends, dtype)
+    check_buffer("encoded.tile_starts", starts, torch.int64, stream.device)
+    check_buffer("encoded.segment_ends", ends, torch.int16, stream.device)
+    check_book("book", codewords, lengths, max_length)
+    return _plan_with_book(op, max_length, stream, codewords, lengths, starts, ends)
+
+
 def _plan_with_book(op: Op, max_length: int, *tensors: Tensor) -> Callable:
     """The book is the op's second and third tensor. If it lies elsewhere, each call copies it."""
     device, place = tensors[0].device, tensors[2].device

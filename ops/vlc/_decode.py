@@ -14,9 +14,10 @@ from bitwarp.ops._status import BAD_DATA, OK, fake_nothing, fake_status, raising
 from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import aligned, to_bytes
 from bitwarp.ops.vlc._encode import BookParts
+from bitwarp.ops.vlc._lookup import Lookup
 from bitwarp.ops.vlc._occupancy import STREAMS
 from bitwarp.reference.vlc import stream as reference
-from bitwarp.triton_kernels.vlc import decode, format, reader
+from bitwarp.triton_kernels.vlc import decode, decode_long, format, reader
 
 _TILE = format.TILE.value
 _UNSOUND = "encoded doesn't decode with book: it is damaged, or was made with another codebook"
@@ -89,6 +90,8 @@ class _Decoder:
         self._by_table = out.dtype == torch.uint8 and max_length <= reader.TABLE_BITS.value
         self._build_table, self._decode_bytes = Launch(decode.build_table), STREAMS.plan(multiprocessor(out))
         self._prepare, self._decode_any = Prepare(), Launch(decode.decode_any)
+        self._lookup = Lookup(max_length)
+        self._decode_long = Launch(decode_long.decode_long_bytes, LEVELS=self._lookup.levels)
 
     def __call__(self, status: Tensor, out: Tensor, *args: Any) -> None:
         """The op's arguments follow the status."""
@@ -99,6 +102,9 @@ class _Decoder:
             table = new_vector(out, reader.TABLE_PITCH.value, torch.int16)
             self._build_table(reader.TABLE_PARTS.value, book, table, status, book[1].numel())
             self._decode_bytes(tiles, sizes[0] * _TILE / total, parts, table, out, status, *sizes)
+        elif out.dtype == torch.uint8:
+            code = self._lookup(book, min(book[1].numel(), format.BYTE_VALUES.value), status)
+            self._decode_long(tiles, parts, out, status, *code, *sizes)
         else:
             codewords, lengths = _within_dtype(book, out)
             left_aligned, symbols = torch.where(lengths > 0, codewords << (32 - lengths), 1 << 32).sort()

@@ -81,3 +81,24 @@ def decode(
             return None
         symbols += decoded
     return symbols[wanted.start % SEGMENT :][: len(wanted)]
+
+
+def parse(stream: bytes, count: int, codewords: Sequence[int], lengths: Sequence[int]) -> list[int]:
+    """The first `count` symbols, with no index. There are fewer if the bits run out or match no codeword."""
+    symbol_of = {word: symbol for symbol, word in bit_strings(codewords, lengths).items()}
+    symbols: list[int] = []
+    word, longest = "", max(lengths)
+    for bit in (bit for byte in stream for bit in f"{byte:08b}"):
+        if len(symbols) == count or len(word) == longest:
+            break
+        word += bit
+        if word in symbol_of:
+            symbols.append(symbol_of[word])
+            word = ""
+    return symbols
+
+
+def is_cut_short(stream: bytes, start: int, codewords: Sequence[int], lengths: Sequence[int]) -> bool:
+    """Whether the bits from `start` to the stream's end are none, or the beginning of a codeword."""
+    rest = "".join([f"{byte:08b}" for byte in stream])[start:]
+    return not rest or any(word.startswith(rest) for word in bit_strings(codewords, lengths).values())

@@ -1,5 +1,6 @@
 """Coding and compressing source text, Gaussian bfloat16 values, and their exponents alone."""
 
+import dataclasses
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -106,6 +107,34 @@ def _stream_cases(symbols: Tensor, name: str) -> Iterator[Case]:
         lambda: vlc.decode(encoded, book),
         lambda result: Verdict(torch.equal(result, symbols)),
         *(size, "B", traffic, [encoded.stream, encoded.tile_starts, encoded.segment_ends]),
+        no_sync=lambda: vlc.decode_into(out, encoded, book),
+    )
+    yield Case(
+        "vlc.Encoded.from_stream",
+        name,
+        lambda: vlc.Encoded.from_stream(encoded.stream, book, size),
+        lambda result: Verdict(
+            torch.equal(result.tile_starts, encoded.tile_starts)
+            and torch.equal(result.segment_ends, encoded.segment_ends)
+        ),
+        *(size, "B", len(encoded.stream), [encoded.stream]),
+        no_sync=partial(vlc.index_into, dataclasses.replace(spare, stream=encoded.stream), book),
+    )
+    yield _long_code_case(symbols, counts, out, name)
+
+
+def _long_code_case(symbols: Tensor, counts: list[int], out: Tensor, name: str) -> Case:
+    """The Huffman code of up to 15 bits, as in DEFLATE. Every byte has a codeword, so some are that long."""
+    lengths = codebook.code_lengths([(count << 8) + 1 for count in counts], 15)
+    book = vlc.Codebook(codebook.canonical_codewords(lengths), lengths).to(DEVICE)
+    encoded, size = vlc.encode(symbols, book), len(symbols)
+    long = sum(count for count, length in zip(counts, lengths, strict=True) if length > 11)
+    return Case(
+        "vlc.decode",
+        f"{name}, {book.max_length}-bit code",
+        lambda: vlc.decode(encoded, book),
+        lambda result: Verdict(torch.equal(result, symbols), f"{long / size:.2%} over 11 bits"),
+        *(size, "B", size + len(encoded.stream), [encoded.stream, encoded.tile_starts, encoded.segment_ends]),
         no_sync=lambda: vlc.decode_into(out, encoded, book),
     )
 

@@ -110,3 +110,60 @@ def store_vector(mask, ptr, words):
         asm: tl.constexpr = "@$1 st.global.v4.u32 [$2], {$3, $4, $5, $6};"
         operands = [mask, ptr, words[0], words[1], words[2], words[3]]
         tl.inline_asm_elementwise(asm, "=r,b,l,r,r,r,r", operands, tl.int32, False, 1)
+
+
+@triton.jit
+def look_up_if(mask, otherwise, table_ptr, index):
+    """An entry of a read-only table of uint16s, as a uint32. `otherwise` where `mask` is false."""
+    if INTERPRETED:
+        entry = tl.load(table_ptr.to(tl.pointer_type(tl.uint16)) + index, mask=mask, other=0)
+        return tl.where(mask, entry.to(tl.uint32), otherwise)
+    else:
+        asm: tl.constexpr = "{ .reg .b64 at; mad.wide.u32 at, $4, 2, $3; @$1 ld.global.nc.u16 $0, [at]; }"
+        operands = [mask, otherwise, table_ptr, index]
+        return tl.inline_asm_elementwise(asm, "=r,b,0,l,r", operands, tl.uint32, False, 1)
+
+
+@triton.jit
+def find_range_if(mask, otherwise, ranges_ptr, count, low, high):
+    """The value of the last range that overlaps `low` to `high`, or 0. `otherwise` where `mask` is false.
+
+    Each of the `count` ranges is three uint32s: its first number, its last, and its value. They are
+    sorted and lie apart. A warp in which no thread has `mask` set jumps over the binary search.
+    """
+    if INTERPRETED:
+        at = ranges_ptr.to(tl.pointer_type(tl.uint32)) + tl.zeros(mask.shape, tl.int32)
+        left = tl.max(tl.where(mask, count, 0))
+        while left > 1:
+            probe = at + (left >> 1) * 3
+            at = tl.where(tl.load(probe) <= high, probe, at)
+            left -= left >> 1
+        overlaps = (tl.load(at) <= high) & (tl.load(at + 1) >= low)
+        return tl.where(mask, tl.where(overlaps, tl.load(at + 2), 0), otherwise)
+    else:
+        asm: tl.constexpr = """{
+            .reg .pred holds;
+            .reg .b32 left, half, first, last, value;
+            .reg .b64 at, probe;
+            @!$1 bra done;
+            mov.b64 at, $3;
+            mov.b32 left, $4;
+        halve:
+            shr.u32 half, left, 1;
+            sub.u32 left, left, half;
+            mad.wide.u32 probe, half, 12, at;
+            ld.global.u32 first, [probe];
+            setp.le.u32 holds, first, $6;
+            selp.b64 at, probe, at, holds;
+            setp.gt.u32 holds, left, 1;
+            @holds bra halve;
+            ld.global.u32 first, [at];
+            ld.global.u32 last, [at + 4];
+            ld.global.u32 value, [at + 8];
+            setp.le.u32 holds, first, $6;
+            setp.ge.and.u32 holds, last, $5, holds;
+            selp.b32 $0, value, 0, holds;
+        done:
+        }"""
+        operands = [mask, otherwise, ranges_ptr, count, low, high]
+        return tl.inline_asm_elementwise(asm, "=r,b,0,l,r,r,r", operands, tl.uint32, False, 1)
