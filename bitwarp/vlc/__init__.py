@@ -282,7 +282,8 @@ class Encoded:
         if dtype is None:
             dtype = torch.uint8 if len(book) <= BYTE_VALUES else torch.int32
         check_dtype("dtype", dtype, INTEGERS)
-        if total > 8 * size:  # a false size must not be allocated for
+        # A false count must not be allocated for. Compiled code may not know the size; the op checks it.
+        if not torch.compiler.is_compiling() and total > 8 * size:
             raise ValueError(f"stream ends early: it must hold {total} symbols, but has {8 * size} bits")
         encoded = cls(stream, *new_index(total, stream), total, dtype)
         _index(index_op, encoded, book)

@@ -16,7 +16,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 
-BURST = tl.constexpr(16)  # tuning: 8, 16 or 32
+BURST = tl.constexpr(16)  # tuning: 8 or 16
 _RING_SIZE = tl.constexpr(8 * BURST)
 RING_PITCH = tl.constexpr(_RING_SIZE + 16)  # so that neighbouring rings start in different banks
 _FAR = tl.constexpr(1 << 24)  # more bytes than any thread reads

@@ -75,8 +75,10 @@ def decode_long_bytes(
     place = cursor.start(span, rows + ROWS_SIZE + lookup.NARROW_SIZE + thread * RING_PITCH, lead)
     last = tl.zeros([THREADS], tl.uint32)
     for offset in range(0, SEGMENT, _BATCH):
-        symbols = (last,) * (_BATCH // 4)
-        for _ in range(_BATCH // BURST):
+        symbols = ()  # a queue, as a loop can't lengthen a tuple
+        for _ in tl.static_range(_BATCH // 4):
+            symbols += (last,)
+        for _burst in range(_BATCH // BURST):
             place, last, words = _read_burst(code, cursor.refill(span, place), last, left, LEVELS)
             symbols = symbols[BURST // 4 :] + words
             left -= BURST
