@@ -151,7 +151,7 @@ def pack_tiles(
         zero = tl.zeros_like(count)
         staged, constant, bits, patches, total = count < 0, count < 0, zero, zero, checksum.nothing()
         if not BASED:
-            if kinds == blob.plain_kinds(WIDTH):
+            if (kinds == blob.plain_kinds(WIDTH)) & (source.raw_count == TILE):
                 staged, bits, patches, total = pack_plain.pack(memory, source, MEMORY - pack_plain.STAGE, WIDTH)
         scheme, base_sum = blob.scheme_of(kinds, kinds, WIDTH), tl.zeros((), tl.uint64)
         if ~staged:

@@ -16,10 +16,10 @@ from bitwarp.triton_kernels.vlc.reader import TABLE_BITS
 from bitwarp.triton_kernels.vlc.tile import GROUP, THREADS, is_within, symbols_in_tile
 
 # Symbols leave through a row per thread. 16 bytes of padding put neighbouring rows in different banks.
-_BATCH = tl.constexpr(64)
-_ROW_PITCH = tl.constexpr(_BATCH + 16)
-_ROWS_SIZE = tl.constexpr(THREADS * _ROW_PITCH)
-SHARED_SIZE = tl.constexpr(_ROWS_SIZE + reader.TABLE_SIZE + reader.REACH)
+BATCH = tl.constexpr(64)
+_ROW_PITCH = tl.constexpr(BATCH + 16)
+ROWS_SIZE = tl.constexpr(THREADS * _ROW_PITCH)
+SHARED_SIZE = tl.constexpr(ROWS_SIZE + reader.TABLE_SIZE + reader.REACH)
 
 
 @kernel
@@ -33,7 +33,7 @@ def build_table(book, table_ptr, status_ptr, alphabet: tl.int32):
 
 
 @triton.jit
-def _check_starts(status_ptr, bits, tile, ends, next_start):
+def check_starts(status_ptr, bits, tile, ends, next_start):
     """Each tile must start where the segments before it end: this one, and the next."""
     low_bits = (bits.origin - tl.load(bits.ends_ptr - 1, mask=tile > 0, other=0)) & 0xFFFF
     misplaced = (tl.where(tile > 0, low_bits, bits.origin) != 0) | (bits.origin + ends != next_start)
@@ -58,9 +58,9 @@ def _stage(stage, bits, first_bit, size, CAPACITY: tl.constexpr):
 
 
 @triton.jit
-def _write_batch(out_ptr, rows, symbols, offset, low, high, whole_vectors):
+def write_batch(out_ptr, rows, symbols, offset, low, high, whole_vectors):
     """Each warp writes its rows side by side: by vectors if `low` and `high` cut none, or else by bytes."""
-    tl.static_assert(_BATCH == 4 * 16)  # four threads write a row
+    tl.static_assert(BATCH == 4 * 16)  # four threads write a row
     thread = tl.arange(0, THREADS)
     ptx.assert_one_each(thread)
     first_row, lane = thread & -ptx.WARP, thread & (ptx.WARP - 1)
@@ -76,7 +76,7 @@ def _write_batch(out_ptr, rows, symbols, offset, low, high, whole_vectors):
             ptx.store_vector(is_within(at, i * SEGMENT, low, high), out_ptr + at + i * SEGMENT, words)
     else:
         for i in range(ptx.WARP):
-            for half in tl.static_range(0, _BATCH, ptx.WARP):
+            for half in tl.static_range(0, BATCH, ptx.WARP):
                 at = (first_row + i) * SEGMENT + offset + lane + half
                 symbol = ptx.load_shared(rows + (first_row + i) * _ROW_PITCH + lane + half, 8)
                 tl.store(out_ptr + at, symbol, mask=is_within(at, 0, low, high))
@@ -105,16 +105,16 @@ def decode_bytes(
     tile = (stop.to(tl.int64) - 1) // TILE - tl.program_id(0)  # the last tile may be slower, so it goes first
     rows, thread = ptx.shared_memory(SHARED_SIZE + CAPACITY), tl.arange(0, THREADS)
     origin, end = tl.load(starts_ptr + tile), tl.load(starts_ptr + tile + 1)
-    bits, stage = unpack.Bits(stream_ptr, stream_size, ends_ptr + tile * THREADS, origin), rows + _ROWS_SIZE + reader.TABLE_SIZE
+    bits, stage = unpack.Bits(stream_ptr, stream_size, ends_ptr + tile * THREADS, origin), rows + ROWS_SIZE + reader.TABLE_SIZE
     skew, staged_bits = _stage(stage, bits, origin, tl.maximum((end - origin >> 3) + 2, 0), CAPACITY)
-    unpack.copy_in(rows + _ROWS_SIZE, table_ptr.to(tl.pointer_type(tl.uint8)), 0, reader.TABLE_SIZE)
-    table = rows + _ROWS_SIZE, tl.load(table_ptr + reader.TABLE_ENTRIES).to(tl.uint32)
+    unpack.copy_in(rows + ROWS_SIZE, table_ptr.to(tl.pointer_type(tl.uint8)), 0, reader.TABLE_SIZE)
+    table = rows + ROWS_SIZE, tl.load(table_ptr + reader.TABLE_ENTRIES).to(tl.uint32)
     low, high = tl.maximum(start - tile * TILE, 0).to(tl.int32), symbols_in_tile(stop, tile)
     out_ptr += tile * TILE - start
     whole_vectors, count = ((out_ptr.to(tl.int64) | low | high) & 15) == 0, symbols_in_tile(num_symbols, tile)
     counts = tl.minimum(tl.maximum(count - thread * SEGMENT, 0), SEGMENT)
     begins, ends, sound = unpack.find_segments(bits, count, reader.LONGEST_SEGMENT)
-    _check_starts(status_ptr, bits, tile, ends, end)
+    check_starts(status_ptr, bits, tile, ends, end)
 
     while sound & (low < high):
         fitting = tl.max(tl.where(ends + skew <= staged_bits, (thread + 1) * SEGMENT, 0))
@@ -124,9 +124,9 @@ def decode_bytes(
 
         position = tl.where(active, begins + skew, 0)
         state = reader.start_at(stage, position)
-        for offset in range(0, SEGMENT, _BATCH):
-            state, symbols = reader.read(table, state, _BATCH)
-            _write_batch(out_ptr, rows, symbols, offset, low, reached, whole_vectors)
+        for offset in range(0, SEGMENT, BATCH):
+            state, symbols = reader.read(table, state, BATCH)
+            write_batch(out_ptr, rows, symbols, offset, low, reached, whole_vectors)
         agrees = reader.ends_at(state, ends + skew)
         if count < TILE:  # a short segment was decoded past its end
             state = reader.skip(table, reader.start_at(stage, position), tl.where(active, counts % SEGMENT, 0))
@@ -174,7 +174,7 @@ def decode_any(
     begins, ends, possible = unpack.find_segments(
         source, symbols_in_tile(num_symbols, tile), SEGMENT * MAX_LENGTH
     )
-    _check_starts(status_ptr, source, tile, ends, tl.load(encoded[1] + tile + 1))
+    check_starts(status_ptr, source, tile, ends, tl.load(encoded[1] + tile + 1))
     first = tile * TILE + tl.arange(0, THREADS) * SEGMENT
     active = possible & (first < stop) & (first + SEGMENT > start)
     position, agrees = origin + begins, active

@@ -7,11 +7,11 @@ from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.vlc import cursor, lookup
 from bitwarp.triton_kernels.vlc.cursor import BURST, RING_PITCH
-from bitwarp.triton_kernels.vlc.decode import _BATCH, ROWS_SIZE, _check_starts, _write_batch
+from bitwarp.triton_kernels.vlc.decode import BATCH, ROWS_SIZE, check_starts, write_batch
 from bitwarp.triton_kernels.vlc.encode import MAX_LENGTH
 from bitwarp.triton_kernels.vlc.format import SEGMENT, TILE
 from bitwarp.triton_kernels.vlc.tile import THREADS, symbols_in_tile
-from bitwarp.triton_kernels.vlc.unpack import find_segments
+from bitwarp.triton_kernels.vlc.unpack import Bits, find_segments
 
 
 @triton.jit
@@ -57,13 +57,13 @@ def decode_long_bytes(
     code = lookup.load_code(rows + ROWS_SIZE, tables_ptr, ranges_ptr, alphabet, longest, thread)
 
     origin, count = tl.load(starts_ptr + tile), symbols_in_tile(num_symbols, tile)
-    source = stream_ptr, stream_size, ends_ptr + tile * THREADS, origin
+    source = Bits(stream_ptr, stream_size, ends_ptr + tile * THREADS, origin)
     begins, ends, possible = find_segments(source, count, SEGMENT * MAX_LENGTH)
-    _check_starts(status_ptr, source, tile, ends, tl.load(starts_ptr + tile + 1))
+    check_starts(status_ptr, source, tile, ends, tl.load(starts_ptr + tile + 1))
 
     low, high = tl.maximum(start - tile * TILE, 0).to(tl.int32), symbols_in_tile(stop, tile)
     out_ptr += tile * TILE - start
-    sink = out_ptr, rows, ((out_ptr.to(tl.int64) | low | high) & 15) == 0
+    whole_vectors = ((out_ptr.to(tl.int64) | low | high) & 15) == 0
     active = possible & (thread >= low // SEGMENT) & (thread * SEGMENT < high)
     left = tl.where(active, count - thread * SEGMENT, 0)
 
@@ -74,15 +74,15 @@ def decode_long_bytes(
     )
     place = cursor.start(span, rows + ROWS_SIZE + lookup.NARROW_SIZE + thread * RING_PITCH, lead)
     last = tl.zeros([THREADS], tl.uint32)
-    for offset in range(0, SEGMENT, _BATCH):
+    for offset in range(0, SEGMENT, BATCH):
         symbols = ()  # a queue, as a loop can't lengthen a tuple
-        for _ in tl.static_range(_BATCH // 4):
+        for _ in tl.static_range(BATCH // 4):
             symbols += (last,)
-        for _burst in range(_BATCH // BURST):
+        for _burst in range(BATCH // BURST):
             place, last, words = _read_burst(code, cursor.refill(span, place), last, left, LEVELS)
             symbols = symbols[BURST // 4 :] + words
             left -= BURST
-        _write_batch(sink, offset, symbols, offset, low, high)
+        write_batch(out_ptr, rows, symbols, offset, low, high, whole_vectors)
     # A cursor that meets no codeword stays there, so the last entry speaks for all.
     wrong = active & ((last == 0) | (place.position != end))
     status.report(status_ptr, status.BAD_DATA, ~possible | (tl.max(wrong.to(tl.int32)) > 0))

@@ -1,4 +1,4 @@
-"""Packing a tile of the plain scheme, in one pass over its elements.
+"""Packing a whole tile of the plain scheme, in one pass over its elements.
 
 The threads go through it in steps, each with its own runs. Raw planes go straight to the blob. The last plane's
 codewords gather on the stage, where they wait until the head's place is known.
@@ -11,36 +11,26 @@ from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.vlc import checksum, planes, staging, writer
 from bitwarp.triton_kernels.vlc.format import BLOB_CODE_BITS, RUN, SEGMENT, TILE
 from bitwarp.triton_kernels.vlc.sample import MISSED
-from bitwarp.triton_kernels.vlc.tile import LAP, THREADS, dealt_place, pad
+from bitwarp.triton_kernels.vlc.tile import LAP, THREADS, dealt_place
 
 STAGE = tl.constexpr(staging.TABLES + writer.TABLE_SIZE)
 
 
 @triton.jit
-def _load_runs(memory, source, at, whole, RUNS: tl.constexpr, WIDTH: tl.constexpr):
-    """A thread's elements for one step: `RUNS` runs of its segment, the first of which is at `at`."""
+def _load_runs(run_ptr, RUNS: tl.constexpr, WIDTH: tl.constexpr):
+    """A thread's elements for one step: `RUNS` runs of its segment."""
     words = ()
-    for i in tl.static_range(RUNS):
-        words += staging.load_run(memory, source, at + i * LAP, whole, WIDTH)
+    for i in tl.static_range(RUNS * WIDTH):
+        words += ptx.load_vector(run_ptr + (i // WIDTH * LAP * WIDTH + i % WIDTH * 16))
     return words
 
 
 @triton.jit
-def _write_raw(total, source, at, split, RUNS: tl.constexpr, WIDTH: tl.constexpr):
-    for plane in tl.static_range(WIDTH - 1):
-        for i in tl.static_range(RUNS):
-            words, place = split[4 * (RUNS * plane + i) :][:4], pad(source.count) * plane + at
-            ptx.store_vector(source.raw_count - at > i * LAP, source.raw_ptr + place + i * LAP, words)
-            total = checksum.add_words(total, words, place, i * LAP)
+def _write_raw(total, raw_ptr, at, split, RUNS: tl.constexpr, WIDTH: tl.constexpr):
+    for i in tl.static_range(RUNS * (WIDTH - 1)):
+        ptx.store_vector(True, raw_ptr + at + (i // RUNS * TILE + i % RUNS * LAP), split[4 * i : 4 * i + 4])
+        total = checksum.add_words(total, split[4 * i : 4 * i + 4], at, i // RUNS * TILE + i % RUNS * LAP)
     return total
-
-
-@triton.jit
-def _drop_past_end(entries, at, count):
-    kept = ()
-    for i in tl.static_range(len(entries)):
-        kept += (tl.where(count - at > i // RUN * LAP + i % RUN.value, entries[i], 0),)
-    return kept
 
 
 @triton.jit
@@ -64,26 +54,23 @@ def pack(memory, source, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
     RUNS: tl.constexpr = 2 if WIDTH <= 2 else 1  # per thread and step
     ABREAST: tl.constexpr = ptx.WARP * RUNS * RUN // SEGMENT  # so neighbouring threads read neighbouring runs
     STEP: tl.constexpr = THREADS * RUNS * RUN
-    in_order, count, stage = writer.place_in_step(RUNS * RUN, ABREAST), source.count, memory + STAGE
+    in_order, stage = writer.place_in_step(RUNS * RUN, ABREAST), memory + STAGE
     place = dealt_place(in_order // SEGMENT, in_order % SEGMENT)
-    words = _load_runs(memory, source, place, count >= STEP, RUNS, WIDTH)
+    words = _load_runs(source.data_ptr + place * WIDTH, RUNS, WIDTH)
     staging.copy_table(memory + staging.TABLES, source, WIDTH - 1)
     four = planes.split(words, WIDTH)[4 * RUNS * (WIDTH - 1)]
-    going = tl.max(((four != ptx.pick_bytes(four, four, 0)) & (place + 4 <= count)).to(tl.int32)) > 0
+    going = tl.max((four != ptx.pick_bytes(four, four, 0)).to(tl.int32)) > 0
     tl.debug_barrier()
 
-    total, first = checksum.nothing(), tl.zeros_like(count)
+    total, first = checksum.nothing(), tl.zeros_like(source.count)
     position, patches = first, first
-    older, older_bits = stage + 4 * tl.arange(0, THREADS), tl.zeros([THREADS], tl.uint32)
+    older, older_bits = memory + 4 * tl.arange(0, THREADS), tl.zeros([THREADS], tl.uint32)
     newer, newer_bits = older, older_bits
-    while going & (first < count):
+    while going & (first < TILE):
         split = planes.split(words, WIDTH)
-        total = _write_raw(total, source, first + place, split, RUNS, WIDTH)
-        following = tl.minimum(first + STEP, TILE - STEP)
-        words = _load_runs(memory, source, following + place, following + STEP <= count, RUNS, WIDTH)
+        total = _write_raw(total, source.raw_ptr, first + place, split, RUNS, WIDTH)
+        words = _load_runs(source.data_ptr + (place + tl.minimum(first + STEP, TILE - STEP)) * WIDTH, RUNS, WIDTH)
         entries = writer.look_up_bytes(memory + staging.TABLES, split[4 * RUNS * (WIDTH - 1) :])
-        if first + STEP > count:
-            entries = _drop_past_end(entries, first + place, count)
 
         sums = writer.pair_up(entries)
         both = writer.low_sum(sums, 32 - BLOB_CODE_BITS)
@@ -96,8 +83,7 @@ def pack(memory, source, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
         position, patches = position + (summed & 0xFFFF), patches + (summed >> 16)
         going = position <= 8 * (CAPACITY - 16)
         if going:
-            if first >= 2 * STEP:
-                ptx.or_shared(older, older_bits)
+            ptx.or_shared(older, older_bits)
             older, older_bits, start = newer, newer_bits, (end - bits).to(tl.uint32)
             newer, stop, recent = writer.append(
                 entries, sums, stage + (start >> 5).to(tl.int32) * 4, start, tl.zeros_like(start)
