@@ -6,7 +6,7 @@ from bitwarp.triton_kernels.nn import product
 
 GROUP = product.GROUP.value
 
-_MOST_TOKENS = 128  # above this, unpacking the weight for cuBLAS is faster
+_MOST_TOKENS = 192  # above this, unpacking the weight for cuBLAS is faster
 _RESIDENT_WARPS = {1: 16, 2: 16, 4: 16, 8: 8}  # by groups: those whose registers fit a multiprocessor
 
 TILINGS = {

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bitwarp.ops._gpu import can_start_early
 from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import Pointer, Scratch, mailbox, new_vector
 from bitwarp.ops._register import op
@@ -20,7 +21,7 @@ from bitwarp.triton_kernels.vlc.blob import STRIPE_PITCH
 
 _BYTE_VALUES, _STRIPE_PITCH = format.BYTE_VALUES.value, STRIPE_PITCH.value
 # By width, the cap on registers and the shared memory that pack fastest on an H100.
-_PACKING = {1: (80, 36608), 2: (80, 36608), 4: (128, 47 << 10), 8: (168, 47 << 10)}
+_PACKING = {1: (96, 36608), 2: (96, 36608), 4: (128, 47 << 10), 8: (168, 47 << 10)}
 
 
 @op("vlc_compress", syncs=True)
@@ -40,7 +41,7 @@ def _(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
 @compress_op.planner
 def _(tensors: list[Tensor], bases: list[Tensor | None]) -> Callable:
     """It measures the blobs before it packs them, so that they take no more memory than they need."""
-    compressor = functools.cache(_Compressor)
+    compressor = functools.cache(functools.partial(_Compressor, can_start_early(tensors[0])))
 
     def run(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
         blobs, box = tensors.copy(), mailbox(tensors[0], len(tensors))
@@ -74,7 +75,7 @@ compress_into_op.fake(fake_status)
 
 @compress_into_op.planner
 def _(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> Callable:
-    compressor = functools.cache(_Compressor)
+    compressor = functools.cache(functools.partial(_Compressor, can_start_early(tensors[0])))
 
     def run(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> Tensor:
         targets, statuses = list(map(reachable, outs, tensors)), blank_statuses(tensors[0], len(tensors))
@@ -119,12 +120,12 @@ class _Chosen(NamedTuple):
 class _Compressor:
     """The launches for jobs of one kind. Their table is `lodged` by the first, or else sent."""
 
-    def __init__(self, width: int, based: bool, lodged: bool) -> None:
+    def __init__(self, early: bool, width: int, based: bool, lodged: bool) -> None:
         self._scratch, self._entries = Scratch(torch.int64, torch.int64, torch.uint32, torch.int64), (width + 1) * _BYTE_VALUES
         registers, memory = _PACKING[width]
-        self._choose = Launch(sample.choose_schemes, num_warps=_BYTE_VALUES // 32, WIDTH=width, BASED=based)
-        self.measure = Launch(compress.measure_tiles, WIDTH=width, BASED=based)
-        self.pack = Launch(compress.pack_tiles, maxnreg=registers, WIDTH=width, BASED=based, MEMORY=memory)
+        self._choose = Launch(sample.choose_schemes, num_warps=_BYTE_VALUES // 32, early=early, WIDTH=width, BASED=based)
+        self.measure = Launch(compress.measure_tiles, early=early, WIDTH=width, BASED=based)
+        self.pack = Launch(compress.pack_tiles, maxnreg=registers, early=early, WIDTH=width, BASED=based, MEMORY=memory)
 
     def choose(self, table: Table, num_jobs: int, like: Tensor) -> _Chosen:
         memory, words, pitch, tiles, stripes = table

@@ -11,7 +11,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from bitwarp.ops._gpu import multiprocessor
+from bitwarp.ops._gpu import can_start_early, multiprocessor
 from bitwarp.ops._memory import Pointer, mailbox
 from bitwarp.ops._register import op
 from bitwarp.ops._status import BAD_DATA, OK, blank_statuses, fake_nothing, fake_status, status_of, worst_of
@@ -79,7 +79,7 @@ def _(outs: list[Tensor], *others: object) -> Callable:
 
 def _plan_filling(like: Tensor, exact: bool) -> Callable[..., int | None]:
     """It launches nothing if a blob is too short for its header, and then returns that one's number."""
-    unpacker = functools.cache(functools.partial(Unpacker, multiprocessor(like)))
+    unpacker = functools.cache(functools.partial(Unpacker, multiprocessor(like), can_start_early(like)))
 
     def fill(
         statuses: Pointer, outs: list[Tensor], blobs: list[Tensor], bases: list[Tensor | None], rows: Tensor | None, span: int

@@ -41,12 +41,12 @@ class Decoder:
             found.add(Budget(capacity, min(registers // programs // 8 * 8, _MOST_REGISTERS)))
         return sorted(found)
 
-    def plan(self, shared: Multiprocessor) -> Callable[..., None]:
+    def plan(self, shared: Multiprocessor, early: bool = False) -> Callable[..., None]:
         """The launch, for a number of tiles, their typical size in bytes, and the kernel's arguments."""
         launches = [
             (
                 capacity / _HEADROOM,
-                Launch(self._kernel, maxnreg=registers, **self._constants, CAPACITY=capacity),
+                Launch(self._kernel, maxnreg=registers, early=early, **self._constants, CAPACITY=capacity),
             )
             for capacity, registers in self.budgets(shared)
         ]

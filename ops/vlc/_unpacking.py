@@ -25,13 +25,13 @@ class Unpacker:
     whose width only the blob knows: see `opening.open_stripes`.
     """
 
-    def __init__(self, shared: Multiprocessor, width: int, based: bool) -> None:
+    def __init__(self, shared: Multiprocessor, early: bool, width: int, based: bool) -> None:
         self._scratch, self._width = Scratch(torch.int64, torch.int64, torch.int64, torch.int16), width
         self._tables = (width + 1) * reader.TABLE_PITCH.value
         warps = format.BYTE_VALUES.value // 32
-        self._open = functools.cache(lambda lodged: Launch(opening.open_stripes, num_warps=warps, WIDTH=width, BASED=based))
-        self._tiles = BLOBS[width, based].plan(shared)
-        self._rows = Launch(decompress.unpack_rows, WIDTH=width, BASED=based, MEMORY=ROWS_MEMORY[width])
+        self._open = functools.cache(lambda lodged: Launch(opening.open_stripes, num_warps=warps, early=early, WIDTH=width, BASED=based))
+        self._tiles = BLOBS[width, based].plan(shared, early)
+        self._rows = Launch(decompress.unpack_rows, early=early, WIDTH=width, BASED=based, MEMORY=ROWS_MEMORY[width])
 
     def whole(self, batch: Sequence[Job], statuses: Pointer, exact: bool, second: bool) -> None:
         tiles, args = self._start(batch, statuses, -1, exact, second)

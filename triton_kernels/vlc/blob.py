@@ -124,13 +124,13 @@ def rank_in(planes, plane):
 
 
 @triton.jit
-def block_start(shape, stripe, kinds_ptr, PITCH: tl.constexpr, WIDTH: tl.constexpr):
-    """Where a stripe's block starts. After the last, the heads do."""
+def block_sizes(shape, stripes, kinds_ptr, PITCH: tl.constexpr, WIDTH: tl.constexpr):
+    """Those of the first few `stripes`, and zeros for the others."""
     each = tl.arange(0, MOST_STRIPES)
-    kinds = tl.load(kinds_ptr + each * PITCH, mask=each < stripe, other=0)
+    kinds = tl.load(kinds_ptr + each * PITCH, mask=each < stripes, other=0)
     scheme, length = scheme_of(kinds, kinds, WIDTH), tl.full((), TILE, tl.int64) << shape.shift
     plane_size = tl.minimum(pad(shape.count) - each * length, length)
-    return shape.blocks_start + tl.sum(size_of(scheme.coded) * CODE_SIZE + size_of(scheme.raw) * plane_size)
+    return size_of(scheme.coded) * CODE_SIZE + size_of(scheme.raw) * plane_size
 
 
 @triton.jit

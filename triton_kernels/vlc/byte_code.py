@@ -18,40 +18,70 @@ from bitwarp.triton_kernels.vlc.format import BYTE_VALUES
 from bitwarp.triton_kernels.vlc.histogram import total_counts
 
 MOST_BITS = tl.constexpr(16)
+STARTS_SIZE = tl.constexpr(4 * BYTE_VALUES.value)  # the shared memory for `share_starts`
 
 _HEAVY = tl.constexpr(1 << 54)  # above the sum of 256 counts, taken 16 times
-_COMPARED = tl.constexpr(16)  # other symbols, at a time
+_WARPS = tl.constexpr(BYTE_VALUES // ptx.WARP)
 _LIST = tl.constexpr(8 * BYTE_VALUES.value)  # bytes
 
 
 @triton.jit
-def _share(keys, key):
-    """Put every symbol's key in shared memory. Return the addresses of the first few, for each thread."""
+def _rank_by_weight(memory, weight):
+    """Each warp sorts its own keys by counting. A key's rank is then the sum of its places in those lists."""
+    symbol, lists = tl.arange(0, BYTE_VALUES), memory + _LIST
+    key, own, lighter = weight << 8 | symbol, 8 * (symbol & -ptx.WARP), tl.zeros_like(symbol)
     tl.debug_barrier()
-    ptx.store_shared(keys + 8 * tl.arange(0, BYTE_VALUES), key)
+    ptx.store_shared(memory + 8 * symbol, key)
+    ptx.sync_warp()
+    for i in tl.static_range(ptx.WARP):
+        lighter += _weight_at(memory + own, i) < key
+    ptx.store_shared(lists + own + 8 * lighter, key)
     tl.debug_barrier()
-    return keys + 8 * tl.arange(0, _COMPARED)[:, None] + tl.zeros([_COMPARED, BYTE_VALUES], tl.int32)
+    rank = tl.zeros_like(symbol)
+    for first in tl.static_range(0, BYTE_VALUES, ptx.WARP):
+        before = tl.zeros_like(symbol)
+        for i in tl.static_range(6):  # steps of 16 down to 1, and one more of 1, which can reach 32
+            step = max(16 >> i, 1)
+            before += tl.where(_weight_at(lists, before + (first + step - 1)) < key, step, 0)
+        rank += before
+    return rank
 
 
 @triton.jit
-def _rank_by_weight(keys, weight):
-    key = weight << 8 | tl.arange(0, BYTE_VALUES)
-    others, lighter = _share(keys, key), tl.zeros([_COMPARED, BYTE_VALUES], tl.int32)
-    for first in range(0, BYTE_VALUES, _COMPARED):
-        lighter += ptx.load_shared(others + 8 * first, 64).to(tl.int64) < key[None, :]
-    return tl.sum(lighter, 0)
+def share_starts(memory, length, BITS: tl.constexpr):
+    """Where each symbol's share of 2^`BITS` starts, in the canonical code with these lengths.
+
+    Shares lie in order of length, then of symbol. So a running total over the lengths, and within each over
+    the warps, leaves only a symbol's rank among those of its own warp. A length above `BITS` takes too much.
+    """
+    symbol = tl.arange(0, BYTE_VALUES)
+    alike = ptx.same_bit(length, 0)
+    for bit in tl.static_range(1, 5):
+        alike &= ptx.same_bit(length, bit)
+    share = tl.where(length <= BITS, 2**BITS >> length, 2 * 2**BITS)
+    cell = memory + 4 * (length * _WARPS + symbol // ptx.WARP)
+    rank = ptx.popcount(alike & (1 << (symbol % ptx.WARP).to(tl.uint32)) - 1)
+    tl.debug_barrier()
+    ptx.store_shared(memory + 4 * symbol, tl.zeros_like(symbol))
+    tl.debug_barrier()
+    ptx.store_shared_if((length > 0) & (rank == 0), cell, ptx.popcount(alike) * share)
+    tl.debug_barrier()
+    taken = ptx.load_shared(memory + 4 * symbol).to(tl.int32)
+    ptx.store_shared(memory + 4 * symbol, tl.cumsum(taken, 0) - taken)
+    tl.debug_barrier()
+    return ptx.load_shared(cell).to(tl.int32) + rank * share
 
 
 @triton.jit
-def number(keys, length):
-    """A codeword is the share of code space that earlier ones take. A key's high word is its own share."""
-    key = length << 8 | tl.arange(0, BYTE_VALUES)
-    others = _share(keys, tl.where(length > 0, (1 << MOST_BITS.value) >> length, 0).to(tl.int64) << 32 | key)
-    space = tl.zeros([_COMPARED, BYTE_VALUES], tl.int32)
-    for first in range(0, BYTE_VALUES, _COMPARED):
-        other = ptx.load_shared(others + 8 * first, 64)
-        space += tl.where(other.to(tl.int32) < key[None, :], (other >> 32).to(tl.int32), 0)
-    return tl.where(length > 0, tl.sum(space, 0) << length >> MOST_BITS, 0)
+def taken_upto(memory, LENGTH: tl.constexpr):
+    """After `share_starts`: the sum of the shares of the codewords that are at most this long."""
+    return ptx.load_shared(memory + 4 * _WARPS * (LENGTH + 1)).to(tl.int32)
+
+
+@triton.jit
+def number(memory, length):
+    """The canonical codewords."""
+    return tl.where(length > 0, share_starts(memory, length, MOST_BITS) >> -length + MOST_BITS, 0)
 
 
 @triton.jit

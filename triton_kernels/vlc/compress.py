@@ -50,7 +50,7 @@ def _find_start(post_ptr, index, size, job, stripes_ptr, WIDTH: tl.constexpr, BA
     if index == 0:
         shape = blob.outline(job.count, job.header_size, BASED)
         kinds_ptr = stripes_ptr + job.first_stripe * blob.STRIPE_PITCH
-        start = blob.block_start(shape, shape.stripes, kinds_ptr, blob.STRIPE_PITCH, WIDTH)
+        start = shape.blocks_start + tl.sum(blob.block_sizes(shape, shape.stripes, kinds_ptr, blob.STRIPE_PITCH, WIDTH))
     else:
         tl.atomic_max(post_ptr, size.to(tl.int64) + _SIZE_POSTED, sem="relaxed")
         thread, start, added, found = tl.arange(0, THREADS), tl.zeros((), tl.int64), 0, 0
@@ -73,7 +73,8 @@ def _open_tile(job, index, stripes_ptr, entries_ptr, WIDTH: tl.constexpr, BASED:
     kinds_ptr = stripes_ptr + job.first_stripe * blob.STRIPE_PITCH
     kinds = tl.load(kinds_ptr + stripe * blob.STRIPE_PITCH)
     scheme, first = blob.scheme_of(kinds, kinds, WIDTH), index.to(tl.int64) * (TILE * WIDTH)
-    raw = blob.block_start(shape, stripe, kinds_ptr, blob.STRIPE_PITCH, WIDTH) + blob.size_of(scheme.coded) * CODE_SIZE
+    raw = shape.blocks_start + tl.sum(blob.block_sizes(shape, stripe, kinds_ptr, blob.STRIPE_PITCH, WIDTH))
+    raw += blob.size_of(scheme.coded) * CODE_SIZE
     raw += (index - (stripe << shape.shift)).to(tl.int64) * TILE * blob.size_of(scheme.raw)
     return staging.Source(
         job.data_ptr + first,
@@ -141,6 +142,7 @@ def pack_tiles(
     """
     memory, table = ptx.shared_memory(MEMORY), jobs.Table(jobs_ptr, num_jobs, pitch)
     tl.static_assert(MEMORY >= staging.TABLES + 4 * MOST_PATCHES)
+    ptx.wait_for_kernel_ahead()
     number = jobs.of_tile(table)
     job = jobs.read(table, number, address)
     index, end = tl.program_id(0) - job.first_tile, job.header_size.to(tl.int64)
@@ -205,6 +207,7 @@ def measure_tiles(
 ):
     """One program posts where its head would end. A job's last writes the blob's size. No job has any room."""
     memory, table = ptx.shared_memory(pack_any.tables_end(WIDTH)), jobs.Table(jobs_ptr, num_jobs, pitch)
+    ptx.wait_for_kernel_ahead()
     job = jobs.read(table, jobs.of_tile(table))
     index, end = tl.program_id(0) - job.first_tile, job.header_size.to(tl.int64)
     if job.count > 0:

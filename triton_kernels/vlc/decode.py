@@ -127,10 +127,10 @@ def decode_bytes(
         for offset in range(0, SEGMENT, BATCH):
             state, symbols = reader.read(table, state, BATCH)
             write_batch(out_ptr, rows, symbols, offset, low, reached, whole_vectors)
-        agrees = reader.ends_at(state, ends + skew)
+        agrees = reader.ends_at(state, stage, ends + skew)
         if count < TILE:  # a short segment was decoded past its end
             state = reader.skip(table, reader.start_at(stage, position), tl.where(active, counts % SEGMENT, 0))
-            agrees = tl.where(counts < SEGMENT, reader.ends_at(state, ends + skew), agrees)
+            agrees = tl.where(counts < SEGMENT, reader.ends_at(state, stage, ends + skew), agrees)
         sound, low = tl.max((active & ~agrees).to(tl.int32)) == 0, reached
 
         if low < high:

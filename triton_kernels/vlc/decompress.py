@@ -159,6 +159,7 @@ def unpack_tiles(
     """One program writes one tile. It has shared memory for a head of `CAPACITY` bytes of the plain scheme."""
     MEMORY: tl.constexpr = unpack_plain.shared_size(WIDTH) + CAPACITY
     memory, table = ptx.shared_memory(MEMORY), jobs.Table(jobs_ptr, num_jobs, pitch)
+    ptx.wait_for_kernel_ahead()
     number = jobs.of_tile(table)
     job, opened_ptr = jobs.read(table, number), opened_ptr + number * opening.OPENED_PITCH
     if (tl.load(opened_ptr + opening.RECORDS) > 0) & (job.count > 0):
@@ -196,6 +197,7 @@ def unpack_rows(
     A span lies in up to `parts` tiles. Negative rows count from the end.
     """
     memory = ptx.shared_memory(MEMORY)
+    ptx.wait_for_kernel_ahead()
     job = jobs.read(jobs.Table(jobs_ptr, num_jobs, pitch), tl.zeros_like(pitch))
     nth, rows = (tl.program_id(0) // parts).to(tl.int64), tl.load(opened_ptr + opening.ROWS)
     row = tl.load(rows_ptr + nth)

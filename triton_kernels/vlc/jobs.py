@@ -11,7 +11,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import prepare
+from bitwarp.triton_kernels import prepare, ptx
 from bitwarp.triton_kernels.search import last_at_most
 from bitwarp.triton_kernels.vlc.format import DIMENSIONS_BYTE, FIXED_SIZE, FLOATS, ORDER_BYTE
 from bitwarp.triton_kernels.vlc.tile import pad
@@ -43,8 +43,13 @@ class Job(NamedTuple):
 
 
 @triton.jit
-def lodge(table_ptr, words):
-    """A lone job's table may come as `words`. Each program then writes it, as it can't wait for another."""
+def begin(table_ptr, words):
+    """How a call's first kernel starts. Both are launched `early`, and the second waits for it.
+
+    A lone job's table may come as `words`. Each program then writes it, as it can't wait for another to.
+    """
+    ptx.wait_for_kernel_ahead()
+    ptx.let_next_kernel_start()
     if words is not None:
         prepare.lodge(table_ptr, words)
         tl.debug_barrier()

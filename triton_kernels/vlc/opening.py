@@ -17,6 +17,7 @@ from bitwarp.triton_kernels.vlc.format import (
     CODE_SIZE,
     DATA_SIZE_WORD,
     FIXED_SIZE,
+    MOST_STRIPES,
     RECORD_SIZE,
     SCHEME_SIZE,
     SIZE_WORD,
@@ -76,8 +77,8 @@ def open_stripes(
     refuses bytes after its end. A `second` job reads the same blob with another width: it sets the status
     only if that is the blob's.
     """
-    memory = ptx.shared_memory(4 * reader.TABLE_ENTRIES)
-    jobs.lodge(jobs_ptr, words)
+    memory = ptx.shared_memory(reader.BUILDING_SIZE)
+    jobs.begin(jobs_ptr, words)
     table = jobs.Table(jobs_ptr, num_jobs, pitch)
     number = jobs.of_stripe(table)
     job = jobs.read(table, number)
@@ -90,25 +91,29 @@ def open_stripes(
         sound &= (rows >= 0) & ((row_size == 0) | (rows <= (1 << 59) // tl.maximum(row_size, 1)))
         count = tl.where(sound, rows * row_size, 0)
 
-    header_size = job.header_size + tl.where(old, CODE_SIZE, 0)
-    found = blob.header_words(job.blob_ptr, tl.minimum(header_size, job.room & -16))
+    # The schemes are loaded before the version is known, so that the loads overlap.
+    shape = blob.outline(count, job.header_size, BASED)
+    inside, live = shape.blocks_start <= job.room, stripe < shape.stripes
+    schemes_ptr = (job.blob_ptr + shape.schemes_start).to(jobs_ptr.dtype)
+    kinds = tl.load(schemes_ptr + 2 * stripe, mask=inside & live, other=0)
+    constants = tl.load(schemes_ptr + 2 * stripe + 1, mask=inside & live, other=0)
+    at = shape.schemes_start + shape.stripes * SCHEME_SIZE + tl.arange(0, blob.HEADER_WORDS)
+    padding = tl.load(job.blob_ptr + at, mask=inside & (at < shape.blocks_start), other=0)
+    found = blob.header_words(job.blob_ptr, tl.minimum(job.header_size + CODE_SIZE, job.room & -16))
+    sizes = blob.block_sizes(shape, tl.where(inside, shape.stripes, 0), schemes_ptr, 2, WIDTH)
+    codes = shape.blocks_start + tl.sum(tl.where(tl.arange(0, MOST_STRIPES) < stripe, sizes, 0))
+    header_size, heads = job.header_size, shape.blocks_start + tl.sum(sizes)
+    if old:
+        kinds, constants = tl.full((), blob.plain_kinds(WIDTH), tl.int64), tl.zeros_like(size)
+        codes, header_size = job.header_size.to(tl.int64), job.header_size + CODE_SIZE
+        heads = header_size + shape.tiles * RECORD_SIZE
+
+    found = tl.where(4 * tl.arange(0, blob.HEADER_WORDS) < header_size, found, 0)
     expected = _expected_header(job, found, old, count, rows, row_size >= 0, WIDTH)
-    shape = blob.outline(count, header_size, BASED)
-    heads = tl.where(old, header_size + shape.tiles * RECORD_SIZE, shape.blocks_start)
-    sound &= (tl.min((found == blob.complete_header(expected, size)).to(tl.int32)) > 0) & (heads <= size)
+    right = (found == blob.complete_header(expected, size)) & (old | (padding == 0))
+    sound &= (tl.min(right.to(tl.int32)) > 0) & (heads <= size)
     if BASED:
         sound &= ~old
-
-    kinds, constants = tl.full((), blob.plain_kinds(WIDTH), tl.int64), tl.zeros_like(size)
-    codes, live = job.header_size.to(tl.int64), stripe < shape.stripes
-    if sound & ~old:
-        schemes_ptr = (job.blob_ptr + shape.schemes_start).to(jobs_ptr.dtype)
-        kinds, constants = tl.load(schemes_ptr + 2 * stripe, live, 0), tl.load(schemes_ptr + 2 * stripe + 1, live, 0)
-        at = shape.schemes_start + shape.stripes * SCHEME_SIZE + tl.arange(0, BYTE_VALUES)
-        padding = tl.load(job.blob_ptr + at, mask=at < heads, other=0)
-        codes = blob.block_start(shape, tl.minimum(stripe, shape.stripes), schemes_ptr, 2, WIDTH)
-        heads = blob.block_start(shape, shape.stripes, schemes_ptr, 2, WIDTH)
-        sound = (heads <= size) & (tl.max(padding) == 0)
     sound &= (count > 0) | (heads == size)
 
     if sound & live:

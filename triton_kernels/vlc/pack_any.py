@@ -12,7 +12,7 @@ from bitwarp.triton_kernels.tuples import repeat
 from bitwarp.triton_kernels.vlc import blob, checksum, difference, planes, runs, staging, writer
 from bitwarp.triton_kernels.vlc.format import BLOB_CODE_BITS, MASK_PLANE, RUN, SEGMENT, TILE
 from bitwarp.triton_kernels.vlc.sample import MISSED
-from bitwarp.triton_kernels.vlc.tile import THREADS, dealt_place, in_warps, longest_segment, pad
+from bitwarp.triton_kernels.vlc.tile import LAP, THREADS, dealt_place, in_warps, longest_segment, pad
 from bitwarp.triton_kernels.vlc.writer import TABLE_SIZE
 
 
@@ -31,8 +31,10 @@ def _margin(width):
 def _load_planes(memory, source, at, WIDTH: tl.constexpr, BASED: tl.constexpr):
     """A run's planes, and the base's own words."""
     words = staging.load_run(memory, source, at, source.count == TILE, WIDTH)
-    old = words
+    old, ahead = words, tl.minimum(at + LAP, source.count - 1) * WIDTH
+    ptx.prefetch(source.data_ptr + ahead)
     if BASED:
+        ptx.prefetch(source.base_ptr + ahead)
         old = staging.load_run(memory, source, at, source.count == TILE, WIDTH, True)
         words = difference.subtract(words, old, source.floats, WIDTH)
     return planes.split(words, WIDTH), old
@@ -87,11 +89,6 @@ def measure(memory, source, scheme, WIDTH: tl.constexpr, BASED: tl.constexpr):
     checksum, and the base's checksum.
     """
     thread, tables = tl.arange(0, THREADS), memory + staging.TABLES
-    for first in tl.static_range(0, TILE * WIDTH, 128 * THREADS):
-        line = tl.minimum(first + 128 * thread, source.count * WIDTH - 1)
-        ptx.prefetch(source.data_ptr + line)
-        if BASED:
-            ptx.prefetch(source.base_ptr + line)
     for slot in tl.static_range(WIDTH + 1):
         staging.copy_table(tables + slot * TABLE_SIZE, source, slot)
     opening, _ = _load_planes(memory, source, tl.zeros_like(thread), WIDTH, BASED)

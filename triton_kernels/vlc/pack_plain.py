@@ -65,7 +65,7 @@ def pack(memory, source, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
     total, first = checksum.nothing(), tl.zeros_like(source.count)
     position, patches = first, first
     older, older_bits = memory + 4 * tl.arange(0, THREADS), tl.zeros([THREADS], tl.uint32)
-    newer, newer_bits = older, older_bits
+    newer, newer_bits = older + 4, older_bits >> 1  # as the same values, Triton wouldn't carry both
     while going & (first < TILE):
         split = planes.split(words, WIDTH)
         total = _write_raw(total, source.raw_ptr, first + place, split, RUNS, WIDTH)

@@ -1,14 +1,15 @@
 """Reading short codes from a bitstream in shared memory, one segment per thread.
 
 The table has an entry for each value of the next `TABLE_BITS` bits: the symbol in byte 1 and the length
-in byte 0. Where no codeword matches, the length is 0 and the reader stalls for good.
+in byte 0. Where no codeword matches, the length is `_NO_CODEWORD`. That moves the reader's position on by two
+words, but not the reader, so that the two disagree for good.
 
 Lookups spread over the whole table would meet 3.5-way bank conflicts. But in a canonical code the low
 values all start with short codewords, which their first six bits decide. Those are packed into 32 words, just
 below the first long codeword, so a warp reads all of them at once. One number after the table says where.
 
 A reader is a tuple: the word being read, the next one, one more still in memory order, the address of
-that one, the position, and the last entry read.
+that one, and the position.
 """
 
 import triton
@@ -16,6 +17,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.interpreter import block_size
+from bitwarp.triton_kernels.vlc import byte_code
 from bitwarp.triton_kernels.vlc.format import BYTE_VALUES, SEGMENT
 
 TABLE_BITS = tl.constexpr(11)  # tuning, but no less than a blob's longest codeword
@@ -25,8 +27,9 @@ TABLE_PITCH = tl.constexpr(TABLE_ENTRIES + 64)  # entries from one table to the 
 LONGEST_SEGMENT = tl.constexpr(SEGMENT * TABLE_BITS)
 # How far past its start a reader can get, in bytes, whatever the stream holds.
 REACH = tl.constexpr(LONGEST_SEGMENT // 8 + 16)
+BUILDING_SIZE = tl.constexpr(byte_code.STARTS_SIZE + 4 * TABLE_ENTRIES)
 
-_NOTHING = tl.constexpr(1 << 16)
+_NO_CODEWORD = tl.constexpr(64)
 _SHORT_BITS = tl.constexpr(6)
 _SPREAD = tl.constexpr(TABLE_ENTRIES >> _SHORT_BITS)
 _TABLE_ROWS = block_size(32)
@@ -46,32 +49,26 @@ def build_table_part(table_ptr, part, codeword, length):
         index = part * (TABLE_ENTRIES // TABLE_PARTS) + first + tl.arange(0, _TABLE_ROWS)
         bits = tl.where(index < first_long * _SPREAD, (index - shorts) * _SPREAD, index)
         matches = (bits[:, None] << length[None, :] >> TABLE_BITS) == codeword[None, :]
-        tl.store(table_ptr + index, tl.max(tl.where(matches, entry[None, :], 0), 1))
+        found = tl.max(tl.where(matches, entry[None, :], 0), 1)
+        tl.store(table_ptr + index, tl.where(found > 0, found, _NO_CODEWORD))
 
 
 @triton.jit
 def build_canonical_table(table_ptr, memory, length):
     """Write the table of the canonical code with these lengths. Return whether they leave room for one.
 
-    A thread owns a symbol, and leaves its entry in `TABLE_ENTRIES` words of shared memory, where its
-    codeword's share of the table starts. Each length's shares lie together, so the bounds between them tell
-    how long a codeword is, and so where its share starts.
+    A thread owns a symbol, and leaves its entry in shared memory where its codeword's share of the table
+    starts. Each length's shares lie together, so the bounds between them tell how long a codeword is, and so
+    where its share starts. It takes `BUILDING_SIZE` bytes.
     """
-    each_length, symbol = tl.arange(0, 16)[:, None], tl.arange(0, BYTE_VALUES)
-    matches = (length[None, :] == each_length) & (each_length > 0)
-    share = tl.where(matches, tl.maximum((1 << TABLE_BITS.value) >> each_length, 1), 0)
-    by_length = tl.sum(share, 1)
-    bounds = tl.cumsum(by_length, 0)
-    start = tl.sum(tl.where(matches, tl.cumsum(share, 1) - share + (bounds - by_length)[:, None], 0), 0)
-    taken = tl.sum(by_length)
-    possible = (taken <= TABLE_ENTRIES) & (tl.max(length) <= TABLE_BITS)
-    tl.debug_barrier()
-    ptx.store_shared_if(possible & (length > 0), memory + 4 * start, symbol << 8 | length)
+    start, entries = byte_code.share_starts(memory, length, TABLE_BITS), memory + byte_code.STARTS_SIZE
+    ends, taken = (), byte_code.taken_upto(memory, 15)
+    for i in tl.static_range(1, TABLE_BITS):
+        ends += (byte_code.taken_upto(memory, i),)
+    possible = taken <= TABLE_ENTRIES
+    ptx.store_shared_if(possible & (length > 0), entries + 4 * start, tl.arange(0, BYTE_VALUES) << 8 | length)
     tl.debug_barrier()
 
-    ends = ()
-    for i in tl.static_range(1, TABLE_BITS):
-        ends += (tl.sum(tl.where(tl.arange(0, 16) == i, bounds, 0)),)
     first_long = tl.minimum(ends[_SHORT_BITS - 1], TABLE_ENTRIES) // _SPREAD
     shorts = first_long * (_SPREAD - 1)
     tl.store(table_ptr + TABLE_ENTRIES, shorts)
@@ -80,7 +77,8 @@ def build_canonical_table(table_ptr, memory, length):
     size = tl.full([TABLE_ENTRIES], TABLE_ENTRIES // 2, tl.int32)
     for i in tl.static_range(len(ends)):
         size = tl.where(bits >= ends[i], TABLE_ENTRIES.value >> i + 2, size)
-    tl.store(table_ptr + index, ptx.load_shared_if(possible & (bits < taken), memory + 4 * (bits & -size)))
+    entry = ptx.load_shared(entries + 4 * (bits & -size))
+    tl.store(table_ptr + index, tl.where(bits < taken, entry, _NO_CODEWORD))
     return possible
 
 
@@ -89,20 +87,20 @@ def start_at(stage, position):
     address = stage + (position >> 5) * 4 + 8
     word = ptx.swap_bytes(ptx.load_shared(address - 8))
     next_word = ptx.swap_bytes(ptx.load_shared(address - 4))
-    return word, next_word, ptx.load_shared(address), address, position.to(tl.uint32), tl.zeros_like(word) + 1
+    return word, next_word, ptx.load_shared(address), address, position.to(tl.uint32)
 
 
 @triton.jit
-def ends_at(reader, position):
+def ends_at(reader, stage, position):
     """Whether the reader has got to this bit, and through codewords alone."""
-    _, _, _, _, reached, last = reader
-    return (reached.to(tl.int32) == position) & (last != 0)
+    _, _, _, address, reached = reader
+    return (reached.to(tl.int32) == position) & (address == stage + (position >> 5) * 4 + 8)
 
 
 @triton.jit
 def _window(reader):
     """The next 32 bits."""
-    word, next_word, _, _, position, _ = reader
+    word, next_word, _, _, position = reader
     return ptx.funnel_left(word, next_word, position)
 
 
@@ -115,14 +113,11 @@ def _look_up(table, window):
 
 
 @triton.jit
-def _advance(reader, entries, last):
+def _advance(reader, entries):
     """Move past one or two entries, 16 bits apart. A word read ahead keeps that load out of the chain."""
-    word, next_word, ahead, address, position, _ = reader
+    word, next_word, ahead, address, position = reader
     moved = ptx.add_even_bytes(position, entries)
-    return ptx.shift_queue_if(ptx.crosses_word(position, moved), word, next_word, ahead, address) + (
-        moved,
-        last,
-    )
+    return ptx.shift_queue_if(ptx.crosses_word(position, moved), word, next_word, ahead, address) + (moved,)
 
 
 @triton.jit
@@ -131,7 +126,7 @@ def _read_pair(table, reader):
     first = _look_up(table, window)
     second = _look_up(table, ptx.funnel_left(window, window, first))
     both = second * 0x10000 + first
-    return _advance(reader, both, second), both
+    return _advance(reader, both), both
 
 
 @triton.jit
@@ -147,12 +142,12 @@ def read(table, reader, COUNT: tl.constexpr):
 
 @triton.jit
 def _entry_if(wanted, table, window):
-    """With no table, a codeword is the symbol's own 8 bits. `_NOTHING` is no error, and takes no bits."""
+    """With no table, a codeword is the symbol's own 8 bits."""
     if table is None:
         entry = ptx.pick_bytes(window, tl.full(window.shape, 8, tl.uint32), 0x5534)
     else:
         entry = _look_up(table, window)
-    return tl.where(wanted != 0, entry, _NOTHING)
+    return tl.where(wanted != 0, entry, 0)
 
 
 @triton.jit
@@ -163,8 +158,8 @@ def read_some(table, reader, wanted, COUNT: tl.constexpr):
         window = _window(reader)
         first = _entry_if(wanted & 1 << i, table, window)
         second = _entry_if(wanted & 2 << i, table, ptx.funnel_left(window, window, first))
-        pairs += (ptx.pick_bytes(first, second, 0x5410),)
-        reader = _advance(reader, pairs[i // 2], tl.minimum(reader[5], tl.minimum(first, second)))
+        pairs += (second * 0x10000 + first,)
+        reader = _advance(reader, pairs[i // 2])
     for i in tl.static_range(0, len(pairs), 2):
         words += (ptx.pick_bytes(pairs[i], pairs[min(i + 1, len(pairs) - 1)], 0x7531),)
     return reader, words
@@ -176,8 +171,6 @@ def skip(table, reader, counts):
     left = tl.max(counts)
     while left > 0:
         entry = _look_up(table, _window(reader))
-        reader = _advance(
-            reader, tl.where(counts >= left, entry, 0), tl.where(counts >= left, entry, reader[5])
-        )
+        reader = _advance(reader, tl.where(counts >= left, entry, 0))
         left -= 1
     return reader

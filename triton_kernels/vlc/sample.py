@@ -109,7 +109,7 @@ def choose_schemes(
 ):
     """One program owns a stripe, and a thread a symbol. It also clears the posts of the stripe's tiles."""
     counters = ptx.shared_memory((WIDTH + 1) * TABLE_SIZE + byte_code.shared_size(BLOB_CODE_BITS))
-    jobs.lodge(jobs_ptr, words)
+    jobs.begin(jobs_ptr, words)
     table, symbol = jobs.Table(jobs_ptr, num_jobs, pitch), tl.arange(0, BYTE_VALUES)
     job = jobs.read(table, jobs.of_stripe(table))
     prepare.fill(posts_ptr, 0, tl.load(jobs_ptr + num_jobs), 0)

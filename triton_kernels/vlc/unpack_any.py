@@ -141,7 +141,7 @@ def write(memory, tile, scheme, target, MEMORY: tl.constexpr, WIDTH: tl.constexp
         if busy:
             state = reader.start_at(stage, tl.where(active, begins - 8 * first, 0))
             state = _write_segment(memory, state, tile, scheme, target, active, WIDTH, BASED)
-            wrong = active & ~reader.ends_at(state, ends - 8 * first)
+            wrong = active & ~reader.ends_at(state, stage, ends - 8 * first)
         summed = tl.sum(active.to(tl.int32) | wrong.to(tl.int32) << 16)
         sound, segment = summed < 1 << 16, segment + (summed & 0xFFFF)
     ptx.finish_copies()

@@ -116,5 +116,5 @@ def write(memory, tile, out_ptr, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
                 symbols = _cut_into_pieces(memory + (shared_size(1) + CAPACITY), symbols, within, SIZE)
                 # Left free, the checksum is scheduled first, and waits for the raw planes before any decoding.
                 total = _write_pieces(total, tile, out_ptr, ptx.not_before(at, symbols[0]), raw, symbols, WIDTH)
-        sound = tl.min(reader.ends_at(state, ends).to(tl.int32)) > 0
+        sound = tl.min(reader.ends_at(state, stage + _INDEX, ends).to(tl.int32)) > 0
     return sound, total
