@@ -7,7 +7,7 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Iterator
-from ctypes import byref, c_int, c_uint, c_void_p
+from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 
 import torch
 
@@ -36,6 +36,11 @@ def wait_for(stream: int) -> None:
     """In 4 us less than `torch.cuda.current_stream().synchronize()`, which reports errors and warnings."""
     if torch._C._cuda_get_sync_debug_mode() or _library().cuStreamSynchronize(c_void_p(stream)):
         torch.cuda.current_stream().synchronize()
+
+
+def copy_to_host(target: int, source: int, size: int, stream: int) -> None:
+    """Between addresses, in a third of the host time of making two views and calling `copy_`."""
+    _call("cuMemcpyDtoHAsync_v2", c_void_p(target), c_void_p(source), c_size_t(size), c_void_p(stream))
 
 
 def multiprocessors_of(stream: int) -> int | None:

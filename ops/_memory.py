@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops._driver import wait_for
+from bitwarp.ops._driver import copy_to_host, wait_for
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
 _INTERPRETED = INTERPRETED.value
@@ -106,6 +106,13 @@ class Mailbox:
         if like.is_cuda:
             wait_for(torch._C._cuda_getCurrentRawStream(like.get_device()))
         return self._views
+
+    def fetch(self, data: Tensor, size: int) -> bytes:
+        """The first `size` bytes of a contiguous tensor on the current GPU. It syncs."""
+        stream = torch._C._cuda_getCurrentRawStream(data.get_device())
+        copy_to_host(self.numbers.data_ptr(), data.data_ptr(), size, stream)
+        wait_for(stream)
+        return self._views[0].cast("B")[:size].tobytes()
 
 
 _thread = threading.local()

@@ -31,7 +31,9 @@ def _spans(layout):
     One that is sliced away counts only if several threads lie along it, and so hold copies.
     """
     assert "blocked" in layout, f"this test doesn't know {layout}"
-    spans = list(zip(*(json.loads(re.search(rf"{name} = (\[.*?\])", layout)[1]) for name in _SPANS), strict=True))
+    spans = list(
+        zip(*(json.loads(re.search(rf"{name} = (\[.*?\])", layout)[1]) for name in _SPANS), strict=True)
+    )
     if (sliced := re.search(r"dim = (\d)", layout)) and spans[int(sliced[1])][1:] == (1, 1):
         del spans[int(sliced[1])]
     return spans

@@ -8,11 +8,19 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from bitwarp._checks import INT64_MAX, check_int, check_no_grad
+from bitwarp._checks import INT64_MAX, check_int, check_no_grad, check_tensor
 from bitwarp.ops._plans import planned
+from bitwarp.ops._register import plan_if_plain
 from bitwarp.ops._tensors import as_integers, contiguous_like
 from bitwarp.ops.vlc._decompress import decompress_into_op, decompress_op
-from bitwarp.ops.vlc._headers import allocate, check_base, check_size, count_rows, read_headers
+from bitwarp.ops.vlc._headers import (
+    allocate,
+    check_base,
+    check_size,
+    count_rows,
+    plan_lone_header,
+    read_headers,
+)
 from bitwarp.vlc._collections import (
     bases_of,
     check_bases,
@@ -31,18 +39,36 @@ _Key = TypeVar("_Key")
 
 @overload
 def decompress(
-    blob: Tensor, /, *, out: Tensors | None = None, max_bytes: int | None = None, base: Bases = None, rows: Rows = None
+    blob: Tensor,
+    /,
+    *,
+    out: Tensors | None = None,
+    max_bytes: int | None = None,
+    base: Bases = None,
+    rows: Rows = None,
 ) -> Tensor: ...
 @overload
 def decompress(
-    blob: Sequence[Tensor], /, *, out: Tensors | None = None, max_bytes: int | None = None, base: Bases = None, rows: Rows = None
+    blob: Sequence[Tensor],
+    /,
+    *,
+    out: Tensors | None = None,
+    max_bytes: int | None = None,
+    base: Bases = None,
+    rows: Rows = None,
 ) -> list[Tensor]: ...
 @overload
 def decompress(
-    blob: Mapping[_Key, Tensor], /, *, out: Tensors | None = None, max_bytes: int | None = None, base: Bases = None, rows: Rows = None
+    blob: Mapping[_Key, Tensor],
+    /,
+    *,
+    out: Tensors | None = None,
+    max_bytes: int | None = None,
+    base: Bases = None,
+    rows: Rows = None,
 ) -> dict[_Key, Tensor]: ...
 def decompress(
-    blob: Any, /, *, out: Tensors | None = None, max_bytes: int | None = None, base: Bases = None, rows: Rows = None
+    blob: Any, /, *, out: Any = None, max_bytes: int | None = None, base: Bases = None, rows: Any = None
 ) -> Any:
     """The tensor that `compress` was given, on the blob's device; likewise for a list or a dict of blobs.
 
@@ -64,14 +90,20 @@ def decompress(
         [[9, 10, 11], [0, 1, 2]]
     """
     limit = INT64_MAX if max_bytes is None else check_int("max_bytes", max_bytes, 0)
-    if isinstance(blob, Tensor) and base is None and rows is None:
+    if (
+        isinstance(blob, Tensor)
+        and base is None
+        and (rows is None or _is_index(rows, blob if out is None else out))
+    ):
         if out is None:
-            _check_lone_blob(blob)
-            (result,) = allocate([blob], read_headers([blob], ["blob"]), ["blob"], limit)
-            _plan_lone(result, blob, True)([result], [blob], [], None, 1, "blob")
-            return result
-        if isinstance(out, Tensor) and max_bytes is None and (run := _plan_lone(out, blob, True)):
-            run([out], [blob], [], None, 1, "blob")
+            headers = _plan_header(blob)(blob)
+            if rows is not None:
+                count_rows(headers[0], "blob")
+            (out,) = allocate([blob], headers, ["blob"], limit, None if rows is None else (rows.numel(),))
+        elif max_bytes is not None and isinstance(out, Tensor):
+            check_size("out", out.numel() * out.element_size(), limit)
+        if run := _plan_if_lone(out, blob, rows, syncs=True):
+            run([out], [blob], [], rows, 1, "blob")
             return out
 
     blobs, outs, bases = _check_arguments(out, blob, base)
@@ -82,7 +114,7 @@ def decompress(
     if not outs or (isinstance(rows, slice) and not is_compiling()):
         if like.is_cuda and not all(each.is_cuda for each in sources):  # the GPU may still be writing one
             torch.cuda.current_stream(like.device).synchronize()
-        headers = read_headers(sources, names)
+        headers = _plan_header(blob)(blob) if isinstance(blob, Tensor) else read_headers(sources, names)
         for header, each, name in zip(headers, bases or [None] * len(names), names, strict=True):
             check_base(header, each, name)
         if rows is not None:
@@ -107,10 +139,12 @@ def decompress_into(out: Tensors, blob: Tensors, *, base: Bases = None, rows: Ro
     Returns a `Status` tensor: `BAD_DATA` if a blob isn't sound, has another dtype, shape or base, or lacks
     a row.
     """
-    if isinstance(blob, Tensor) and isinstance(out, Tensor) and base is None and rows is None:
-        run = _plan_lone(out, blob, False)
-        if run:
-            return run([out], [blob], [], None, 1)
+    if (
+        base is None
+        and (rows is None or _is_index(rows, out))
+        and (run := _plan_if_lone(out, blob, rows, syncs=False))
+    ):
+        return run([out], [blob], [], rows, 1)
     blobs, outs, bases = _check_arguments(out, blob, base)
     if not outs:
         raise ValueError("out must hold at least one tensor, whose device the status gets; got none")
@@ -119,20 +153,39 @@ def decompress_into(out: Tensors, blob: Tensors, *, base: Bases = None, rows: Ro
 
 
 @planned
-def _check_lone_blob(blob: Tensor) -> bool:
+def _plan_header(blob: Tensor) -> Callable:
     check_blob("blob", blob, None)
-    return True
+    quick = blob.is_cuda and blob.is_contiguous() and plan_if_plain(plan_lone_header, blob)
+    return quick or (lambda blob: read_headers([blob], ["blob"]))
+
+
+def _is_index(rows: Any, like: Any) -> bool:
+    """Whether the ops take `rows` as it is."""
+    if not (isinstance(rows, Tensor) and isinstance(like, Tensor)):
+        return False
+    return rows.dtype == torch.int64 and rows.ndim == 1 and rows.device == like.device
+
+
+def _plan_if_lone(out: Any, blob: Any, rows: Any, syncs: bool) -> Any:
+    """The quick way, for one blob with no base, and an `out` that can be written as it lies."""
+    lone = (
+        isinstance(out, Tensor) and isinstance(blob, Tensor) and (rows is None or out.shape[:1] == rows.shape)
+    )
+    return lone and _plan_lone(out, blob, rows, syncs)
 
 
 @planned
-def _plan_lone(out: Tensor, blob: Tensor, syncs: bool) -> Any:
-    """False if `out` can't be written as it lies."""
+def _plan_lone(out: Tensor, blob: Tensor, rows: Tensor | None, syncs: bool) -> Any:
     _check_arguments(out, blob, None)
+    if rows is not None:
+        check_tensor("rows", rows)
     op = decompress_op if syncs else decompress_into_op
-    return out.is_contiguous() and op.plan([out], [blob], [], None)
+    return out.is_contiguous() and op.plan([out], [blob], [], rows)
 
 
-def _check_arguments(out: Any, blob: Any, base: Any) -> tuple[dict[str, Tensor], dict[str, Tensor], list[Tensor | None]]:
+def _check_arguments(
+    out: Any, blob: Any, base: Any
+) -> tuple[dict[str, Tensor], dict[str, Tensor], list[Tensor | None]]:
     blobs, outs = flatten("blob", blob), {} if out is None else matched("out", out, "blob", blob)
     device = first_device((outs or blobs).values())
     for name, each in blobs.items():
@@ -148,7 +201,12 @@ def _check_arguments(out: Any, blob: Any, base: Any) -> tuple[dict[str, Tensor],
 
 
 def _fill(
-    op: Callable, outs: dict[str, Tensor], blobs: list[Tensor], bases: list[Tensor | None], rows: Selection | None, *names: str
+    op: Callable,
+    outs: dict[str, Tensor],
+    blobs: list[Tensor],
+    bases: list[Tensor | None],
+    rows: Selection | None,
+    *names: str,
 ) -> Any:
     """An `out` that is strided, or is also a base or an earlier `out`, is filled by way of a copy."""
     taken, targets, copies = {_identity(each) for each in bases if each is not None}, {}, []
@@ -161,7 +219,9 @@ def _fill(
         taken.add(_identity(out))
         if rows is not None:
             if out.shape[: len(rows.shape)] != rows.shape:
-                raise ValueError(f"{name} must start with the rows' shape {rows.shape}, got {tuple(out.shape)}")
+                raise ValueError(
+                    f"{name} must start with the rows' shape {rows.shape}, got {tuple(out.shape)}"
+                )
             target = target.view(math.prod(rows.shape), *out.shape[len(rows.shape) :])
         targets[name] = target
     check_bases(bases, targets, first_dimension=int(rows is not None))
@@ -173,4 +233,8 @@ def _fill(
 
 def _identity(tensor: Tensor) -> int:
     """Tied tensors share it. Compiled code has no addresses, and knows only those that are one object."""
-    return id(tensor) if is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter) else tensor.data_ptr()
+    return (
+        id(tensor)
+        if is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter)
+        else tensor.data_ptr()
+    )

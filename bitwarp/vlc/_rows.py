@@ -37,7 +37,9 @@ def select(rows: Any, count: int | None, like: Tensor) -> Selection:
         chosen = range(check_int("rows.stop", rows.stop, 0) if count is None else count)[rows]
         span = max(1, len(chosen)) if chosen.step == 1 else 1
         stop = chosen.start + len(chosen) * chosen.step
-        return Selection(torch.arange(chosen.start, stop, chosen.step * span, device=like.device), span, (len(chosen),))
+        return Selection(
+            torch.arange(chosen.start, stop, chosen.step * span, device=like.device), span, (len(chosen),)
+        )
     if not isinstance(rows, list | tuple | range):
         raise TypeError(f"rows must be a slice, a list of ints or an index tensor, got {type(rows).__name__}")
     numbers = [check_int(f"rows[{i}]", row, -INT64_MAX) for i, row in enumerate(rows)]

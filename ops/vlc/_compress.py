@@ -27,7 +27,10 @@ _PACKING = {1: (96, 36608), 2: (96, 36608), 4: (128, 47 << 10), 8: (168, 47 << 1
 @op("vlc_compress", syncs=True)
 def compress_op(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
     def compress_one(tensor: Tensor, base: Tensor | None) -> Tensor:
-        contents, old = contents_of(tensor, base is not None).for_reference(), b"" if base is None else to_bytes(base)
+        contents, old = (
+            contents_of(tensor, base is not None).for_reference(),
+            b"" if base is None else to_bytes(base),
+        )
         return from_bytes(reference.compress(to_bytes(tensor), contents, old), tensor.device)
 
     return list(map(compress_one, tensors, paired(tensors, bases)))
@@ -121,11 +124,18 @@ class _Compressor:
     """The launches for jobs of one kind. Their table is `lodged` by the first, or else sent."""
 
     def __init__(self, early: bool, width: int, based: bool, lodged: bool) -> None:
-        self._scratch, self._entries = Scratch(torch.int64, torch.int64, torch.uint32, torch.int64), (width + 1) * _BYTE_VALUES
+        self._scratch, self._entries = (
+            Scratch(torch.int64, torch.int64, torch.uint32, torch.int64),
+            (width + 1) * _BYTE_VALUES,
+        )
         registers, memory = _PACKING[width]
-        self._choose = Launch(sample.choose_schemes, num_warps=_BYTE_VALUES // 32, early=early, WIDTH=width, BASED=based)
+        self._choose = Launch(
+            sample.choose_schemes, num_warps=_BYTE_VALUES // 32, early=early, WIDTH=width, BASED=based
+        )
         self.measure = Launch(compress.measure_tiles, early=early, WIDTH=width, BASED=based)
-        self.pack = Launch(compress.pack_tiles, maxnreg=registers, early=early, WIDTH=width, BASED=based, MEMORY=memory)
+        self.pack = Launch(
+            compress.pack_tiles, maxnreg=registers, early=early, WIDTH=width, BASED=based, MEMORY=memory
+        )
 
     def choose(self, table: Table, num_jobs: int, like: Tensor) -> _Chosen:
         memory, words, pitch, tiles, stripes = table

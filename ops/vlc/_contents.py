@@ -73,7 +73,9 @@ class Contents(NamedTuple):
 
     @property
     def largest_blob(self) -> int:
-        return self.tables_size + self.stripes * (self.width + 1) * CODE_SIZE + self.width * pad(self.elements)
+        return (
+            self.tables_size + self.stripes * (self.width + 1) * CODE_SIZE + self.width * pad(self.elements)
+        )
 
     def for_reference(self) -> reference.Contents:
         return reference.Contents(NAMES[self.dtype].decode(), self.shape, self.width, self.size, self.order)

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops._gpu import multiprocessor
 from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import new_vector
 from bitwarp.ops._register import op
@@ -88,7 +87,7 @@ def _within_dtype(book: BookParts, out: Tensor) -> BookParts:
 class _Decoder:
     def __init__(self, out: Tensor, max_length: int) -> None:
         self._by_table = out.dtype == torch.uint8 and max_length <= reader.TABLE_BITS.value
-        self._build_table, self._decode_bytes = Launch(decode.build_table), STREAMS.plan(multiprocessor(out))
+        self._build_table, self._decode_bytes = Launch(decode.build_table), STREAMS.plan(out)
         self._prepare, self._decode_any = Prepare(), Launch(decode.decode_any)
         self._lookup = Lookup(max_length)
         self._decode_long = Launch(decode_long.decode_long_bytes, LEVELS=self._lookup.levels)

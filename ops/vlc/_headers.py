@@ -3,14 +3,26 @@
 import math
 import operator
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bitwarp.ops._memory import mailbox
 from bitwarp.ops._tensors import joined
-from bitwarp.ops.vlc._contents import FIXED, NAMES, TILE, VERSION, Contents, contents_with, header_size, order_of, pad, widths_of
+from bitwarp.ops.vlc._contents import (
+    FIXED,
+    NAMES,
+    TILE,
+    VERSION,
+    Contents,
+    contents_with,
+    header_size,
+    order_of,
+    pad,
+    widths_of,
+)
 from bitwarp.triton_kernels.vlc import format
 from bitwarp.triton_kernels.vlc.format import KEY_FACTOR, MAGIC
 
@@ -30,6 +42,17 @@ def read_headers(blobs: Sequence[Tensor], names: Sequence[str]) -> list[Contents
     return list(map(parse_header, starts, map(Tensor.numel, blobs), names))
 
 
+def plan_lone_header(blob: Tensor) -> Callable[[Tensor], list[Contents]]:
+    """`read_headers` of one contiguous blob on a GPU, in half the time."""
+
+    def read(blob: Tensor) -> list[Contents]:
+        available = blob.numel()
+        start = mailbox(blob, MAX_HEADER_SIZE // 8).fetch(blob, min(available, MAX_HEADER_SIZE))
+        return [parse_header(start, available, "blob")]
+
+    return read
+
+
 def parse_header(start: bytes, available: int, name: str) -> Contents:
     """From the start of a blob of `available` bytes. A header that isn't sound raises `ValueError`."""
     if not MAGIC.startswith(start[:4]):
@@ -38,7 +61,9 @@ def parse_header(start: bytes, available: int, name: str) -> Contents:
         raise ValueError(f"{name} is cut short: {available} bytes are too few for a header")
     _, version, width, dimensions, blob_size, checksum, size, dtype_name, order = FIXED.unpack_from(start)
     if version not in (1, VERSION):
-        raise ValueError(f"{name} has format version {version}, and this bitwarp reads versions 1 and {VERSION}")
+        raise ValueError(
+            f"{name} has format version {version}, and this bitwarp reads versions 1 and {VERSION}"
+        )
     length = header_size(dimensions, version)
     if dimensions <= MAX_DIMENSIONS and available < length:
         raise ValueError(f"{name} is cut short: {available} bytes are too few for its header")
@@ -62,7 +87,11 @@ def parse_header(start: bytes, available: int, name: str) -> Contents:
             "which this version of torch doesn't have"
         )
     dtype, numel = contents.dtype, math.prod(shape)
-    if size != numel * dtype.itemsize or width not in widths_of(dtype, numel) or (order and (version, order) != (VERSION, order_of(dtype))):
+    if (
+        size != numel * dtype.itemsize
+        or width not in widths_of(dtype, numel)
+        or (order and (version, order) != (VERSION, order_of(dtype)))
+    ):
         raise ValueError(f"{name} is invalid: {size} bytes are not a {dtype} tensor of shape {shape}")
     return contents
 
@@ -92,7 +121,11 @@ def check_rows(contents: Contents, rows: Tensor, name: str) -> None:
 
 
 def allocate(
-    blobs: Sequence[Tensor], headers: Sequence[Contents], names: Sequence[str], limit: int, rows: tuple[int, ...] | None = None
+    blobs: Sequence[Tensor],
+    headers: Sequence[Contents],
+    names: Sequence[str],
+    limit: int,
+    rows: tuple[int, ...] | None = None,
 ) -> list[Tensor]:
     """The tensors that the headers ask for. The records must bear out a claim that is large, or can't be met.
 
@@ -121,10 +154,15 @@ def _checksum(header: bytes, length: int) -> int:
 
 def _check_records(blobs: Sequence[Tensor], headers: Sequence[Contents], names: Sequence[str]) -> None:
     """In one sync, raise `ValueError` unless each blob's tiles end in order, at sizes that tiles can have."""
-    starts = _fetch([b[: MAX_HEADER_SIZE + c.record_size * c.tiles] for b, c in zip(blobs, headers, strict=True)])
+    starts = _fetch(
+        [b[: MAX_HEADER_SIZE + c.record_size * c.tiles] for b, c in zip(blobs, headers, strict=True)]
+    )
     for blob, contents, start, name in zip(blobs, headers, starts, names, strict=True):
         first, words = header_size(len(contents.shape), version=start[4]), contents.record_size // 8
-        ends = np.frombuffer(start, "<i8", contents.tiles * words, first)[::words] & (1 << format.PATCHES_BIT.value) - 1
+        ends = (
+            np.frombuffer(start, "<i8", contents.tiles * words, first)[::words]
+            & (1 << format.PATCHES_BIT.value) - 1
+        )
         sizes = np.diff(ends, prepend=first + contents.record_size * contents.tiles)
         largest = contents.width * np.minimum(pad(contents.elements) - TILE * np.arange(len(ends)), TILE)
         largest[:1] = blob.numel()  # it follows the stripes' blocks

@@ -1,8 +1,9 @@
 """Describing tensors and their blobs to the kernels, many to a launch."""
 
+import functools
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +50,11 @@ class Table(NamedTuple):
     stripes: int
 
 
-def batches(every: Sequence[Job]) -> Iterator[list[Job]]:
+def batches(every: Sequence[Job]) -> list[list[Job]]:
     """Jobs that can share launches."""
+    if len(every) == 1:
+        return [list(every)]
+    found = []
     groups: dict[tuple[int, bool], list[Job]] = {}
     for job in every:
         groups.setdefault((job.contents.width, job.base is None), []).append(job)
@@ -58,17 +62,19 @@ def batches(every: Sequence[Job]) -> Iterator[list[Job]]:
         first = stripes = 0
         for i, job in enumerate(group):
             if stripes * (width + 1) >= _CODES_PER_LAUNCH:
-                yield group[first:i]
+                found.append(group[first:i])
                 first, stripes = i, 0
             stripes += job.contents.stripes or 1
-        yield group[first:]
+        found.append(group[first:])
+    return found
 
 
 def describe(batch: Sequence[Job]) -> Table:
     if len(batch) == 1 and len((contents := batch[0].contents).header) <= _LONE_HEADER:
         tiles, stripes = contents.tiles or 1, contents.stripes or 1
-        row = _LONE_START.pack(0, tiles, 0, stripes, *batch[0].columns()) + contents.header
-        return Table(None, as_table(memoryview(row).cast("I").tolist()), LONE_SIZE, tiles, stripes)
+        return Table(
+            None, _lone_words(tiles, stripes, batch[0].columns(), contents.header), LONE_SIZE, tiles, stripes
+        )
     first_tiles = [0, *itertools.accumulate([job.contents.tiles or 1 for job in batch])]
     first_stripes = [0, *itertools.accumulate([job.contents.stripes or 1 for job in batch])]
     longest = max([len(job.contents.header) for job in batch])
@@ -76,6 +82,12 @@ def describe(batch: Sequence[Job]) -> Table:
     parts += [_ROW.pack(*job.columns()) + job.contents.header.ljust(longest, b"\0") for job in batch]
     memory = upload(np.frombuffer(b"".join(parts), np.int64), torch.int64, batch[0].data)
     return Table(memory, None, _COLUMNS + longest // 8, first_tiles[-1], first_stripes[-1])
+
+
+@functools.lru_cache(maxsize=256)
+def _lone_words(tiles: int, stripes: int, columns: tuple[int, ...], header: bytes) -> tuple[int, ...]:
+    """A loop meets the same sizes and addresses again and again."""
+    return as_table(memoryview(_LONE_START.pack(0, tiles, 0, stripes, *columns) + header).cast("I").tolist())
 
 
 def reachable(blob: Tensor, tensor: Tensor) -> Tensor:

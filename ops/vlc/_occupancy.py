@@ -7,7 +7,9 @@ takes several rounds. So each kernel has a few budgets, and the data's entropy p
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from bitwarp.ops._gpu import Multiprocessor
+from torch import Tensor
+
+from bitwarp.ops._gpu import Multiprocessor, all_multiprocessors, multiprocessor
 from bitwarp.ops._launch import Launch
 from bitwarp.triton_kernels.ptx import SHARED_LIMIT
 from bitwarp.triton_kernels.vlc import decode, decompress, unpack_any, unpack_plain
@@ -21,6 +23,7 @@ _MOST_REGISTERS = 128
 class Budget(NamedTuple):
     capacity: int
     registers: int
+    programs: int
 
 
 class Decoder:
@@ -38,17 +41,19 @@ class Decoder:
             programs = min(fitting, registers // self.registers)
             memory = min(shared.shared_memory // programs - _SHARED_OVERHEAD, SHARED_LIMIT.value)
             capacity = (memory - self.memory) // 128 * 128
-            found.add(Budget(capacity, min(registers // programs // 8 * 8, _MOST_REGISTERS)))
+            found.add(Budget(capacity, min(registers // programs // 8 * 8, _MOST_REGISTERS), programs))
         return sorted(found)
 
-    def plan(self, shared: Multiprocessor, early: bool = False) -> Callable[..., None]:
+    def plan(self, like: Tensor, early: bool = False) -> Callable[..., None]:
         """The launch, for a number of tiles, their typical size in bytes, and the kernel's arguments."""
+        budgets = self.budgets(multiprocessor(like))
+        at_once = budgets[-1].programs * all_multiprocessors(like)
         launches = [
             (
                 capacity / _HEADROOM,
                 Launch(self._kernel, maxnreg=registers, early=early, **self._constants, CAPACITY=capacity),
             )
-            for capacity, registers in self.budgets(shared)
+            for capacity, registers, _ in budgets
         ]
         untried = [launch for _, launch in launches]
 
@@ -58,7 +63,7 @@ class Decoder:
                     launch(0, *args)
                 untried.clear()
             for room, launch in launches:  # noqa: B007
-                if typical_size <= room:
+                if typical_size <= room and tiles > at_once:  # few tiles all run at once with the most room
                     break
             launch(tiles, *args)
 
@@ -81,4 +86,8 @@ BLOBS = {
     for width, (rooms, registers) in _BLOB_NEEDS.items()
     for based in (False, True)
 }
-ROWS_MEMORY = {width: max(26 << 10, unpack_any.least_memory(width) + (3 << 10)) for width in _BLOB_NEEDS}
+# For rows, by width: the registers and the shared memory.
+ROWS = {
+    width: (registers, max(27 << 10, unpack_any.least_memory(width) + (3 << 10)))
+    for width, (_, registers) in _BLOB_NEEDS.items()
+}

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from bitwarp.ops._gpu import Multiprocessor
+from bitwarp.ops._gpu import can_start_early
 from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import Pointer, Scratch
 from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.vlc._contents import TILE
 from bitwarp.ops.vlc._jobs import LONE_SIZE, Job, describe
-from bitwarp.ops.vlc._occupancy import BLOBS, ROWS_MEMORY
+from bitwarp.ops.vlc._occupancy import BLOBS, ROWS
 from bitwarp.triton_kernels.vlc import blob, decompress, format, opening, reader
 
 _OPENED_PITCH, _STRIPE_PITCH = opening.OPENED_PITCH.value, blob.STRIPE_PITCH.value
@@ -25,13 +25,19 @@ class Unpacker:
     whose width only the blob knows: see `opening.open_stripes`.
     """
 
-    def __init__(self, shared: Multiprocessor, early: bool, width: int, based: bool) -> None:
+    def __init__(self, like: Tensor, width: int, based: bool) -> None:
         self._scratch, self._width = Scratch(torch.int64, torch.int64, torch.int64, torch.int16), width
         self._tables = (width + 1) * reader.TABLE_PITCH.value
-        warps = format.BYTE_VALUES.value // 32
-        self._open = functools.cache(lambda lodged: Launch(opening.open_stripes, num_warps=warps, early=early, WIDTH=width, BASED=based))
-        self._tiles = BLOBS[width, based].plan(shared, early)
-        self._rows = Launch(decompress.unpack_rows, early=early, WIDTH=width, BASED=based, MEMORY=ROWS_MEMORY[width])
+        warps, early, (registers, memory) = format.BYTE_VALUES.value // 32, can_start_early(like), ROWS[width]
+        self._open = functools.cache(
+            lambda lodged: Launch(
+                opening.open_stripes, num_warps=warps, early=early, WIDTH=width, BASED=based
+            )
+        )
+        self._tiles = BLOBS[width, based].plan(like, early)
+        self._rows = Launch(
+            decompress.unpack_rows, maxnreg=registers, early=early, WIDTH=width, BASED=based, MEMORY=memory
+        )
 
     def whole(self, batch: Sequence[Job], statuses: Pointer, exact: bool, second: bool) -> None:
         tiles, args = self._start(batch, statuses, -1, exact, second)
@@ -41,7 +47,9 @@ class Unpacker:
             elements, size = elements + job.contents.elements, size + job.blob.numel()
         self._tiles(tiles, (size / (elements or 1) - (self._width - 1)) * TILE, *args)
 
-    def rows(self, job: Job, rows: Tensor, row_size: int, span: int, statuses: Pointer, exact: bool, second: bool) -> None:
+    def rows(
+        self, job: Job, rows: Tensor, row_size: int, span: int, statuses: Pointer, exact: bool, second: bool
+    ) -> None:
         """With no base, the job's header need only be right about all but the number of rows."""
         _, args = self._start([job], statuses, row_size if job.base is None else -1, exact, second)
         length = span * row_size
@@ -49,7 +57,9 @@ class Unpacker:
         parts = ceil_div(length, TILE) + (not fits_tiles)
         self._rows(rows.numel() * parts, *args, rows, row_size, span, parts)
 
-    def _start(self, batch: Sequence[Job], statuses: Pointer, row_size: int, exact: bool, second: bool) -> tuple[int, tuple]:
+    def _start(
+        self, batch: Sequence[Job], statuses: Pointer, row_size: int, exact: bool, second: bool
+    ) -> tuple[int, tuple]:
         """Open the blobs. Return their tiles, and the first arguments of the kernels that unpack them."""
         memory, words, pitch, tiles, stripes = describe(batch)
         sizes = LONE_SIZE, len(batch) * _OPENED_PITCH, stripes * _STRIPE_PITCH, stripes * self._tables

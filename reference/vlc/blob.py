@@ -164,7 +164,9 @@ def decompress(blob: bytes, base: bytes = b"") -> bytes:
 def read_rows(blob: bytes, rows: list[int], span: int, base: bytes = b"") -> bytes:
     """`span` rows from each of `rows`. Negative ones count from the end."""
     contents, _ = read_header(blob[:MAX_HEADER_SIZE], len(blob))
-    if not contents.shape or not all(-(n := contents.shape[0]) <= row < n and row % n + span <= n for row in rows):
+    if not contents.shape or not all(
+        -(n := contents.shape[0]) <= row < n and row % n + span <= n for row in rows
+    ):
         raise BlobError("lacks a row")
     row_size, tile_size = contents.size // (contents.shape[0] or 1), TILE * contents.width
     starts = [row % contents.shape[0] * row_size for row in rows if row_size]
@@ -211,7 +213,11 @@ def _find_version_1(blob: bytes, contents: Contents, wanted: set[int]) -> _Found
         (end, tile_sum, _), plane_size = _record(blob, contents, tile), pad(contents.count(tile))
         data = _between(blob, contents, tile, contents.tables_size)
         size = len(data) - (contents.width - 1) * plane_size
-        if size < 0 or end >> 48 or tile_checksum(data, end, int.from_bytes(blob[16:24], "little")) != tile_sum:
+        if (
+            size < 0
+            or end >> 48
+            or tile_checksum(data, end, int.from_bytes(blob[16:24], "little")) != tile_sum
+        ):
             raise BlobError(f"is damaged: tile {tile} doesn't match its checksum")
         form = head.STORED if size == plane_size else head.CONSTANT if size == 16 else head.CODED
         yield tile, stripe, data[size:], Head(form, 0, data[:size])

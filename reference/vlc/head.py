@@ -99,7 +99,9 @@ def _write_stream(planes: list[bytes], present: list[bool], scheme: Scheme) -> b
     if not (words := _words_of(scheme)):
         return b""
     mask_words = words.pop(MASK, None)
-    tables = [(planes[i], [code.get(s) or min(code.values()) for s in range(256)]) for i, code in words.items()]
+    tables = [
+        (planes[i], [code.get(s) or min(code.values()) for s in range(256)]) for i, code in words.items()
+    ]
 
     def codewords(run: range) -> Iterator[str]:
         if mask_words:
@@ -122,7 +124,9 @@ def _read_stream(data: bytes, count: int, scheme: Scheme) -> list[bytearray] | N
     if len(data) < 2 * len(segments):
         return None
     bits, position = "".join([f"{byte:08b}" for byte in data[2 * len(segments) :]]), 0
-    codes = {i: ({w: s for s, w in each.items()}, sorted({*map(len, each.values())})) for i, each in words.items()}
+    codes = {
+        i: ({w: s for s, w in each.items()}, sorted({*map(len, each.values())})) for i, each in words.items()
+    }
 
     def take(symbols: dict[str, int], sizes: list[int]) -> int:
         nonlocal position

@@ -64,14 +64,6 @@ def wait_for_kernel_ahead():
 
 
 @triton.jit
-def let_next_kernel_start():
-    """If it is `early`, its programs take their places now, and wait there."""
-    if not INTERPRETED:
-        if target_info.cuda_capability_geq(9, 0):
-            tl.inline_asm_elementwise("griddepcontrol.launch_dependents;", "=r", [], tl.int32, False, 1)
-
-
-@triton.jit
 def same_bit(word, BIT: tl.constexpr):
     """Which threads of this warp have this bit of their word as this thread does, as a bit mask."""
     assert_one_each(word)

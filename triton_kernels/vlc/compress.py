@@ -50,7 +50,9 @@ def _find_start(post_ptr, index, size, job, stripes_ptr, WIDTH: tl.constexpr, BA
     if index == 0:
         shape = blob.outline(job.count, job.header_size, BASED)
         kinds_ptr = stripes_ptr + job.first_stripe * blob.STRIPE_PITCH
-        start = shape.blocks_start + tl.sum(blob.block_sizes(shape, shape.stripes, kinds_ptr, blob.STRIPE_PITCH, WIDTH))
+        start = shape.blocks_start + tl.sum(
+            blob.block_sizes(shape, shape.stripes, kinds_ptr, blob.STRIPE_PITCH, WIDTH)
+        )
     else:
         tl.atomic_max(post_ptr, size.to(tl.int64) + _SIZE_POSTED, sem="relaxed")
         thread, start, added, found = tl.arange(0, THREADS), tl.zeros((), tl.int64), 0, 0
@@ -154,7 +156,9 @@ def pack_tiles(
         staged, constant, bits, patches, total = count < 0, count < 0, zero, zero, checksum.nothing()
         if not BASED:
             if (kinds == blob.plain_kinds(WIDTH)) & (source.raw_count == TILE):
-                staged, bits, patches, total = pack_plain.pack(memory, source, MEMORY - pack_plain.STAGE, WIDTH)
+                staged, bits, patches, total = pack_plain.pack(
+                    memory, source, MEMORY - pack_plain.STAGE, WIDTH
+                )
         scheme, base_sum = blob.scheme_of(kinds, kinds, WIDTH), tl.zeros((), tl.uint64)
         if ~staged:
             bits, patches, constant, total, base_sum = pack_any.measure(memory, source, scheme, WIDTH, BASED)
@@ -167,23 +171,38 @@ def pack_tiles(
             head_ptr, origin = blob_ptr + start, blob.size_of(scheme.raw) * pad(count)
             if form != CODED:
                 held, length = scheme.raw ^ (2**WIDTH - 1), tl.where(form == STORED, count, RUN)
-                total = pack_any.write_uncoded(total, memory, source, held, head_ptr, length, origin, WIDTH, BASED)
+                total = pack_any.write_uncoded(
+                    total, memory, source, held, head_ptr, length, origin, WIDTH, BASED
+                )
             elif scheme.streamed != 0:
                 total = staging.write_index(total, memory, head_ptr, count, origin)
                 bits_ptr, at = head_ptr + index_size(count), origin + index_size(count)
                 if staged:
-                    total = staging.write_bits(total, memory + pack_plain.STAGE, bits_ptr, pad(tl.cdiv(bits, 8)), at)
+                    total = staging.write_bits(
+                        total, memory + pack_plain.STAGE, bits_ptr, pad(tl.cdiv(bits, 8)), at
+                    )
                 else:
-                    total = pack_any.write_bits(total, memory, source, scheme, bits_ptr, bits, at, MEMORY, WIDTH, BASED)
+                    total = pack_any.write_bits(
+                        total, memory, source, scheme, bits_ptr, bits, at, MEMORY, WIDTH, BASED
+                    )
             if patches > 0:
                 at = size - pad(patches * blob.patch_size(WIDTH))
-                total = staging.write_patches(total, memory, source, head_ptr + at, patches, origin + at, WIDTH)
+                total = staging.write_patches(
+                    total, memory, source, head_ptr + at, patches, origin + at, WIDTH
+                )
 
             place = end | patches.to(tl.int64) << PATCHES_BIT | form.to(tl.int64) << FORM_BIT
-            shape, stripe_ptr = blob.outline(job.count, job.header_size, BASED), _stripe_of(job, index, stripes_ptr)
-            record_ptr = (blob_ptr + job.header_size + index.to(tl.int64) * blob.record_size(BASED)).to(posts_ptr.dtype)
+            shape, stripe_ptr = (
+                blob.outline(job.count, job.header_size, BASED),
+                _stripe_of(job, index, stripes_ptr),
+            )
+            record_ptr = (blob_ptr + job.header_size + index.to(tl.int64) * blob.record_size(BASED)).to(
+                posts_ptr.dtype
+            )
             tl.store(record_ptr, place)
-            tl.store(record_ptr + 1, checksum.of_tile(total, place, tl.load(stripe_ptr + blob.SEAL), base_sum))
+            tl.store(
+                record_ptr + 1, checksum.of_tile(total, place, tl.load(stripe_ptr + blob.SEAL), base_sum)
+            )
             if BASED:
                 tl.store(record_ptr + 2, base_sum)
             if index & (1 << shape.shift) - 1 == 0:

@@ -54,15 +54,28 @@ def _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH: tl.conste
     records, heads = tl.load(opened_ptr + opening.RECORDS), tl.load(opened_ptr + opening.HEADS)
     size, elements = tl.load(opened_ptr + opening.SIZE), tl.load(opened_ptr + opening.ELEMENTS)
     record_ptr = (job.blob_ptr + records + index * blob.record_size(BASED)).to(opened_ptr.dtype)
-    place, start = tl.load(record_ptr), tl.load(record_ptr - blob.record_size(BASED) // 8, index > 0, heads) & _END
-    shift, count, end = blob.stripe_shift(tl.cdiv(elements, TILE)), symbols_in_tile(elements, index), place & _END
+    place, start = (
+        tl.load(record_ptr),
+        tl.load(record_ptr - blob.record_size(BASED) // 8, index > 0, heads) & _END,
+    )
+    shift, count, end = (
+        blob.stripe_shift(tl.cdiv(elements, TILE)),
+        symbols_in_tile(elements, index),
+        place & _END,
+    )
     stripe = job.first_stripe + (index >> shift)
     stripe_ptr = stripes_ptr + stripe * blob.STRIPE_PITCH
     kinds, raw = tl.load(stripe_ptr + blob.KINDS).to(tl.int32), tl.load(stripe_ptr + blob.RAW_START)
     scheme = blob.scheme_of(kinds, kinds, WIDTH)
     held, raw_size = WIDTH - blob.size_of(scheme.raw), blob.size_of(scheme.raw) * pad(count)
 
-    sound = (kinds != opening.UNSOUND) & (heads <= start) & (start <= end) & (end <= size) & ((start | end) & 15 == 0)
+    sound = (
+        (kinds != opening.UNSOUND)
+        & (heads <= start)
+        & (start <= end)
+        & (end <= size)
+        & ((start | end) & 15 == 0)
+    )
     sound &= (end - start <= TILE * WIDTH) & ((end == size) | ((index + 1) * TILE < elements))
     head_size, head_origin, raw_origin = (end - start).to(tl.int32), raw_size, 0
     form, patches = (place >> FORM_BIT & 3).to(tl.int32), (place >> PATCHES_BIT & 0x3FFF).to(tl.int32)
@@ -73,12 +86,20 @@ def _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH: tl.conste
         head_origin, raw_origin, raw = 0, head_size, start + head_size
         form = tl.where(head_size == pad(count), STORED, tl.where(head_size == RUN, CONSTANT, CODED))
 
-    bits_size = head_size - pad(patches * blob.patch_size(WIDTH)) - tl.where(scheme.streamed != 0, index_size(count), 0)
+    bits_size = (
+        head_size
+        - pad(patches * blob.patch_size(WIDTH))
+        - tl.where(scheme.streamed != 0, index_size(count), 0)
+    )
     if form == CODED:
         sound &= (patches <= MOST_PATCHES) & (head_size < held * pad(count))
         sound &= tl.where(scheme.streamed != 0, bits_size >= 0, bits_size == 0)
     else:
-        sound &= (form <= STORED) & (patches == 0) & (head_size == held * tl.where(form == STORED, pad(count), RUN))
+        sound &= (
+            (form <= STORED)
+            & (patches == 0)
+            & (head_size == held * tl.where(form == STORED, pad(count), RUN))
+        )
         bits_size = 0
     return Tile(
         sound,
@@ -106,7 +127,10 @@ def _apply_patches(tile, target, WIDTH: tl.constexpr):
     tl.debug_barrier()
     while first < tile.patches:
         nth = first + tl.arange(0, THREADS)
-        live, patch_ptr = nth < tile.patches, tile.head_ptr + (tile.head_size - pad(tile.patches * SIZE) + nth * SIZE)
+        live, patch_ptr = (
+            nth < tile.patches,
+            tile.head_ptr + (tile.head_size - pad(tile.patches * SIZE) + nth * SIZE),
+        )
         position = tl.load(runs.as_elements(patch_ptr, 2), mask=live, other=0).to(tl.int32)
         earlier = tl.load(runs.as_elements(patch_ptr - SIZE, 2), mask=live & (nth > 0), other=0).to(tl.int32)
         element = tl.load(runs.as_elements(patch_ptr + SIZE // 2, WIDTH), mask=live)
@@ -120,7 +144,11 @@ def _apply_patches(tile, target, WIDTH: tl.constexpr):
 @triton.jit
 def _finish(sound, total, tile, target, WIDTH: tl.constexpr, BASED: tl.constexpr):
     """Apply the patches. Return whether all is sound, the checksum too."""
-    place, stated, seal = tl.load(tile.record_ptr), tl.load(tile.record_ptr + 1), tl.load(tile.stripe_ptr + blob.SEAL)
+    place, stated, seal = (
+        tl.load(tile.record_ptr),
+        tl.load(tile.record_ptr + 1),
+        tl.load(tile.stripe_ptr + blob.SEAL),
+    )
     base_sum = tl.load(tile.record_ptr + 2) if BASED else tl.zeros_like(place)
     if tile.patches > 0:
         sound &= _apply_patches(tile, target, WIDTH)
@@ -128,11 +156,15 @@ def _finish(sound, total, tile, target, WIDTH: tl.constexpr, BASED: tl.constexpr
 
 
 @triton.jit
-def _unpack_any(memory, tile, target, status_ptr, exact, MEMORY: tl.constexpr, WIDTH: tl.constexpr, BASED: tl.constexpr):
+def _unpack_any(
+    memory, tile, target, status_ptr, exact, MEMORY: tl.constexpr, WIDTH: tl.constexpr, BASED: tl.constexpr
+):
     sound = tile.sound
     if sound:
         if BASED:
-            foreign = unpack_any.open_base(memory, target, tile.count, WIDTH).to(tl.int64) != tl.load(tile.record_ptr + 2)
+            foreign = unpack_any.open_base(memory, target, tile.count, WIDTH).to(tl.int64) != tl.load(
+                tile.record_ptr + 2
+            )
         scheme = blob.scheme_of(tile.kinds, tl.load(tile.stripe_ptr + blob.CONSTANTS), WIDTH)
         sound, total = unpack_any.write(memory, tile, scheme, target, MEMORY, WIDTH, BASED)
         sound = _finish(sound, total, tile, target, WIDTH, BASED)
@@ -164,12 +196,19 @@ def unpack_tiles(
     job, opened_ptr = jobs.read(table, number), opened_ptr + number * opening.OPENED_PITCH
     if (tl.load(opened_ptr + opening.RECORDS) > 0) & (job.count > 0):
         index = tl.cdiv(job.count, TILE) - 1 - (tl.program_id(0) - job.first_tile)  # a last tile is slower
-        tile, first = _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH, BASED), index * (TILE * WIDTH)
-        target = unpack_any.Target(job.data_ptr + first, tl.zeros_like(tile.count), tile.count, job.base_ptr + first, job.floats)
+        tile, first = (
+            _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH, BASED),
+            index * (TILE * WIDTH),
+        )
+        target = unpack_any.Target(
+            job.data_ptr + first, tl.zeros_like(tile.count), tile.count, job.base_ptr + first, job.floats
+        )
         plain = (tile.kinds == blob.plain_kinds(WIDTH)) & (tile.form == CODED) & (tile.count == TILE)
         if not BASED and (tile.sound & plain & (tile.head_size <= CAPACITY)):
             sound, total = unpack_plain.write(memory, tile, target.out_ptr, CAPACITY, WIDTH)
-            status.report(status_ptr + job.slot, status.BAD_DATA, ~_finish(sound, total, tile, target, WIDTH, BASED))
+            status.report(
+                status_ptr + job.slot, status.BAD_DATA, ~_finish(sound, total, tile, target, WIDTH, BASED)
+            )
         else:
             _unpack_any(memory, tile, target, status_ptr + job.slot, exact, MEMORY, WIDTH, BASED)
 
@@ -208,7 +247,10 @@ def unpack_rows(
         index = row * row_size // TILE + tl.program_id(0) % parts
         ahead = row * row_size - index * TILE  # from the tile's first element to the span's
         if inside & (ahead + span * row_size > 0) & (row_size > 0):
-            low, high = tl.maximum(ahead, 0).to(tl.int32), tl.minimum(ahead + span * row_size, TILE).to(tl.int32)
+            low, high = (
+                tl.maximum(ahead, 0).to(tl.int32),
+                tl.minimum(ahead + span * row_size, TILE).to(tl.int32),
+            )
             out_ptr = job.data_ptr + (nth * span * row_size - ahead) * WIDTH
             target = unpack_any.Target(out_ptr, low, high, job.base_ptr + index * (TILE * WIDTH), job.floats)
             tile = _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH, BASED)

@@ -65,7 +65,9 @@ def sum_copies(counts_ptr, out_ptr, copies: tl.int32):
 def count_bytes(symbols_ptr, counts_ptr, num_symbols: tl.int64, copies: tl.int32):
     """One program counts one tile in shared memory, and adds that to `counts`."""
     tile = tl.program_id(0).to(tl.int64)
-    _add_counts(counts_ptr, copies, _count_tile(symbols_ptr + tile * TILE, symbols_in_tile(num_symbols, tile)))
+    _add_counts(
+        counts_ptr, copies, _count_tile(symbols_ptr + tile * TILE, symbols_in_tile(num_symbols, tile))
+    )
 
 
 @kernel

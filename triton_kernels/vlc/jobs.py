@@ -44,12 +44,11 @@ class Job(NamedTuple):
 
 @triton.jit
 def begin(table_ptr, words):
-    """How a call's first kernel starts. Both are launched `early`, and the second waits for it.
+    """How a call's first kernel starts. Both are launched `early`.
 
     A lone job's table may come as `words`. Each program then writes it, as it can't wait for another to.
     """
     ptx.wait_for_kernel_ahead()
-    ptx.let_next_kernel_start()
     if words is not None:
         prepare.lodge(table_ptr, words)
         tl.debug_barrier()
@@ -58,13 +57,17 @@ def begin(table_ptr, words):
 @triton.jit
 def of_tile(table):
     """The number of this program's job, in a launch with a program for each tile."""
-    return last_at_most(table.ptr, tl.zeros_like(table.num_jobs), table.num_jobs, tl.program_id(0), table.num_jobs)
+    return last_at_most(
+        table.ptr, tl.zeros_like(table.num_jobs), table.num_jobs, tl.program_id(0), table.num_jobs
+    )
 
 
 @triton.jit
 def of_stripe(table):
     firsts_ptr = table.ptr + table.num_jobs + 1
-    return last_at_most(firsts_ptr, tl.zeros_like(table.num_jobs), table.num_jobs, tl.program_id(0), table.num_jobs)
+    return last_at_most(
+        firsts_ptr, tl.zeros_like(table.num_jobs), table.num_jobs, tl.program_id(0), table.num_jobs
+    )
 
 
 @triton.jit

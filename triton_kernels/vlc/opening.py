@@ -46,7 +46,12 @@ def _expected_header(job, found, old, count, rows, any_rows, WIDTH: tl.constexpr
 def _build_tables(tables_ptr, memory, codes_ptr, num_codes):
     """Return whether they are all prefix codes, and their terms of the seal."""
     tl.static_assert(reader.TABLE_BITS == BLOB_CODE_BITS)
-    symbol, nth, possible, terms = tl.arange(0, BYTE_VALUES), 0, num_codes >= 0, tl.zeros([BYTE_VALUES], tl.uint64)
+    symbol, nth, possible, terms = (
+        tl.arange(0, BYTE_VALUES),
+        0,
+        num_codes >= 0,
+        tl.zeros([BYTE_VALUES], tl.uint64),
+    )
     while nth < num_codes:
         length = tl.load(codes_ptr + nth * CODE_SIZE + symbol // 2).to(tl.int32) >> symbol % 2 * 4 & 15
         possible &= reader.build_canonical_table(tables_ptr + nth * reader.TABLE_PITCH, memory, length)
@@ -122,9 +127,13 @@ def open_stripes(
         possible, terms = _build_tables(own_ptr, memory, job.blob_ptr + codes, blob.size_of(coded))
         seal = tl.sum(terms + blob.header_terms(expected)) + checksum.scheme_terms(kinds, constants)
         stripe_ptr = stripes_ptr + tl.program_id(0) * blob.STRIPE_PITCH
-        tl.store(stripe_ptr + blob.KINDS, tl.where(possible & (kinds == (coded | stored << 16)), kinds, UNSOUND))
+        tl.store(
+            stripe_ptr + blob.KINDS, tl.where(possible & (kinds == (coded | stored << 16)), kinds, UNSOUND)
+        )
         tl.store(stripe_ptr + blob.CONSTANTS, constants)
-        tl.store(stripe_ptr + blob.SEAL, tl.where(old, tl.load(fields_ptr + CHECKSUM_WORD // 2), seal.to(tl.int64)))
+        tl.store(
+            stripe_ptr + blob.SEAL, tl.where(old, tl.load(fields_ptr + CHECKSUM_WORD // 2), seal.to(tl.int64))
+        )
         tl.store(stripe_ptr + blob.RAW_START, codes + blob.size_of(coded) * CODE_SIZE)
     if stripe == 0:
         opened_ptr += number * OPENED_PITCH

@@ -104,7 +104,9 @@ def measure(memory, source, scheme, WIDTH: tl.constexpr, BASED: tl.constexpr):
         if BASED:
             base_total = checksum.add_words(base_total, old, at * WIDTH)
         if source.raw_count > 0:
-            total = _write_planes(total, split, scheme.raw, source.raw_ptr, at, source.count, at < source.count, 0)
+            total = _write_planes(
+                total, split, scheme.raw, source.raw_ptr, at, source.count, at < source.count, 0
+            )
         live, sums = runs.before(at, source.count), repeat(tl.zeros_like(varies), RUN)
         varies |= _differing(split, opening, scheme.raw) & live
         for plane in tl.static_range(WIDTH):
@@ -128,7 +130,9 @@ def measure(memory, source, scheme, WIDTH: tl.constexpr, BASED: tl.constexpr):
 
 
 @triton.jit
-def write_uncoded(total, memory, source, held, head_ptr, count, origin, WIDTH: tl.constexpr, BASED: tl.constexpr):
+def write_uncoded(
+    total, memory, source, held, head_ptr, count, origin, WIDTH: tl.constexpr, BASED: tl.constexpr
+):
     """Store the `held` planes of the first `count` elements. A constant head is those of one run."""
     first = 0
     while first < count:
@@ -140,7 +144,9 @@ def write_uncoded(total, memory, source, held, head_ptr, count, origin, WIDTH: t
 
 
 @triton.jit
-def _pack_segment(memory, source, scheme, active, address, position, WIDTH: tl.constexpr, BASED: tl.constexpr):
+def _pack_segment(
+    memory, source, scheme, active, address, position, WIDTH: tl.constexpr, BASED: tl.constexpr
+):
     """Store the words that the segment fills. Return the address and the bits of its last, partial one."""
     tables, recent = memory + staging.TABLES, tl.zeros_like(position)
     offset = 0
@@ -148,20 +154,33 @@ def _pack_segment(memory, source, scheme, active, address, position, WIDTH: tl.c
         at = dealt_place(tl.arange(0, THREADS), offset)
         offset += RUN
         split, _ = _load_planes(memory, source, at, WIDTH, BASED)
-        present, entries = _open_run(tables, scheme, split, tl.where(active, runs.before(at, source.count), 0))
+        present, entries = _open_run(
+            tables, scheme, split, tl.where(active, runs.before(at, source.count), 0)
+        )
         address, position, recent = writer.append(entries, writer.pair_up(entries), address, position, recent)
         for plane in tl.static_range(WIDTH):
             if blob.has(scheme.streamed, plane):
                 found, kept = writer.look_up_bytes(tables + plane * TABLE_SIZE, split[4 * plane :][:4]), ()
                 for i in tl.static_range(RUN):
                     kept += (tl.where((present & 1 << i) != 0, found[i], 0),)
-                address, position, recent = writer.append(kept, writer.pair_up(kept), address, position, recent)
+                address, position, recent = writer.append(
+                    kept, writer.pair_up(kept), address, position, recent
+                )
     return address, writer.partial_word(position, recent)
 
 
 @triton.jit
 def write_bits(
-    total, memory, source, scheme, bits_ptr, bits, origin, MEMORY: tl.constexpr, WIDTH: tl.constexpr, BASED: tl.constexpr
+    total,
+    memory,
+    source,
+    scheme,
+    bits_ptr,
+    bits,
+    origin,
+    MEMORY: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BASED: tl.constexpr,
 ):
     """Each round writes a window of the bits. A segment that crosses its edge runs on into a margin.
 
@@ -186,6 +205,8 @@ def write_bits(
         tl.debug_barrier()
         ptx.or_shared(address, partial)
         tl.debug_barrier()
-        total = staging.write_bits(total, window, bits_ptr + first, tl.minimum(size - first, WINDOW), origin + first)
+        total = staging.write_bits(
+            total, window, bits_ptr + first, tl.minimum(size - first, WINDOW), origin + first
+        )
         first += WINDOW
     return total

@@ -69,7 +69,9 @@ def pack(memory, source, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
     while going & (first < TILE):
         split = planes.split(words, WIDTH)
         total = _write_raw(total, source.raw_ptr, first + place, split, RUNS, WIDTH)
-        words = _load_runs(source.data_ptr + (place + tl.minimum(first + STEP, TILE - STEP)) * WIDTH, RUNS, WIDTH)
+        words = _load_runs(
+            source.data_ptr + (place + tl.minimum(first + STEP, TILE - STEP)) * WIDTH, RUNS, WIDTH
+        )
         entries = writer.look_up_bytes(memory + staging.TABLES, split[4 * RUNS * (WIDTH - 1) :])
 
         sums = writer.pair_up(entries)

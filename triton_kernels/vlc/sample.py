@@ -66,7 +66,9 @@ def _count_sample(counters, job, first, count, stride, WIDTH: tl.constexpr, BASE
 def _counts(counters, slot, left_out):
     """A plane's counts, less some zeros."""
     symbol = tl.arange(0, BYTE_VALUES)
-    return ptx.load_shared(counters + slot * TABLE_SIZE + 4 * symbol).to(tl.int64) - tl.where(symbol == 0, left_out, 0)
+    return ptx.load_shared(counters + slot * TABLE_SIZE + 4 * symbol).to(tl.int64) - tl.where(
+        symbol == 0, left_out, 0
+    )
 
 
 @triton.jit
@@ -83,7 +85,9 @@ def _judge(counts, total, stride, plane, lower):
     coded, stored = ((summed >> 9) * stride >> 11) + CODE_SIZE, total * stride
     pays = coded < stored - (stored >> tl.where(lower, 5, 7))
     varies = ((summed & 511) > 1) | (plane == MASK_PLANE)
-    return tl.where(varies, tl.where(pays, coded, stored), 0), tl.where(varies, tl.where(pays, 1, 1 << 16), 0) << plane
+    return tl.where(varies, tl.where(pays, coded, stored), 0), tl.where(
+        varies, tl.where(pays, 1, 1 << 16), 0
+    ) << plane
 
 
 @triton.jit
@@ -130,16 +134,23 @@ def choose_schemes(
             kinds, left_out = kept_kinds | mask_kind, left_out + zeros
 
     scheme, memory = blob.scheme_of(kinds, kinds, WIDTH), counters + (WIDTH + 1) * TABLE_SIZE
-    seal, constants = blob.header_terms(blob.header_words(job.header_ptr, job.header_size)), tl.zeros_like(size)
+    seal, constants = (
+        blob.header_terms(blob.header_words(job.header_ptr, job.header_size)),
+        tl.zeros_like(size),
+    )
     for slot in range(WIDTH + 1):
         plane = tl.where(slot < WIDTH, slot, MASK_PLANE)
         entry = writer.make_entry(symbol, tl.full([BYTE_VALUES], 8, tl.int32))
         # No patch can mend a mask, so each of its symbols gets a codeword.
-        counts = tl.where(slot < WIDTH, _counts(counters, slot, left_out), tl.maximum(mask_counts, stride > 1))
+        counts = tl.where(
+            slot < WIDTH, _counts(counters, slot, left_out), tl.maximum(mask_counts, stride > 1)
+        )
         if blob.has(scheme.coded, plane):
             bits, _ = byte_code.code_lengths(memory, counts, BLOB_CODE_BITS)
             stand_in = tl.min(tl.where(bits > 0, bits, BLOB_CODE_BITS)) | MISSED
-            entry = tl.where(bits > 0, writer.make_entry(byte_code.number(memory, bits), bits), stand_in.to(tl.uint32))
+            entry = tl.where(
+                bits > 0, writer.make_entry(byte_code.number(memory, bits), bits), stand_in.to(tl.uint32)
+            )
             seal += checksum.code_terms(bits, blob.rank_in(scheme.coded, plane))
         elif (slot < WIDTH) & ~blob.has(kinds >> 16, plane):
             entry = tl.where(counts > 0, 0, MISSED).to(tl.uint32)

@@ -57,7 +57,10 @@ def start(memory, source, WIDTH: tl.constexpr, BASED: tl.constexpr):
 
 @triton.jit
 def load_run(memory, source, at, whole, WIDTH: tl.constexpr, OF_BASE: tl.constexpr = False):
-    data_ptr, last = source.base_ptr if OF_BASE else source.data_ptr, memory + _LAST_RUNS + OF_BASE * runs.LAST_SIZE
+    data_ptr, last = (
+        source.base_ptr if OF_BASE else source.data_ptr,
+        memory + _LAST_RUNS + OF_BASE * runs.LAST_SIZE,
+    )
     return runs.load(data_ptr, last, at, source.count, whole, WIDTH)
 
 

@@ -23,7 +23,15 @@ from bitwarp.triton_kernels.vlc.format import (
     SEGMENT,
     TILE,
 )
-from bitwarp.triton_kernels.vlc.tile import GROUP, THREADS, dealt_place, in_warps, index_size, longest_segment, pad
+from bitwarp.triton_kernels.vlc.tile import (
+    GROUP,
+    THREADS,
+    dealt_place,
+    in_warps,
+    index_size,
+    longest_segment,
+    pad,
+)
 
 _TABLE = tl.constexpr(2 * reader.TABLE_PITCH)
 
@@ -78,7 +86,9 @@ def _load_uncoded(tile, scheme, at, live, WIDTH: tl.constexpr):
         rank, is_raw = blob.rank_in(scheme.raw, plane), blob.has(scheme.raw, plane)
         own = repeat(tl.zeros_like(live), 4)
         if is_raw | (tile.form != CODED):
-            in_head = tl.where(tile.form == CONSTANT, (plane - rank) * RUN, (plane - rank) * pad(tile.count) + at)
+            in_head = tl.where(
+                tile.form == CONSTANT, (plane - rank) * RUN, (plane - rank) * pad(tile.count) + at
+            )
             run_ptr = tl.where(is_raw, tile.raw_ptr + (rank * pad(tile.count) + at), tile.head_ptr + in_head)
             own = ptx.load_vector_if(live != 0, run_ptr)
         words += own
@@ -122,14 +132,21 @@ def write(memory, tile, scheme, target, MEMORY: tl.constexpr, WIDTH: tl.constexp
     tl.static_assert(least_memory(WIDTH) <= MEMORY)
     thread, has_bits = tl.arange(0, THREADS), (tile.form == CODED) & (scheme.streamed != 0)
     tables_size = tl.where(has_bits, blob.size_of(scheme.coded) * _TABLE, 0)
-    stage, capacity = memory + runs.LAST_SIZE + tables_size, -tables_size + (MEMORY - runs.LAST_SIZE - LONGEST // 8 - 16) & -16
+    stage, capacity = (
+        memory + runs.LAST_SIZE + tables_size,
+        -tables_size + (MEMORY - runs.LAST_SIZE - LONGEST // 8 - 16) & -16,
+    )
     unpack.copy_in(memory + runs.LAST_SIZE, tile.tables_ptr.to(tile.head_ptr.dtype), 0, tables_size)
     total = checksum.add_memory(checksum.nothing(), tile.head_ptr, tile.head_size, tile.head_origin)
-    total = checksum.add_memory(total, tile.raw_ptr, blob.size_of(scheme.raw) * pad(tile.count), tile.raw_origin)
+    total = checksum.add_memory(
+        total, tile.raw_ptr, blob.size_of(scheme.raw) * pad(tile.count), tile.raw_origin
+    )
 
     ends_ptr, zero = tile.head_ptr.to(tl.pointer_type(tl.int16)), tl.zeros_like(capacity)
     bits = unpack.Bits(tile.head_ptr + index_size(tile.count), tile.bits_size, ends_ptr, zero)
-    begins, ends, sound = unpack.find_segments(bits, tl.where(has_bits, (tile.count + GROUP - 1) & -GROUP, 0), LONGEST)
+    begins, ends, sound = unpack.find_segments(
+        bits, tl.where(has_bits, (tile.count + GROUP - 1) & -GROUP, 0), LONGEST
+    )
     segment, stop = target.low // GROUP * GROUP_SEGMENTS, tl.cdiv(target.high, GROUP) * GROUP_SEGMENTS
     while sound & (segment < stop):
         first = tl.sum(tl.where(thread == segment, begins, 0)) >> 3 & -16

@@ -21,7 +21,12 @@ _INDEX = tl.constexpr(2 * THREADS)
 @triton.constexpr_function
 def shared_size(width):
     """All but the head."""
-    return _TABLE.value + unpack.LINE.value + reader.REACH.value + (THREADS.value * RUN.value if width > 1 else 0)
+    return (
+        _TABLE.value
+        + unpack.LINE.value
+        + reader.REACH.value
+        + (THREADS.value * RUN.value if width > 1 else 0)
+    )
 
 
 @triton.constexpr_function
@@ -72,7 +77,9 @@ def _write_pieces(total, tile, out_ptr, at, raw, symbols, WIDTH: tl.constexpr):
         piece = raw[WORDS * (WIDTH - 1) * i :][: WORDS * (WIDTH - 1)] + symbols[WORDS * i :][:WORDS]
         for plane in tl.static_range(WIDTH - 1):
             own = piece[WORDS * plane :][:WORDS]
-            total = checksum.add_words(total, own, tile.raw_origin + at, plane * TILE + i * GROUP_SEGMENTS * 4 * WORDS)
+            total = checksum.add_words(
+                total, own, tile.raw_origin + at, plane * TILE + i * GROUP_SEGMENTS * 4 * WORDS
+            )
         words = planes.join(piece, WIDTH)
         for j in tl.static_range(0, len(words), 4):
             offset = i * GROUP_SEGMENTS * 4 * WORDS * WIDTH + 4 * j
@@ -98,8 +105,16 @@ def write(memory, tile, out_ptr, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
     thread, lead = tl.arange(0, THREADS), (tile.head_ptr.to(tl.int64) & (unpack.LINE - 1)).to(tl.int32)
     unpack.copy_in(memory + _TABLE, tile.head_ptr - lead, lead, lead + tile.head_size)
     unpack.copy_in(memory, tile.tables_ptr.to(tile.head_ptr.dtype), 0, reader.TABLE_SIZE)
-    table, stage = (memory, tl.load(tile.tables_ptr + reader.TABLE_ENTRIES).to(tl.uint32)), memory + _TABLE + lead
-    bits = unpack.Bits(tile.head_ptr + _INDEX, tile.bits_size, tile.head_ptr.to(tl.pointer_type(tl.int16)), tl.zeros_like(lead))
+    table, stage = (
+        (memory, tl.load(tile.tables_ptr + reader.TABLE_ENTRIES).to(tl.uint32)),
+        memory + _TABLE + lead,
+    )
+    bits = unpack.Bits(
+        tile.head_ptr + _INDEX,
+        tile.bits_size,
+        tile.head_ptr.to(tl.pointer_type(tl.int16)),
+        tl.zeros_like(lead),
+    )
     begins, ends, sound = unpack.find_segments(bits, TILE, reader.LONGEST_SEGMENT)
     ptx.finish_copies()
     total = _add_head(stage, tile)
@@ -115,6 +130,8 @@ def write(memory, tile, out_ptr, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
                 state, symbols = reader.read(table, state, RUN)
                 symbols = _cut_into_pieces(memory + (shared_size(1) + CAPACITY), symbols, within, SIZE)
                 # Left free, the checksum is scheduled first, and waits for the raw planes before any decoding.
-                total = _write_pieces(total, tile, out_ptr, ptx.not_before(at, symbols[0]), raw, symbols, WIDTH)
+                total = _write_pieces(
+                    total, tile, out_ptr, ptx.not_before(at, symbols[0]), raw, symbols, WIDTH
+                )
         sound = tl.min(reader.ends_at(state, stage + _INDEX, ends).to(tl.int32)) > 0
     return sound, total
