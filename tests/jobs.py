@@ -140,6 +140,22 @@ def compress_into(tensor):
     )
 
 
+def difference(tensor):
+    old, rows = tensor.flip(0), torch.arange(2, device=tensor.device) - 1
+    blob = vlc.compress(tensor, base=old)
+    return blob, vlc.decompress(blob, base=old, rows=rows, out=tensor.new_empty(2))
+
+
+def difference_into(tensor):
+    blobs, old = (
+        [tensor.new_zeros(5 * tensor.shape[0] + 900, dtype=torch.uint8) for _ in range(2)],
+        [tensor * 2, None],
+    )
+    outs, rows = [tensor.new_zeros(4)[::2], tensor.new_zeros(2)], torch.arange(2, device=tensor.device) - 1
+    status = vlc.compress_into(blobs, [tensor, tensor], base=old)
+    return status | vlc.decompress_into(outs, blobs, base=old, rows=rows), *blobs, *outs
+
+
 def fft(x):
     result = sfft.fft(x, 3, "sparse")
     return result.indices, result.values, result.residual
@@ -255,10 +271,24 @@ INPUTS = {
     index_into: counted_symbols,
     compress: floats,
     compress_into: floats,
+    difference: symbols,
+    difference_into: symbols,
     fft: tones,
     between_bins: tones,
     fft_auto: tones,
     pack: weights,
     linear: activations,
 }
-SYNCING = {chunk, partition, route, fingerprints, code, wide_code, index, compress, fft_auto, pack}
+SYNCING = {
+    chunk,
+    partition,
+    route,
+    fingerprints,
+    code,
+    wide_code,
+    index,
+    compress,
+    difference,
+    fft_auto,
+    pack,
+}

@@ -119,6 +119,9 @@ def _global(NAME: tl.constexpr, a, b, c, d, ptr):
     elif NAME == "store_word_if":
         ptx.store_word_if(some, ptr, d.to(tl.int32), False)
         ptx.store_word_if(~some, ptr + 1, c.to(tl.int32), True)
+    elif NAME == "store_low_bytes_if":
+        for i in tl.static_range(3):
+            ptx.store_low_bytes_if(some, (ptr + i).to(tl.pointer_type(tl.uint8)) + 4 - 2**i, d, 2**i)
     elif NAME == "store_vector":
         ptx.store_vector(some, ptr, words)
     else:

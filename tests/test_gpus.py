@@ -78,7 +78,7 @@ def test_decoding_budgets_fit_the_multiprocessor(kib):
     for decoder in STREAMS, *BLOBS.values():
         budgets = decoder.budgets(_gpu.Multiprocessor(kib << 10, REGISTERS))
         assert budgets[-1].capacity >= 7.5 * TILE.value / 8
-        for capacity, registers in budgets:
+        for capacity, registers, _ in budgets:
             programs = (kib << 10) // (decoder.memory + capacity + 1024)
             assert programs >= 2
             assert decoder.memory + capacity < 48 << 10

@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import version1
 from bitwarp import Status, vlc
-from bitwarp.ops.vlc._compress import reference_contents
-from bitwarp.reference.vlc import blob as reference
+from blob_kinds import assert_identical, check
 from support import (
     FIBONACCI,
     ON_GPU,
@@ -37,32 +37,31 @@ CORPUS = [
 ]
 
 
-def assert_identical(got, expected):
-    assert (got.dtype, got.shape, got.device) == (expected.dtype, expected.shape, expected.device)
-    assert bits(got) == bits(expected)
-
-
-def check(*tensors):
-    """Each blob is the reference's, byte for byte, and gives its tensor back."""
-    blobs = vlc.compress(tensors)
-    for tensor, blob, restored in zip(tensors, blobs, vlc.decompress(blobs), strict=True):
-        assert bits(blob) == reference.compress(bits(tensor), reference_contents(tensor))
-        assert len(blob) <= vlc.compress_bound(tensor)
-        assert_identical(restored, tensor)
-    return blobs
+def checksum(data, first=0):
+    mixed = [(2 * i + 1) * 0x9E3779B1 % 2**32 for i in range(first, first + len(data) // 4)]
+    return sum(
+        w * (m ^ (m >> 17 << 1)) for (w,), m in zip(struct.iter_unpack("<I", data), mixed, strict=True)
+    )
 
 
 def test_the_bytes_are_those_of_the_specification(cpu):
-    """Worked out from docs/blob-format.md: 1.0 and -2.0 have exponents 0x7F and 0x80, and are stored."""
+    """Worked out from docs/blob-format.md: 1.0 and -1.0 have one exponent, and their lower plane is raw."""
+
+    def header(size=0, checksum=0):
+        return struct.pack("<4sHBBQQQ32sQ8x", b"BWVC", 2, 2, 1, size, checksum, 4, b"bfloat16", 2)
+
+    scheme, raw = struct.pack("<HHI8B", 0, 0b01, 0, 0, 0xBF, *[0] * 6), bytes([0x00, 0x80]).ljust(16, b"\0")
+    seal = checksum(header()) + checksum(scheme, 2**20)
+    record = struct.pack("<QQ", 128, (checksum(raw) + 128 * 0x9E3779B97F4A7C15 + seal) % 2**64)
+    expected = header(128, checksum(header(128)) % 2**64) + record + scheme + raw
+    assert bits(vlc.compress(torch.tensor([1, -1], dtype=torch.bfloat16))) == expected
+
+
+def test_the_bytes_of_version_1_are_those_of_the_specification(cpu):
+    """1.0 and -2.0 have exponents 0x7F and 0x80, and are stored."""
     tile = bytes([0xBF, 0x40]).ljust(16, b"\0") + bytes([0x00, 0x80]).ljust(16, b"\0")
     lengths = bytearray(128)
     lengths[0x40 // 2], lengths[0xBF // 2] = 0x01, 0x10
-
-    def checksum(data):
-        mixed = [(2 * i + 1) * 0x9E3779B1 % 2**32 for i in range(len(data) // 4)]
-        return sum(
-            w * (m ^ (m >> 17 << 1)) for (w,), m in zip(struct.iter_unpack("<I", data), mixed, strict=True)
-        )
 
     def header(checksum):
         return struct.pack("<4sHBBQQQ32sQ8x", b"BWVC", 1, 2, 1, 256, checksum, 4, b"bfloat16", 2) + lengths
@@ -70,8 +69,8 @@ def test_the_bytes_are_those_of_the_specification(cpu):
     record = struct.pack(
         "<QQ", 256, (checksum(tile) + 256 * 0x9E3779B97F4A7C15 + checksum(header(0))) % 2**64
     )
-    expected = header(checksum(header(0)) % 2**64) + record + tile
-    assert bits(vlc.compress(torch.tensor([1, -2], dtype=torch.bfloat16))) == expected
+    blob = header(checksum(header(0)) % 2**64) + record + tile
+    assert vlc.decompress(byte_tensor(blob, cpu)).tolist() == [1, -2]
 
 
 def test_version_1_blobs_open_for_good(anywhere):
@@ -82,6 +81,8 @@ def test_version_1_blobs_open_for_good(anywhere):
     assert_identical(short, torch.arange(-1100.0, 1100.0, device=anywhere).bfloat16())
     assert_identical(ramp, torch.arange(-150.0, 150.0, device=anywhere).view(3, 100))
     assert bits(text) == bytes(32768) + b"abracadabra" * 30
+    for name, tensor in ("float32", ramp), ("bfloat16", short), ("uint8", text):
+        assert version1.compress(tensor) == bits(load(f"v1-{name}.blob"))
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.float64])
@@ -101,7 +102,7 @@ def test_every_form_of_tile_whole_and_ragged(anywhere, dtype):
     tensors = [make(size) for size in sizes for make in (coded, stored, lambda size: coded(1).repeat(size))]
     if ON_GPU or dtype == torch.uint8:
         tensors.append(torch.cat([coded(1).repeat(32768), coded(32768), stored(5000)]))
-    check(*tensors)
+    check(*tensors, old=True)
 
 
 def test_every_dtype_keeps_every_bit(anywhere, interpreted):
@@ -137,12 +138,12 @@ def test_nothing_but_empty_tensors(anywhere):
 
 def test_fibonacci_counts(anywhere):
     counts = torch.tensor(FIBONACCI[: 26 if ON_GPU else 15], device=anywhere)
-    check(torch.arange(len(counts), device=anywhere).repeat_interleave(counts).byte())
+    check(torch.arange(len(counts), device=anywhere).repeat_interleave(counts).byte(), old=True)
 
 
 @given(st.lists(st.binary(max_size=30), min_size=1, max_size=3), st.integers(1, 40))
 def test_any_bytes(device, pieces, repeats):
-    check(byte_tensor(b"".join(piece * repeats for piece in pieces), device))
+    check(byte_tensor(b"".join(piece * repeats for piece in pieces), device), old=True)
 
 
 @pytest.mark.parametrize("name", CORPUS)
@@ -150,6 +151,7 @@ def test_size_is_near_huffmans(fast_device, name):
     data = byte_tensor(data_file(f"huffman/{name}").read_bytes(), fast_device)
     blob = vlc.compress(data)
     assert len(blob) <= huffman_cost(data.bincount().tolist()) / 8 + 0.015 * len(data) + 1024
+    assert len(blob) <= 1.01 * len(version1.compress(data)) + 64
     assert not ON_GPU or torch.equal(vlc.decompress(blob), data)
 
 
@@ -165,7 +167,7 @@ def test_a_state_dict_takes_a_few_launches(device, launches):
     blobs = vlc.compress(weights)
     out = {name: torch.empty_like(weights[name]) for name in reversed(weights)}
     vlc.decompress(blobs, out=out)
-    assert launches.total() == 9
+    assert launches.total() == 5
     assert all(torch.equal(out[name], weights[name]) for name in weights)
 
 
@@ -232,13 +234,13 @@ BLOB = torch.zeros(300, dtype=torch.uint8)
         (lambda: vlc.compress(BLOB.to_sparse()), TypeError, "tensor must be a plain dense tensor"),
         (lambda: vlc.compress(torch.zeros([1] * 65)), ValueError, "at most 64 dimensions, got 65"),
         (
-            lambda: vlc.compress_into(BLOB[:100], BLOB[100:]),
+            lambda: vlc.compress_into(BLOB[:70], BLOB[70:]),
             ValueError,
-            "room for the header's 208 bytes, got 100",
+            "room for the header's 80 bytes, got 70",
         ),
         (lambda: vlc.decompress(BLOB.int()), TypeError, "blob must have dtype torch.uint8"),
         (lambda: vlc.decompress([BLOB], out=BLOB), ValueError, r"out must match blob, which needs out\[0\]"),
-        (lambda: vlc.decompress(BLOB, out=BLOB[::2]), ValueError, "out must be contiguous"),
+        (lambda: vlc.compress_into(BLOB[::2], BLOB[:9]), ValueError, "out must be contiguous"),
         (lambda: vlc.decompress(BLOB, max_bytes=-1), ValueError, "max_bytes must be from 0"),
         (lambda: vlc.compressed_size(BLOB[:9]), ValueError, "blob must start with a header"),
     ],

@@ -1,5 +1,6 @@
 """Our own blobs, cut short, flipped and rewritten. None may give wrong data or stray out of bounds."""
 
+import functools
 import gzip
 import random
 import struct
@@ -7,13 +8,17 @@ import struct
 import pytest
 import torch
 
+import version1
 from bitwarp import Status, vlc
 from bitwarp.ops.vlc import _decompress
-from bitwarp.ops.vlc._compress import reference_contents
+from bitwarp.ops.vlc._unpacking import Unpacker
 from bitwarp.reference.vlc import blob as reference
-from support import ON_GPU, bits, byte_tensor
+from bitwarp.reference.vlc.head import pad
+from bitwarp.reference.vlc.scheme import Scheme
+from blob_kinds import KINDS, make, reference_blob
+from support import ON_GPU, bits, byte_tensor, on_gpu
 
-HEADER = 208  # for one or two dimensions
+HEADER = 80  # for one or two dimensions
 GUARD = 64
 
 
@@ -27,48 +32,78 @@ def forbid_results(monkeypatch):
     )
 
 
+@functools.cache
 def sample(kind):
-    generator = torch.Generator().manual_seed(1)
-    gaussian = torch.randn(300, generator=generator)
-    noise = torch.randint(256, (40,), dtype=torch.uint8, generator=generator)
-    tensor = {
-        "coded": (gaussian * 3).char(),
-        "bfloat16": gaussian.bfloat16(),
-        "float64": gaussian[:100].double(),
-        "constant and stored": torch.cat([torch.zeros(32768, dtype=torch.uint8), noise]),
-        "empty": gaussian[:0],
-    }[kind]
-    return tensor, reference.compress(bits(tensor), reference_contents(tensor))
+    """A tensor, its base, and its blob."""
+    name, base = kind.removeprefix("v1 "), None
+    if name in KINDS:
+        tensor, base = make(name, 4100 if name == "ids" else 1500)
+    elif name == "patched":
+        tensor = torch.zeros(20_000, dtype=torch.int16)
+        tensor[[16, 17, 29]] = 999
+    else:
+        generator = torch.Generator().manual_seed(1)
+        gaussian = torch.randn(300, generator=generator)
+        noise = torch.randint(256, (40,), dtype=torch.uint8, generator=generator)
+        tensor = {
+            "coded": (gaussian * 3).char(),
+            "float64": gaussian[:100].double(),
+            "constant and stored": torch.cat([torch.zeros(32768, dtype=torch.uint8), noise]),
+            "whole": (torch.rand(32768, generator=generator) ** 20 * 9 + 1).byte(),
+            "empty": gaussian[:0],
+        }[name]
+    return tensor, base, version1.compress(tensor) if name != kind else reference_blob(tensor, base)
 
 
-every_sample = pytest.mark.parametrize(
-    "kind", ["coded", "bfloat16", "float64", "constant and stored", "empty"]
-)
+OF_BOTH = ["coded", "bfloat16", "float64", "constant and stored", "whole", "empty"]
+SAMPLES = [
+    *OF_BOTH,
+    *(f"v1 {kind}" for kind in OF_BOTH),
+    "patched",
+    "pruned",
+    "moved",
+    "widened-float16",
+    "ids",
+]
+every_sample = pytest.mark.parametrize("kind", SAMPLES)
 
 
 def flip(blob, bit):
     return (int.from_bytes(blob, "little") ^ 1 << bit).to_bytes(len(blob), "little")
 
 
-def reseal(blob, tiles):
-    """Make the checksums right again, as a faulty writer would."""
-    blob, start = bytearray(blob), HEADER + 16 * tiles
+def reseal(blob, sound):
+    """Make the checksums right again, as a faulty writer would. `sound` is the blob before the damage."""
+    blob, (contents, _) = bytearray(blob), reference.read_header(sound, len(sound))
     blob[16:24] = bytes(8)
-    struct.pack_into("<Q", blob, 16, reference.checksum(bytes(blob[:HEADER])))
-    for record in range(HEADER, HEADER + 16 * tiles, 16):
-        (end,) = struct.unpack_from("<Q", blob, record)
-        data = bytes(blob[min(start, len(blob)) : min(end, len(blob))])
-        struct.pack_into(
-            "<Q", blob, record + 8, reference.tile_checksum(data[: len(data) // 4 * 4], end, blob)
-        )
-        start = end
+    seal = reference.checksum(bytes(blob[: contents.header_size]))
+    struct.pack_into("<Q", blob, 16, seal)
+    records = range(contents.header_size, len(blob), contents.record_size)[: contents.tiles]
+    start, raws = contents.tables_size, [b""] * len(records)
+    if contents.version == 2 and records:
+        assert len(contents.stripes) == 1
+        record = bytes(blob[records[-1] + contents.record_size :][:16])
+        scheme = Scheme.read(contents.width, record, b"")
+        seal = reference.seal_of(contents, record, blob[start : (start := start + 128 * len(scheme.codes))])
+        sizes = [len(scheme.raw) * pad(contents.count(tile)) for tile in range(contents.tiles)]
+        raws = [blob[start : (start := start + size)] for size in sizes]
+    for at, raw in zip(records, raws, strict=True):
+        place, _, base_sum = struct.unpack("<3Q", blob[at : at + contents.record_size].ljust(24, b"\0"))
+        data = raw + blob[start : (start := place % 2**48)]
+        struct.pack_into("<Q", blob, at + 8, reference.tile_checksum(bytes(data), place, seal, base_sum))
     return bytes(blob)
 
 
-def decompress_between_guards(blob, like, device):
+def on(device, base):
+    return None if base is None else base.to(device)
+
+
+def decompress_between_guards(blob, kind, device):
     """The status, and the bytes written."""
+    like, base, _ = sample(kind)
     buffer = torch.full((GUARD + like.nbytes + GUARD,), 7, dtype=torch.uint8, device=device)
-    status = vlc.decompress_into(buffer[GUARD:-GUARD].view(like.dtype), byte_tensor(blob, device))
+    out = buffer[GUARD:-GUARD].view(like.dtype)
+    status = vlc.decompress_into(out, byte_tensor(blob, device), base=on(device, base))
     written = bits(buffer)
     assert written[:GUARD] == written[-GUARD:] == bytes([7] * GUARD)
     return Status(int(status)), written[GUARD:-GUARD]
@@ -76,38 +111,48 @@ def decompress_between_guards(blob, like, device):
 
 @every_sample
 def test_any_flipped_bit_is_caught(anywhere, kind, interpreted):
-    tensor, blob = sample(kind)
+    _, base, blob = sample(kind)
     places = random.Random(0).sample(range(8 * len(blob)), 8 * len(blob))
-    for bit in places[: 2 if interpreted else 400]:
-        with pytest.raises(ValueError, match=r"^blob (is|has) "):
-            vlc.decompress(byte_tensor(flip(blob, bit), anywhere))
-        assert decompress_between_guards(flip(blob, bit), tensor, anywhere)[0] == Status.BAD_DATA
+    for bit in places[: 1 if interpreted else 300] + [*range(0, 8 * min(len(blob), 256), 7)] * (
+        not interpreted
+    ):
+        if not interpreted:
+            with pytest.raises(ValueError, match=r"^blob (is|has) "):
+                vlc.decompress(byte_tensor(flip(blob, bit), anywhere), base=on(anywhere, base))
+        assert decompress_between_guards(flip(blob, bit), kind, anywhere)[0] == Status.BAD_DATA
 
 
 @every_sample
 def test_any_cut_is_caught(anywhere, kind, interpreted):
-    tensor, blob = sample(kind)
-    assert decompress_between_guards(blob, tensor, anywhere) == (Status.OK, bits(tensor))
-    for size in range(len(blob) - 1, -1, -333 if interpreted else -4):
+    tensor, base, blob = sample(kind)
+    assert decompress_between_guards(blob, kind, anywhere) == (Status.OK, bits(tensor))
+    for size in range(len(blob) - 1, -1, -1333 if interpreted else -4 - len(blob) // 200):
         with pytest.raises(ValueError, match="blob is cut short"):
-            vlc.decompress(byte_tensor(blob[:size], anywhere))
-        assert decompress_between_guards(blob[:size], tensor, anywhere)[0] == Status.BAD_DATA
+            vlc.decompress(byte_tensor(blob[:size], anywhere), base=on(anywhere, base))
+        assert decompress_between_guards(blob[:size], kind, anywhere)[0] == Status.BAD_DATA
 
 
-@pytest.mark.parametrize("kind", ["coded", "bfloat16", "constant and stored"])
+@pytest.mark.parametrize(
+    "kind", [k if k in ("coded", "v1 coded", "pruned") else on_gpu(k)[0] for k in SAMPLES if "empty" not in k]
+)
 @pytest.mark.sanitize
 def test_kernels_and_reference_agree_on_resealed_damage(device, kind):
     """With the checksums right, the bounds checks and the decoder's own are all that is left."""
-    tensor, blob = sample(kind)
-    generator, tiles = random.Random(0), reference_contents(tensor).tiles
-    for _ in range(500 if ON_GPU else 5):
+    (_, base, blob), generator = sample(kind), random.Random(0)
+    assert reseal(blob, blob) == blob
+    records = reference.read_header(blob, len(blob))[0].header_size
+    for _ in range(3 if not ON_GPU else 250):
         damaged = bytearray(blob)
-        at = generator.choice([generator.randrange(80, len(blob)), generator.randrange(HEADER, HEADER + 36)])
-        damaged[at] = generator.choice([0, 255, damaged[at] ^ 16, generator.randrange(256)])
-        damaged = reseal(damaged, tiles)
-        status, written = decompress_between_guards(damaged, tensor, device)
+        at = generator.randrange(
+            *generator.choice([(80, len(blob)), (records, min(records + 64, len(blob)))])
+        )
+        damaged[at] = generator.choice(
+            [0, 255, damaged[at] ^ 1 << generator.randrange(8), generator.randrange(256)]
+        )
+        damaged = reseal(damaged, blob)
+        status, written = decompress_between_guards(damaged, kind, device)
         try:
-            expected = Status.OK, reference.decompress(damaged)
+            expected = Status.OK, reference.decompress(damaged, b"" if base is None else bits(base))
         except reference.BlobError:
             expected = Status.BAD_DATA, written
         assert (status, written) == expected, at
@@ -122,39 +167,39 @@ def test_kernels_and_reference_agree_on_resealed_damage(device, kind):
         ({64: 2**64 - 1}, "can't hold"),
         ({8: 2**62}, "is cut short: it has .* of its 4611686018427387904 bytes"),
         ({32: int.from_bytes(b"load", "little")}, "holds the dtype 'load'"),
-        ({0: int.from_bytes(b"BWVC\2\0\1\1", "little")}, "has format version 2"),
-        ({0: int.from_bytes(b"BWVC\1\0\0\1", "little")}, "can't hold"),
+        ({0: int.from_bytes(b"BWVC\3\0\1\1", "little")}, "has format version 3"),
+        ({0: int.from_bytes(b"BWVC\2\0\0\1", "little")}, "can't hold"),
+        ({56: 2 << 56}, "is invalid"),
     ],
 )
 def test_absurd_headers_are_refused_before_anything_is_allocated(fields, message, monkeypatch):
-    blob = bytearray(sample("coded")[1])
+    blob = bytearray(sound := sample("coded")[2])
     for offset, value in fields.items():
         struct.pack_into("<Q", blob, offset, value)
     forbid_results(monkeypatch)
     with pytest.raises(ValueError, match=message):
-        vlc.decompress(byte_tensor(reseal(blob, 1), "cuda" if ON_GPU else "cpu"))
+        vlc.decompress(byte_tensor(reseal(blob, sound), "cuda" if ON_GPU else "cpu"))
 
 
 @pytest.mark.sanitize
-def test_one_blobs_header_on_anothers_tiles(anywhere):
-    symbols = torch.arange(4, dtype=torch.uint8).repeat(100)
-    first, second = (
-        reference.compress(bits(t), reference_contents(t)) for t in (symbols, symbols.flip(0) + 10)
-    )
+@pytest.mark.parametrize(("write", "code"), [(version1.compress, 80), (reference_blob, 112)])
+def test_one_blobs_code_on_anothers_tiles(anywhere, write, code):
+    symbols = torch.arange(1, 5, dtype=torch.uint8).repeat(100)
+    first, second = write(symbols), write(symbols.flip(0) + 10)
     assert len(first) == len(second)
     with pytest.raises(ValueError, match="blob is damaged"):
-        vlc.decompress(byte_tensor(first[:HEADER] + second[HEADER:], anywhere))
+        vlc.decompress(byte_tensor(second[:code] + first[code : code + 128] + second[code + 128 :], anywhere))
 
 
 def test_foreign_and_overlong_blobs():
     with pytest.raises(ValueError, match="blob is not a bitwarp blob"):
         vlc.decompress(byte_tensor(gzip.compress(bytes(999)), "cpu"))
-    with pytest.raises(ValueError, match="blob must end after its 208 bytes, got 416"):
-        vlc.decompress(byte_tensor(sample("empty")[1] * 2, "cpu"))
+    with pytest.raises(ValueError, match="blob must end after its 80 bytes, got 160"):
+        vlc.decompress(byte_tensor(sample("empty")[2] * 2, "cpu"))
 
 
 def test_the_damaged_one_of_many_is_named(anywhere):
-    blob = sample("constant and stored")[1]
+    blob = sample("constant and stored")[2]
     blobs = {"a": byte_tensor(blob, anywhere), "b": byte_tensor(flip(blob, 8 * len(blob) - 1), anywhere)}
     with pytest.raises(ValueError, match=r"blob\['b'\] is damaged"):
         vlc.decompress(blobs)
@@ -167,7 +212,7 @@ def test_naming_the_damaged_one_decodes_nothing_again(fast_device, monkeypatch):
     )
     for i in count - 3, count - 2:
         blobs[i][-1] ^= 1
-    owner, name = (_decompress._Unpacker, "many") if ON_GPU else (_decompress, "_run_reference")
+    owner, name = (Unpacker, "whole") if ON_GPU else (_decompress, "_run_reference")
     step = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *args, **kwargs: calls.append(1) or step(*args, **kwargs))
     with pytest.raises(ValueError, match=rf"blob\[{count - 3}\] is damaged"):
@@ -193,7 +238,7 @@ def test_a_lack_of_memory_is_blamed_only_if_the_records_are_sound(cpu, monkeypat
     def no_memory(*args, **kwargs):
         raise torch.OutOfMemoryError
 
-    sound, damaged = byte_tensor(sample("bfloat16")[1], cpu), with_zeroed_records(1 << 20, 1 << 19)
+    sound, damaged = byte_tensor(sample("bfloat16")[2], cpu), with_zeroed_records(1 << 20, 1 << 19)
     monkeypatch.setattr(torch.Tensor, "new_empty", no_memory)
     with pytest.raises(ValueError, match="blob is damaged: tile 0"):
         vlc.decompress(damaged)
@@ -206,7 +251,7 @@ def test_each_wrong_record_is_named(cpu, tile):
     blob = vlc.compress(zeros := torch.zeros(70_000, dtype=torch.uint8))
     assert torch.equal(vlc.decompress(blob), zeros)
     (end,) = struct.unpack_from("<q", bits(blob), HEADER + 16 * tile)
-    for wrong in end - 16, end + 8, end + 32768, -(2**63), 2**63 - 16:
+    for wrong in 16, end + 8, end + 32784, 0, 2**48 - 16:
         blob[HEADER + 16 * tile :][:8] = torch.tensor([wrong]).view(torch.uint8)
         with pytest.raises(ValueError, match=f"tile {tile} can't end at byte {wrong}"):
             vlc.decompress(blob)

@@ -74,6 +74,14 @@ def compress(tensor, bits=8):
     vlc.decompress_into(tensor, blob)
 
 
+def differences_and_rows(tensor):
+    blob = zeros(vlc.compress_bound(tensor))
+    for base in None, tensor.clone():
+        vlc.compress(tensor, base=base)
+        vlc.decompress_into(tensor, blob, base=base)
+        vlc.decompress_into(tensor[:2], blob, base=base, rows=[0, 1])
+
+
 def every_kernel():
     data, rows = zeros(1000), torch.arange(1000)
     bucket.sort(rows.int(), rows.int(), data)
@@ -110,10 +118,9 @@ def every_kernel():
     vlc.histogram_into(rows.clone(), data)
     vlc.histogram_into(rows[:256].clone(), data)
     vlc.codebook_into(vlc.Codebook.empty(1000), rows)
-    with contextlib.suppress(ValueError):  # no kernel runs, so the header is arbitrary
-        vlc.decompress(data)
-    for tensor in data, rows.bfloat16(), rows.float(), rows.double():
-        compress(tensor)
+    compress(data)
+    compress(rows.double())
+    differences_and_rows(rows.bfloat16())
 
     _nn([TILINGS[1, 16], TILINGS[4, 16], TILINGS[8, 8]])
 
@@ -211,6 +218,7 @@ def _vlc():
             code(view(zeros(1 << 16)), vlc.Codebook([0], [11]), bits)
     for dtype in torch.uint8, torch.half, torch.float, torch.double:
         compress(zeros(1 << 16, dtype=dtype))
+        differences_and_rows(zeros(1 << 16, dtype=dtype))
 
 
 def _sfft():

@@ -73,7 +73,7 @@ class Decoder:
 STREAMS = Decoder(decode.decode_bytes, [12, 22, 29, 33], decode.SHARED_SIZE.value, registers=64)
 
 # By the width of an element: the rooms, and the registers below which the unpacking loops would spill.
-_BLOB_NEEDS = {1: ([20, 30], 64), 2: ([20, 30], 64), 4: ([37], 128), 8: ([37], 168)}
+_BLOB_NEEDS = {1: ([20, 30], 64), 2: ([20, 30], 64), 4: ([37], 128), 8: ([37], 128)}
 BLOBS = {
     (width, based): Decoder(
         decompress.unpack_tiles,
