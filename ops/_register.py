@@ -137,9 +137,12 @@ def _recorder(name: str, backward: Callable, setup_context: Callable) -> Callabl
         setup_context(ctx, args[:-1], result)
         return result.detach() if result._is_view() else result  # a view couldn't be changed in place
 
-    methods = {"forward": forward, "backward": lambda ctx, gradient: (*backward(ctx, gradient), None)}
+    methods: dict[str, Any] = {
+        "forward": forward,
+        "backward": lambda ctx, gradient: (*backward(ctx, gradient), None),
+    }
     function: Any = type(name, (Function,), {key: staticmethod(each) for key, each in methods.items()})
-    return super(Function, function).apply  # type: ignore[misc]
+    return super(Function, function).apply
 
 
 def _plan_on_device(tensor: Tensor, make: Callable[[], Any]) -> Any:

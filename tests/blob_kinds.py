@@ -1,8 +1,8 @@
 """Tensors that give each kind of blob, and the check that every blob test makes."""
 
 import torch
-
 import version1
+
 from bitwarp import vlc
 from bitwarp.ops.vlc._contents import contents_of
 from bitwarp.reference.vlc import blob as reference
@@ -21,7 +21,7 @@ def assert_identical(got, expected):
 
 
 def check(*tensors, bases=None, old=False):
-    """Each blob is the reference's, byte for byte, and gives its tensor back. With `old`, so does version 1's."""
+    """Each blob is the reference's, byte for byte, and gives its tensor back. `old` adds version 1."""
     blobs = vlc.compress(tensors, base=bases)
     restored = vlc.decompress(blobs, base=bases)
     for i, tensor in enumerate(tensors):
@@ -89,7 +89,7 @@ KINDS = {
     "ids": (lambda size: (_noise(size) % 20000, None), "sc-------"),
     "noise": (lambda size: ((_noise(size) % 256).byte(), None), "s-"),
     "pruned": (_pruned, "scc"),
-    "rectified": (lambda size: ((_bell(size) * 1.1).float().relu(), None), "ssscs"),
+    "rectified": (lambda size: ((_bell(size) * 1.1).float().relu(), None), "ssccs"),
     "rectified-float64": (lambda size: ((_bell(size) * 1.1).relu(), None), "ccccssccs"),
     "sparse-bytes": (lambda size: ((_noise(size) % 100 < 3).byte(), None), "-c"),
     "moved": (_moved, "c-c"),

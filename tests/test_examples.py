@@ -23,6 +23,15 @@ def test_compress_weights_example(fast_device, tmp_path, monkeypatch, capsys):
     )
 
 
+def test_page_cache_example(fast_device, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["page_cache.py", "--layers", "1", "--pages", "16"])
+    runpy.run_path(str(ROOT / "examples" / "page_cache.py"), run_name="__main__")
+    assert re.fullmatch(
+        r"Paged out 1,048,576 bytes as .* \(5\d\.\d%\)\.\nFetched 2 of .* every bit came back\.\n",
+        capsys.readouterr().out,
+    )
+
+
 @pytest.mark.parametrize("size", [0, 1000])
 def test_reed_solomon_example(cpu, tmp_path, monkeypatch, capsys, size):
     (tmp_path / "file").write_bytes(bits(random_bytes(size, "cpu")))

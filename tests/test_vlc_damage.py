@@ -7,15 +7,15 @@ import struct
 
 import pytest
 import torch
-
 import version1
+from blob_kinds import KINDS, make, reference_blob
+
 from bitwarp import Status, vlc
 from bitwarp.ops.vlc import _decompress
 from bitwarp.ops.vlc._unpacking import Unpacker
 from bitwarp.reference.vlc import blob as reference
 from bitwarp.reference.vlc.head import pad
 from bitwarp.reference.vlc.scheme import Scheme
-from blob_kinds import KINDS, make, reference_blob
 from support import ON_GPU, bits, byte_tensor, on_gpu
 
 HEADER = 80  # for one or two dimensions
@@ -182,13 +182,13 @@ def test_absurd_headers_are_refused_before_anything_is_allocated(fields, message
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize(("write", "code"), [(version1.compress, 80), (reference_blob, 112)])
-def test_one_blobs_code_on_anothers_tiles(anywhere, write, code):
+@pytest.mark.parametrize(("write", "start", "end"), [(version1.compress, 0, 208), (reference_blob, 112, 240)])
+def test_one_blobs_code_on_anothers_tiles(anywhere, write, start, end):
     symbols = torch.arange(1, 5, dtype=torch.uint8).repeat(100)
     first, second = write(symbols), write(symbols.flip(0) + 10)
     assert len(first) == len(second)
     with pytest.raises(ValueError, match="blob is damaged"):
-        vlc.decompress(byte_tensor(second[:code] + first[code : code + 128] + second[code + 128 :], anywhere))
+        vlc.decompress(byte_tensor(second[:start] + first[start:end] + second[end:], anywhere))
 
 
 def test_foreign_and_overlong_blobs():

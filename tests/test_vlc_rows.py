@@ -2,12 +2,12 @@
 
 import pytest
 import torch
+import version1
+from blob_kinds import KINDS, assert_identical, make, reference_blob
 from hypothesis import given
 from hypothesis import strategies as st
 
-import version1
 from bitwarp import Status, vlc
-from blob_kinds import KINDS, assert_identical, make, reference_blob
 from support import ON_GPU, bits, byte_tensor, misaligned, on_gpu, strided
 
 TILE = 32768
@@ -143,9 +143,14 @@ def test_bad_arguments(fast_device, call, error, message):
 
 def test_the_same_rows_of_several_blobs(fast_device):
     tensors = {"keys": torch.randn(9, 4, device=fast_device), "ids": torch.arange(5000, device=fast_device)}
-    for rows in slice(2, 4), slice(-2, None), [-1, 3]:
-        got = vlc.decompress(vlc.compress(tensors), rows=rows)
-        assert all(torch.equal(got[name], tensor[rows]) for name, tensor in tensors.items())
+    got = vlc.decompress(blobs := vlc.compress(tensors), rows=[-1, 3])
+    assert all(torch.equal(got[name], tensor[[-1, 3]]) for name, tensor in tensors.items())
+    assert all(
+        torch.equal(each, tensors["ids"][-2:])
+        for each in vlc.decompress([blobs["ids"]] * 2, rows=slice(-2, None))
+    )
+    with pytest.raises(ValueError, match="rows can be a slice only of blobs with one number of rows"):
+        vlc.decompress(blobs, rows=slice(2, 4))
 
 
 def test_out_may_be_a_slice_of_a_cache(anywhere):

@@ -1,4 +1,4 @@
-"""The writer of blob version 1, so that the readers can be tried on any tensor. `blobs/` shows that it is right."""
+"""The writer of blob version 1, to try the readers on any tensor. `blobs/` shows that it is right."""
 
 import itertools
 import struct

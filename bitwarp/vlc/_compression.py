@@ -62,7 +62,7 @@ def _plan_compress(tensor: Tensor) -> Callable:
 
 
 def compress_into(out: Tensors, tensor: Tensors, *, base: Bases = None) -> Tensor:
-    """`compress` in one pass and with no sync. A blob fills the first `compressed_size(out)` bytes of its `out`.
+    """`compress` in one pass and with no sync. A blob fills `compressed_size(out)` bytes of its `out`.
 
     For a tensor on a GPU, `out` may be pinned host memory. Keep it alive until the stream has got this far.
 

@@ -119,7 +119,10 @@ def decompress(
             check_base(header, each, name)
         if rows is not None:
             count, *others = {count_rows(*each) for each in zip(headers, names, strict=True)}
-            count = None if others else count
+            if others and isinstance(rows, slice):
+                raise ValueError(
+                    f"rows can be a slice only of blobs with one number of rows, got {count} and {others[0]}"
+                )
     chosen = None if rows is None else select(rows, count, like)
     if outs:
         check_size("out", sum(each.numel() * each.element_size() for each in outs.values()), limit)

@@ -1,4 +1,4 @@
-"""`torch.ops.bitwarp.vlc_compress` and its form with no sync. The reference's `bases` are as `paired` takes them."""
+"""`torch.ops.bitwarp.vlc_compress` and its form with no sync."""
 
 import functools
 from collections.abc import Callable

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from typing import NoReturn
 
-import torch
 from torch import Tensor
 
 from bitwarp.ops._memory import Pointer, mailbox
@@ -37,7 +36,7 @@ def decompress_op(
     """`names` has a line for each blob, for messages."""
     for out, blob, base, name in zip(outs, blobs, paired(outs, bases), names.split("\n"), strict=False):
         if flags := _run_reference(out, blob, base, rows, span, exact=True):
-            _refuse(out, blob, base, rows, name, flags)
+            _refuse(out, blob, base, rows, span, name, flags)
 
 
 @op("vlc_decompress_into", mutates=["outs"])
@@ -72,14 +71,8 @@ def _(outs: list[Tensor], *others: object) -> Callable:
         flags = box.read(outs[0])[1][:count]
         if short is not None or any(flags):
             i = next(i for i in range(count) if flags[i]) if short is None else short
-            _refuse(
-                outs[i],
-                blobs[i],
-                paired(outs, bases)[i],
-                rows,
-                names.split("\n")[i],
-                flags[i] * (short is None),
-            )
+            name, own = names.split("\n")[i], flags[i] if short is None else BAD_DATA
+            _refuse(outs[i], blobs[i], paired(outs, bases)[i], rows, span, name, own)
 
     return run
 
@@ -148,7 +141,7 @@ def _of_any_length(job: Job) -> Job:
 
 
 def _refuse(
-    out: Tensor, blob: Tensor, base: Tensor | None, rows: Tensor | None, name: str, flags: int
+    out: Tensor, blob: Tensor, base: Tensor | None, rows: Tensor | None, span: int, name: str, flags: int
 ) -> NoReturn:
     (contents,) = read_headers([blob], [name])
     check_base(contents, base, name)
@@ -157,7 +150,7 @@ def _refuse(
         got = f"{out.dtype} of shape {tuple(out.shape)}"
         raise ValueError(f"out must be {contents.dtype} of shape {shape} like {name}, got {got}")
     if rows is not None:
-        check_rows(contents, rows, name)
+        check_rows(contents, rows, span, name)
     if flags == _WRONG_BASE:
         raise ValueError(f"base is not the tensor that {name} was compressed against: their checksums differ")
     raise ValueError(f"{name} is damaged: its data doesn't match its checksums, or doesn't decode")

@@ -113,10 +113,11 @@ def count_rows(contents: Contents, name: str) -> int:
     return contents.shape[0]
 
 
-def check_rows(contents: Contents, rows: Tensor, name: str) -> None:
+def check_rows(contents: Contents, rows: Tensor, span: int, name: str) -> None:
     """It syncs."""
     count = count_rows(contents, name)
-    if len(outside := rows[(rows < -count) | (rows >= count)]):
+    lasts = rows + (span - 1)
+    if len(outside := lasts[(rows < -count) | (lasts >= count)]):
         raise ValueError(f"rows must be among the {count} of {name}, got {int(outside[0])}")
 
 
@@ -129,7 +130,8 @@ def allocate(
 ) -> list[Tensor]:
     """The tensors that the headers ask for. The records must bear out a claim that is large, or can't be met.
 
-    `rows` takes the place of each first dimension. Reading the records takes one more sync, so other claims are left to the kernels, which check the records too.
+    `rows` takes the place of each first dimension. Reading the records takes one more sync, so other claims
+    are left to the kernels, which check the records too.
     """
     shapes = [each.shape if rows is None else rows + each.shape[1:] for each in headers]
     size = sum([math.prod(shape) * each.dtype.itemsize for shape, each in zip(shapes, headers)])  # noqa: B905

@@ -96,7 +96,7 @@ def reachable(blob: Tensor, tensor: Tensor) -> Tensor:
         return aligned(blob)
     if blob.numel() and not (blob.is_pinned() and blob.is_contiguous() and blob.data_ptr() % 16 == 0):
         raise ValueError(
-            f"a blob in host memory must be pinned, contiguous and on a 16-byte boundary to serve {tensor.device}"
+            f"a blob in host memory must be pinned, contiguous and 16-byte aligned to serve {tensor.device}"
         )
     return blob
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from bitwarp.ops._gpu import Multiprocessor, all_multiprocessors, multiprocessor
 from bitwarp.ops._launch import Launch
 from bitwarp.triton_kernels.ptx import SHARED_LIMIT
-from bitwarp.triton_kernels.vlc import decode, decompress, unpack_any, unpack_plain
+from bitwarp.triton_kernels.vlc import decode, decompress, unpack_plain
 from bitwarp.triton_kernels.vlc.tile import THREADS
 
 _SHARED_OVERHEAD = 1024 + 256  # the driver's part of each program's shared memory, and Triton's
@@ -74,20 +74,22 @@ STREAMS = Decoder(decode.decode_bytes, [12, 22, 29, 33], decode.SHARED_SIZE.valu
 
 # By the width of an element: the rooms, and the registers below which the unpacking loops would spill.
 _BLOB_NEEDS = {1: ([20, 30], 64), 2: ([20, 30], 64), 4: ([37], 128), 8: ([37], 128)}
-BLOBS = {
-    (width, based): Decoder(
-        decompress.unpack_tiles,
-        rooms[-1:] if based else rooms,
-        unpack_plain.shared_size(width),
-        registers,
-        WIDTH=width,
-        BASED=based,
-    )
-    for width, (rooms, registers) in _BLOB_NEEDS.items()
-    for based in (False, True)
-}
-# For rows, by width: the registers and the shared memory.
-ROWS = {
-    width: (registers, max(27 << 10, unpack_any.least_memory(width) + (3 << 10)))
-    for width, (_, registers) in _BLOB_NEEDS.items()
-}
+
+
+def _blob_decoders(kernel: Any) -> dict[tuple[int, bool], Decoder]:
+    """By width, and whether there is a base."""
+    return {
+        (width, based): Decoder(
+            kernel,
+            rooms[-1:] if based else rooms,
+            unpack_plain.shared_size(width),
+            registers,
+            WIDTH=width,
+            BASED=based,
+        )
+        for width, (rooms, registers) in _BLOB_NEEDS.items()
+        for based in (False, True)
+    }
+
+
+BLOBS, ROWS = _blob_decoders(decompress.unpack_tiles), _blob_decoders(decompress.unpack_rows)

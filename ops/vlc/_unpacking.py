@@ -13,9 +13,10 @@ from bitwarp.ops._tensors import ceil_div
 from bitwarp.ops.vlc._contents import TILE
 from bitwarp.ops.vlc._jobs import LONE_SIZE, Job, describe
 from bitwarp.ops.vlc._occupancy import BLOBS, ROWS
-from bitwarp.triton_kernels.vlc import blob, decompress, format, opening, reader
+from bitwarp.triton_kernels.vlc import blob, format, opening, reader
 
 _OPENED_PITCH, _STRIPE_PITCH = opening.OPENED_PITCH.value, blob.STRIPE_PITCH.value
+_USUAL_HEAD = TILE // 2  # bytes. With rows, the host may not know how many tiles the blob has
 
 
 class Unpacker:
@@ -28,16 +29,14 @@ class Unpacker:
     def __init__(self, like: Tensor, width: int, based: bool) -> None:
         self._scratch, self._width = Scratch(torch.int64, torch.int64, torch.int64, torch.int16), width
         self._tables = (width + 1) * reader.TABLE_PITCH.value
-        warps, early, (registers, memory) = format.BYTE_VALUES.value // 32, can_start_early(like), ROWS[width]
+        warps, early = format.BYTE_VALUES.value // 32, can_start_early(like)
         self._open = functools.cache(
             lambda lodged: Launch(
                 opening.open_stripes, num_warps=warps, early=early, WIDTH=width, BASED=based
             )
         )
         self._tiles = BLOBS[width, based].plan(like, early)
-        self._rows = Launch(
-            decompress.unpack_rows, maxnreg=registers, early=early, WIDTH=width, BASED=based, MEMORY=memory
-        )
+        self._rows = ROWS[width, based].plan(like, early)
 
     def whole(self, batch: Sequence[Job], statuses: Pointer, exact: bool, second: bool) -> None:
         tiles, args = self._start(batch, statuses, -1, exact, second)
@@ -55,7 +54,7 @@ class Unpacker:
         length = span * row_size
         fits_tiles = span == 1 and length > 0 and (TILE % length == 0 or length % TILE == 0)
         parts = ceil_div(length, TILE) + (not fits_tiles)
-        self._rows(rows.numel() * parts, *args, rows, row_size, span, parts)
+        self._rows(rows.numel() * parts, _USUAL_HEAD, *args, rows, row_size, span, parts)
 
     def _start(
         self, batch: Sequence[Job], statuses: Pointer, row_size: int, exact: bool, second: bool

@@ -17,8 +17,8 @@ _PANELS = (
     ("bucket.sort", r"bucket.sort on \S+ rows", "rows"),
     ("rabin.fingerprints", r"rabin.fingerprints, clmad on .*", "bytes"),
     ("Packed product in GF(2^128)", r"gf2 mul, packed, clmad on GF\(2\^128\).*", "elements"),
-    ("vlc.compress, source text", r"vlc.compress on source text.*", "bytes"),
-    ("vlc.decompress, source text", r"vlc.decompress on source text.*", "bytes"),
+    ("vlc.compress_into, source text", r"vlc.compress_into.* on source text.*", "bytes"),
+    ("vlc.decompress_into, source text", r"vlc.decompress_into.* on source text.*", "bytes"),
     ("sfft.Plan, k = 1,000", r"sfft.Plan on .*k = 1,000", "samples"),
 )
 _EAGER, _GRAPH = "bitwarp", "bitwarp as a graph"

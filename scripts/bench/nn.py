@@ -17,7 +17,7 @@ from bitwarp import nn
 from bitwarp.ops._extras import require
 
 _SHAPES = (14336, 4096), (28672, 4096), (4096, 14336), (4096, 4096), (1024, 4096)
-_TOKENS = 1, 8, 16, 32, 64, 128, 256, 512, 2048, 4096
+_TOKENS = 1, 8, 16, 32, 64, 128, 192, 256, 512, 2048, 4096
 _CYCLED_BYTES = 1 << 29  # of plain weights, so that none is in the L2 cache when its turn comes again
 _LLAMA_BYTES = 36 << 30
 

@@ -1,4 +1,4 @@
-"""Coding and compressing source text, Gaussian bfloat16 values, and their exponents alone."""
+"""Coding source text and the exponents of Gaussian bfloat16 values. `blobs` adds the cases that compress."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from bench import files, nvcomp
+from bench import blobs, files
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, free_memory
 from bitwarp import vlc
 from bitwarp.reference.vlc import codebook, stream
@@ -24,30 +24,28 @@ def cases(options: Options) -> Iterator[Case]:
     if options.page:
         yield from _stream_cases(_source_text(_PAGE_SIZES[0]), "source text")
     for size in _PAGE_SIZES if options.page else ():
-        yield from _blob_cases(_source_text(size), "source text")
-        yield from _blob_cases(_gaussian(size // 2), "bfloat16")
+        yield from blobs.cases(_source_text(size), "source text")
+        yield from blobs.cases(blobs.gaussian(size // 2), "bfloat16")
     for size in options.sizes([1 << 28, _default_size()] if options.page else [_default_size()], 8192):
         if ON_GPU:
             yield from _byte_cases(_source_text(size), "source text")
-            yield from _byte_cases((_gaussian(size).view(torch.int16) >> 7).byte(), "exponents")
+            yield from _byte_cases((blobs.gaussian(size).view(torch.int16) >> 7).byte(), "exponents")
         else:
             yield from _stream_cases(_source_text(size), "source text")
-        yield from _blob_cases(_gaussian(max(1, size // 2)), "bfloat16")
+        yield from blobs.cases(blobs.gaussian(max(1, size // 2)), "bfloat16")
+    if options.thorough and ON_GPU and not options.size:
+        yield from blobs.other_cases(min(1 << 28, _default_size()))
 
 
 def _default_size() -> int:
-    """4 GiB, where the host's time matters little, or less where there isn't room for 16 of them."""
+    """2 GiB, where the host's time matters little, or less where there isn't room for 16 of them."""
     memory = free_memory() if ON_GPU else 0
-    return 1 << min(32, (memory // 32).bit_length())
-
-
-def _gaussian(count: int) -> Tensor:
-    return torch.randn(count, dtype=torch.bfloat16, device=DEVICE)
+    return 1 << min(31, (memory // 32).bit_length())
 
 
 def _byte_cases(symbols: Tensor, name: str) -> Iterator[Case]:
     yield from _stream_cases(symbols, name)
-    yield from _blob_cases(symbols, name)
+    yield from blobs.cases(symbols, name)
 
 
 def _source_text(size: int) -> Tensor:
@@ -136,30 +134,4 @@ def _long_code_case(symbols: Tensor, counts: list[int], out: Tensor, name: str) 
         lambda result: Verdict(torch.equal(result, symbols), f"{long / size:.2%} over 11 bits"),
         *(size, "B", size + len(encoded.stream), [encoded.stream, encoded.tile_starts, encoded.segment_ends]),
         no_sync=lambda: vlc.decode_into(out, encoded, book),
-    )
-
-
-def _blob_cases(tensor: Tensor, name: str) -> Iterator[Case]:
-    name, size, blob = f"{name}, {describe_bytes(tensor.nbytes)}", tensor.nbytes, vlc.compress(tensor)
-    spare, out = torch.empty_like(blob), torch.empty_like(tensor)
-    compressors, decompressors = nvcomp.peers(tensor) if ON_GPU else ({}, {})
-    yield Case(
-        "vlc.compress",
-        name,
-        lambda: vlc.compress(tensor),
-        lambda result: Verdict(torch.equal(result, blob), f"size {len(blob) / size:.4f}"),  # checked below
-        *(size, "B", size + len(blob), [tensor]),
-        no_sync=lambda: vlc.compress_into(spare, tensor),
-        shortened=lambda cut: partial(vlc.compress, tensor[: len(tensor) - cut]),
-        peers=compressors,
-    )
-    yield Case(
-        "vlc.decompress",
-        name,
-        lambda: vlc.decompress(blob),
-        lambda result: Verdict(torch.equal(result.view(torch.uint8), tensor.view(torch.uint8))),
-        *(size, "B", size + len(blob), [blob]),
-        no_sync=lambda: vlc.decompress_into(out, blob),
-        shortened=lambda cut: partial(vlc.decompress, vlc.compress(tensor[: len(tensor) - cut])),
-        peers=decompressors,
     )

@@ -30,7 +30,7 @@ from bitwarp.triton_kernels.vlc.format import (
 from bitwarp.triton_kernels.vlc.tile import pad
 
 HEADER_WORDS = tl.constexpr(256)  # the power of two that holds the longest header
-# What the first kernel of a call leaves for the second, in int64s for each stripe. It starts as a blob's does.
+# What the first kernel of a call leaves for the second, in int64s for each stripe.
 KINDS, CONSTANTS, SEAL, RAW_START, STRIPE_PITCH = map(tl.constexpr, range(5))
 
 _LEAST_SHIFT = tl.constexpr(LEAST_STRIPE.value.bit_length() - 1)
@@ -55,8 +55,6 @@ class Scheme(NamedTuple):
     streamed: tl.tensor
     """Those with bits in a coded head: the coded ones, and under a mask the stored ones too."""
     raw: tl.tensor
-    constants: tl.tensor
-    """A byte for each plane, which counts for those that are neither."""
 
 
 @triton.constexpr_function
@@ -101,10 +99,15 @@ def split_kinds(kinds, WIDTH: tl.constexpr):
 
 
 @triton.jit
-def scheme_of(kinds, constants, WIDTH: tl.constexpr):
+def scheme_of(kinds, WIDTH: tl.constexpr):
     coded, stored = split_kinds(kinds, WIDTH)
     raw = tl.where((coded | stored) >> MASK_PLANE == 0, stored, 0)
-    return Scheme(coded, coded | (stored ^ raw), raw, constants)
+    return Scheme(coded, coded | (stored ^ raw), raw)
+
+
+@triton.jit
+def is_plain(scheme, WIDTH: tl.constexpr):
+    return scheme.coded | scheme.raw << 16 == plain_kinds(WIDTH)
 
 
 @triton.jit
@@ -128,7 +131,7 @@ def block_sizes(shape, stripes, kinds_ptr, PITCH: tl.constexpr, WIDTH: tl.conste
     """Those of the first few `stripes`, and zeros for the others."""
     each = tl.arange(0, MOST_STRIPES)
     kinds = tl.load(kinds_ptr + each * PITCH, mask=each < stripes, other=0)
-    scheme, length = scheme_of(kinds, kinds, WIDTH), tl.full((), TILE, tl.int64) << shape.shift
+    scheme, length = scheme_of(kinds, WIDTH), tl.full((), TILE, tl.int64) << shape.shift
     plane_size = tl.minimum(pad(shape.count) - each * length, length)
     return size_of(scheme.coded) * CODE_SIZE + size_of(scheme.raw) * plane_size
 

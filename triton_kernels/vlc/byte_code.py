@@ -90,16 +90,21 @@ def _weight_at(weights, index):
 
 
 @triton.jit
-def _merge_level(leaves, leaves_upto, leaf, pair):
-    """Search each list for the other's items; a leaf goes before an equal pair. Return the next pairs."""
+def _merge_level(leaves, leaves_upto, leaf, pair, few):
+    """Search each list for the other's items; a leaf goes before an equal pair. Return the next pairs.
+
+    With `few` symbols, up to 32, the longest steps would all fail.
+    """
     pairs, merged, thread = leaves + _LIST, leaves + 2 * _LIST, tl.arange(0, BYTE_VALUES)
     ptx.store_shared(pairs + 8 * thread, pair)
     tl.debug_barrier()
     pairs_before, leaves_before = tl.zeros_like(thread), tl.zeros_like(thread)
     for i in tl.static_range(9):  # steps of 128 down to 1, and one more of 1, which can reach 256
         step = max(128 >> i, 1)
-        pairs_before += tl.where(_weight_at(pairs, pairs_before + (step - 1)) < leaf, step, 0)
-        leaves_before += tl.where(_weight_at(leaves, leaves_before + (step - 1)) <= pair, step, 0)
+        if i >= 3 or ~few:
+            pairs_before += tl.where(_weight_at(pairs, pairs_before + (step - 1)) < leaf, step, 0)
+            leaves_before += tl.where(_weight_at(leaves, leaves_before + (step - 1)) <= pair, step, 0)
+    leaves_before = tl.where(pair == _HEAVY, BYTE_VALUES, leaves_before)
     ptx.store_shared(merged + 8 * (thread + pairs_before), leaf)
     ptx.store_shared(merged + 8 * (thread + leaves_before), pair)
     ptx.store_shared(leaves_upto + 4 * (thread + pairs_before), thread + 1)
@@ -126,7 +131,7 @@ def code_lengths(leaves, count, max_length):
     leaf, pair = _weight_at(leaves, symbol), tl.full([BYTE_VALUES], _HEAVY, tl.int64)
     level, num_merged = 0, 0
     while level < max_length:
-        pair = _merge_level(leaves, levels + level * _LIST, leaf, pair)
+        pair = _merge_level(leaves, levels + level * _LIST, leaf, pair, num_leaves <= 32)
         level, num_merged = level + 1, num_leaves + num_merged // 2
     wanted = tl.maximum(2 * num_leaves - 2, num_leaves)
 

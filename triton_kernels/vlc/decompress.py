@@ -36,6 +36,7 @@ class Tile(NamedTuple):
     """Whether its record can be right, so that the rest lies inside the blob."""
     count: tl.tensor
     kinds: tl.tensor
+    constants: tl.tensor
     form: tl.tensor
     head_ptr: tl.tensor
     head_size: tl.tensor
@@ -66,7 +67,7 @@ def _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH: tl.conste
     stripe = job.first_stripe + (index >> shift)
     stripe_ptr = stripes_ptr + stripe * blob.STRIPE_PITCH
     kinds, raw = tl.load(stripe_ptr + blob.KINDS).to(tl.int32), tl.load(stripe_ptr + blob.RAW_START)
-    scheme = blob.scheme_of(kinds, kinds, WIDTH)
+    scheme = blob.scheme_of(kinds, WIDTH)
     held, raw_size = WIDTH - blob.size_of(scheme.raw), blob.size_of(scheme.raw) * pad(count)
 
     sound = (
@@ -105,6 +106,7 @@ def _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH: tl.conste
         sound,
         count,
         kinds,
+        tl.load(stripe_ptr + blob.CONSTANTS),
         form,
         job.blob_ptr + start,
         head_size,
@@ -156,20 +158,39 @@ def _finish(sound, total, tile, target, WIDTH: tl.constexpr, BASED: tl.constexpr
 
 
 @triton.jit
-def _unpack_any(
-    memory, tile, target, status_ptr, exact, MEMORY: tl.constexpr, WIDTH: tl.constexpr, BASED: tl.constexpr
+def _unpack(
+    memory,
+    tile,
+    target,
+    status_ptr,
+    exact,
+    CAPACITY: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BASED: tl.constexpr,
+    PART: tl.constexpr,
 ):
-    sound = tile.sound
-    if sound:
+    """By the quick way, if the tile allows it. The target is the whole tile, unless `PART`."""
+    sound, scheme = tile.sound, blob.scheme_of(tile.kinds, WIDTH)
+    plain = (
+        blob.is_plain(scheme, WIDTH)
+        & (tile.form == CODED)
+        & (tile.count == TILE)
+        & (tile.head_size <= CAPACITY)
+    )
+    if PART:
+        plain &= unpack_any.takes_vectors(target)
+    if not BASED and sound & plain:
+        sound, total = unpack_plain.write(memory, tile, target, CAPACITY, WIDTH, PART)
+        sound = _finish(sound, total, tile, target, WIDTH, BASED)
+    elif sound:
         if BASED:
-            foreign = unpack_any.open_base(memory, target, tile.count, WIDTH).to(tl.int64) != tl.load(
-                tile.record_ptr + 2
-            )
-        scheme = blob.scheme_of(tile.kinds, tl.load(tile.stripe_ptr + blob.CONSTANTS), WIDTH)
+            base_sum = unpack_any.open_base(memory, target, tile.count, WIDTH).to(tl.int64)
+        MEMORY: tl.constexpr = unpack_plain.shared_size(WIDTH) + CAPACITY
         sound, total = unpack_any.write(memory, tile, scheme, target, MEMORY, WIDTH, BASED)
         sound = _finish(sound, total, tile, target, WIDTH, BASED)
         if BASED:
-            status.report(status_ptr, WRONG_BASE, sound & foreign & (exact != 0))
+            foreign = sound & (base_sum != tl.load(tile.record_ptr + 2))
+            status.report(status_ptr, WRONG_BASE, foreign & (exact != 0))
             sound &= ~foreign | (exact != 0)
     status.report(status_ptr, status.BAD_DATA, ~sound)
 
@@ -188,29 +209,21 @@ def unpack_tiles(
     BASED: tl.constexpr,
     CAPACITY: tl.constexpr,
 ):
-    """One program writes one tile. It has shared memory for a head of `CAPACITY` bytes of the plain scheme."""
-    MEMORY: tl.constexpr = unpack_plain.shared_size(WIDTH) + CAPACITY
-    memory, table = ptx.shared_memory(MEMORY), jobs.Table(jobs_ptr, num_jobs, pitch)
+    """One program writes one tile. Its shared memory holds a plain head of up to `CAPACITY` bytes."""
+    memory, table = (
+        ptx.shared_memory(unpack_plain.shared_size(WIDTH) + CAPACITY),
+        jobs.Table(jobs_ptr, num_jobs, pitch),
+    )
     ptx.wait_for_kernel_ahead()
     number = jobs.of_tile(table)
-    job, opened_ptr = jobs.read(table, number), opened_ptr + number * opening.OPENED_PITCH
+    job = jobs.read(table, number)
+    opened_ptr += number * opening.OPENED_PITCH
     if (tl.load(opened_ptr + opening.RECORDS) > 0) & (job.count > 0):
         index = tl.cdiv(job.count, TILE) - 1 - (tl.program_id(0) - job.first_tile)  # a last tile is slower
-        tile, first = (
-            _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH, BASED),
-            index * (TILE * WIDTH),
-        )
-        target = unpack_any.Target(
-            job.data_ptr + first, tl.zeros_like(tile.count), tile.count, job.base_ptr + first, job.floats
-        )
-        plain = (tile.kinds == blob.plain_kinds(WIDTH)) & (tile.form == CODED) & (tile.count == TILE)
-        if not BASED and (tile.sound & plain & (tile.head_size <= CAPACITY)):
-            sound, total = unpack_plain.write(memory, tile, target.out_ptr, CAPACITY, WIDTH)
-            status.report(
-                status_ptr + job.slot, status.BAD_DATA, ~_finish(sound, total, tile, target, WIDTH, BASED)
-            )
-        else:
-            _unpack_any(memory, tile, target, status_ptr + job.slot, exact, MEMORY, WIDTH, BASED)
+        tile = _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH, BASED)
+        first, zero = index * (TILE * WIDTH), tl.zeros_like(tile.count)
+        target = unpack_any.Target(job.data_ptr + first, zero, tile.count, job.base_ptr + first, job.floats)
+        _unpack(memory, tile, target, status_ptr + job.slot, exact, CAPACITY, WIDTH, BASED, False)
 
 
 @kernel(any_alignment=["status_ptr", "rows_ptr"])
@@ -229,13 +242,13 @@ def unpack_rows(
     parts: tl.int32,
     WIDTH: tl.constexpr,
     BASED: tl.constexpr,
-    MEMORY: tl.constexpr,
+    CAPACITY: tl.constexpr,
 ):
     """Write `span` rows of a lone job from each of `rows`. One program writes what one tile has of one span.
 
     A span lies in up to `parts` tiles. Negative rows count from the end.
     """
-    memory = ptx.shared_memory(MEMORY)
+    memory = ptx.shared_memory(unpack_plain.shared_size(WIDTH) + CAPACITY)
     ptx.wait_for_kernel_ahead()
     job = jobs.read(jobs.Table(jobs_ptr, num_jobs, pitch), tl.zeros_like(pitch))
     nth, rows = (tl.program_id(0) // parts).to(tl.int64), tl.load(opened_ptr + opening.ROWS)
@@ -254,4 +267,4 @@ def unpack_rows(
             out_ptr = job.data_ptr + (nth * span * row_size - ahead) * WIDTH
             target = unpack_any.Target(out_ptr, low, high, job.base_ptr + index * (TILE * WIDTH), job.floats)
             tile = _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH, BASED)
-            _unpack_any(memory, tile, target, status_ptr + job.slot, exact, MEMORY, WIDTH, BASED)
+            _unpack(memory, tile, target, status_ptr + job.slot, exact, CAPACITY, WIDTH, BASED, True)

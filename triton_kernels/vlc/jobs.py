@@ -2,8 +2,8 @@
 
     | each job's first tile, then all | each job's first stripe, then all | row | row | ...
 
-A job counts as having a tile and a stripe even if it is empty. A row ends in the version 2 header that the blob
-has or is to get, with zeros for the size and the checksum.
+A job counts as having a tile and a stripe even if it is empty. A row ends in the version 2 header that the
+blob has or is to get, with zeros for the size and the checksum.
 """
 
 from typing import NamedTuple

@@ -1,7 +1,7 @@
 """The first kernel of decompressing. It checks the headers, and tells the second how to read either version.
 
-A job's blob has room for a version 2 header. Nothing in it is trusted. To the second kernel, a blob of version 1
-has stripes too: each is of the plain scheme, with the header's one code.
+A job's blob has room for a version 2 header. Nothing in it is trusted. To the second kernel, a blob of
+version 1 has stripes too: each is of the plain scheme, with the header's one code.
 """
 
 import triton
@@ -34,7 +34,7 @@ UNSOUND = tl.constexpr(-1)  # a stripe's kinds
 
 @triton.jit
 def _expected_header(job, found, old, count, rows, any_rows, WIDTH: tl.constexpr):
-    """The job's, but for what the host doesn't know: the version, its code, and perhaps the number of rows."""
+    """The job's, but for what the host doesn't know: the version, its code, and perhaps the rows."""
     word, words = tl.arange(0, blob.HEADER_WORDS), blob.header_words(job.header_ptr, job.header_size)
     words = tl.where(4 * word < job.header_size, words - (old & (word == VERSION_WORD)).to(tl.uint32), found)
     if any_rows:

@@ -83,11 +83,7 @@ def _differing(split, first, raw):
 
 @triton.jit
 def measure(memory, source, scheme, WIDTH: tl.constexpr, BASED: tl.constexpr):
-    """Write the raw planes, and note the missed elements and the segments' ends.
-
-    Returns the bits, the number of patches, whether the head could be constant, the raw planes' terms of the
-    checksum, and the base's checksum.
-    """
+    """Write the raw planes, and note the missed elements and the segments' ends."""
     thread, tables = tl.arange(0, THREADS), memory + staging.TABLES
     for slot in tl.static_range(WIDTH + 1):
         staging.copy_table(tables + slot * TABLE_SIZE, source, slot)
@@ -103,7 +99,7 @@ def measure(memory, source, scheme, WIDTH: tl.constexpr, BASED: tl.constexpr):
         split, old = _load_planes(memory, source, at, WIDTH, BASED)
         if BASED:
             base_total = checksum.add_words(base_total, old, at * WIDTH)
-        if source.raw_count > 0:
+        if source.raw_fits:
             total = _write_planes(
                 total, split, scheme.raw, source.raw_ptr, at, source.count, at < source.count, 0
             )
@@ -126,7 +122,9 @@ def measure(memory, source, scheme, WIDTH: tl.constexpr, BASED: tl.constexpr):
     ptx.store_shared(memory + staging.ENDS + 4 * thread, ends)
     summed = tl.sum(patches | (varies != 0).to(tl.int32) << 16)
     tl.debug_barrier()
-    return all_bits, summed & 0xFFFF, summed >> 16 == 0, total, tl.sum(base_total)
+    return staging.Tally(
+        all_bits < 0, summed >> 16 == 0, all_bits, summed & 0xFFFF, total, tl.sum(base_total)
+    )
 
 
 @triton.jit

@@ -1,7 +1,7 @@
 """Packing a whole tile of the plain scheme, in one pass over its elements.
 
-The threads go through it in steps, each with its own runs. Raw planes go straight to the blob. The last plane's
-codewords gather on the stage, where they wait until the head's place is known.
+The threads go through it in steps, each with its own runs. Raw planes go straight to the blob. The last
+plane's codewords gather on the stage, where they wait until the head's place is known.
 """
 
 import triton
@@ -44,9 +44,7 @@ def _note_missed(memory, entries, at):
 
 @triton.jit
 def pack(memory, source, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
-    """Return whether it is done, the bits, the number of patches, and the raw planes' terms of the checksum.
-
-    It gives up if the bits overflow the stage's `CAPACITY` bytes, and doesn't start on what may be constant.
+    """It gives up if the bits overflow the stage's `CAPACITY` bytes, and skips what may be constant.
 
     A thread stores the words that it fills, with zeros where earlier threads' bits belong. Its last, partial
     word is filled in this step or the next, so it ORs that in two steps later. A step then needs one barrier.
@@ -99,4 +97,4 @@ def pack(memory, source, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
         ptx.or_shared(older, older_bits)
         ptx.or_shared(newer, newer_bits)
     tl.debug_barrier()
-    return going, position, patches, total
+    return staging.Tally(going, position < 0, position, patches, total, tl.zeros((), tl.uint64))

@@ -11,7 +11,7 @@ from bitwarp.triton_kernels.vlc.format import RUN
 
 LAST_SIZE = tl.constexpr(8 * RUN.value)  # the shared memory for `keep_last`
 
-# It adds a word to itself moved up by 7, 14 and 21 bits, which moves bits 8 apart next to each other, or back.
+# Times this, a word is added to itself moved up 7, 14 and 21 bits. Bits 8 apart become neighbours, or back.
 _GATHER = tl.constexpr(0x00204081)
 
 
@@ -33,7 +33,7 @@ def keep_last(last, data_ptr, count, byte, WIDTH: tl.constexpr):
 
 @triton.jit
 def load(data_ptr, last, at, count, whole, WIDTH: tl.constexpr):
-    """The run at element `at`. Elements from `count` on read as zeros. `whole` promises that there are none."""
+    """The run at element `at`. Elements from `count` on read as zeros. `whole` promises none."""
     run_ptr = data_ptr + at * WIDTH
     if whole:
         words = ()

@@ -1,7 +1,7 @@
 """Choosing each stripe's scheme and codes from a sample, as `reference.vlc.scheme.choose` defines it.
 
-It leaves a table of 256 entries for each plane, and one more for the mask, as `writer` takes them. An entry is
-marked `MISSED` if the scheme can't express its symbol. Such an element gets a patch.
+It leaves a table of 256 entries for each plane, and one more for the mask, as `writer` takes them. An entry
+is marked `MISSED` if the scheme can't express its symbol. Such an element gets a patch.
 """
 
 import triton
@@ -133,7 +133,7 @@ def choose_schemes(
         if kept_size + mask_size < size - (size >> 5):
             kinds, left_out = kept_kinds | mask_kind, left_out + zeros
 
-    scheme, memory = blob.scheme_of(kinds, kinds, WIDTH), counters + (WIDTH + 1) * TABLE_SIZE
+    scheme, memory = blob.scheme_of(kinds, WIDTH), counters + (WIDTH + 1) * TABLE_SIZE
     seal, constants = (
         blob.header_terms(blob.header_words(job.header_ptr, job.header_size)),
         tl.zeros_like(size),

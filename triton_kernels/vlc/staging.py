@@ -1,6 +1,7 @@
 """What the two ways of packing a tile share: its source, and the shared memory from which its head goes out.
 
-    | missed: a bit for each element | each segment's end | warps' totals, twice | last runs | tables | stage |
+    | missed: a bit for each element | each segment's end | warps' totals, twice | last runs | tables | stage
+    |
 
 The stage holds the bits as words, most significant bit first. It starts after the last table that is in use.
 """
@@ -33,8 +34,21 @@ class Source(NamedTuple):
     entries_ptr: tl.tensor
     """Its stripe's tables."""
     raw_ptr: tl.tensor
-    raw_count: tl.tensor
-    """The elements whose raw planes go there: all, or none if the blob lacks the room."""
+    raw_fits: tl.tensor
+
+
+class Tally(NamedTuple):
+    """What a first pass over a tile finds."""
+
+    staged: tl.tensor
+    """Whether it left the bits on the stage."""
+    constant: tl.tensor
+    """Whether the head could be."""
+    bits: tl.tensor
+    patches: tl.tensor
+    total: tl.tensor
+    """Each thread's terms of the checksum, from the raw planes."""
+    base_sum: tl.tensor
 
 
 @triton.jit
@@ -72,7 +86,7 @@ def note_missed(memory, at, missed):
 
 @triton.jit
 def end_with_zeros(stage, position, size):
-    """Clear the word that this bit lies in and the padding, as far as they are in the stage's `size` bytes."""
+    """Clear the word that this bit lies in and the padding, as far as they lie in `size` bytes."""
     thread = tl.arange(0, THREADS)
     at = ((position >> 5) + thread) * 4
     ptx.store_shared_if((thread < 4) & (at < size), stage + at, tl.zeros_like(thread))
@@ -104,7 +118,7 @@ def write_bits(total, stage, bits_ptr, size, origin):
 
 @triton.jit
 def _list_missed(memory):
-    """List the missed elements' positions in order, in place of the tables. A thread has 256 elements' bits."""
+    """List the missed positions in order, in place of the tables. A thread has the bits of 256 elements."""
     thread = tl.arange(0, THREADS)
     own = memory + 4 * _MISSED_WORDS * thread
     words, left = ptx.load_shared_vector(own) + ptx.load_shared_vector(own + 16), tl.zeros_like(thread)

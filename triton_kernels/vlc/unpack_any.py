@@ -52,8 +52,13 @@ def _most_bits(width):
 
 
 @triton.constexpr_function
-def least_memory(width):
+def _least_memory(width):
     return runs.LAST_SIZE.value + (width + 1) * _TABLE.value + 2 * (_most_bits(width) // 8 + 48)
+
+
+@triton.jit
+def takes_vectors(target):
+    return ((target.out_ptr.to(tl.int64) | target.low | target.high) & 15) == 0
 
 
 @triton.jit
@@ -97,7 +102,6 @@ def _load_uncoded(tile, scheme, at, live, WIDTH: tl.constexpr):
 
 @triton.jit
 def _write_segment(memory, state, tile, scheme, target, active, WIDTH: tl.constexpr, BASED: tl.constexpr):
-    by_vectors = ((target.out_ptr.to(tl.int64) | target.low | target.high) & 15) == 0
     streamed = tl.where(tile.form == CODED, scheme.streamed, 0)
     offset = 0
     while offset < longest_segment(tile.count):
@@ -115,13 +119,13 @@ def _write_segment(memory, state, tile, scheme, target, active, WIDTH: tl.conste
             if blob.has(streamed, plane):
                 state, own = _read(memory, state, scheme, plane, present, RUN)
             elif (tile.form == CODED) & ~blob.has(scheme.raw, plane):
-                own = runs.filled(present, scheme.constants >> 8 * plane & 255)
+                own = runs.filled(present, tile.constants >> 8 * plane & 255)
             words += own
         words = planes.join(words, WIDTH)
         if BASED:
             words = difference.add(words, old, target.floats, WIDTH)
         wanted = live & (runs.before(at, target.high) ^ runs.before(at, target.low))
-        runs.store(target.out_ptr, at, wanted, words, by_vectors, WIDTH)
+        runs.store(target.out_ptr, at, wanted, words, takes_vectors(target), WIDTH)
     return state
 
 
@@ -129,7 +133,7 @@ def _write_segment(memory, state, tile, scheme, target, active, WIDTH: tl.conste
 def write(memory, tile, scheme, target, MEMORY: tl.constexpr, WIDTH: tl.constexpr, BASED: tl.constexpr):
     """Return whether the segments made sense, and each thread's part of the whole tile's checksum."""
     LONGEST: tl.constexpr = _most_bits(WIDTH)
-    tl.static_assert(least_memory(WIDTH) <= MEMORY)
+    tl.static_assert(_least_memory(WIDTH) <= MEMORY)
     thread, has_bits = tl.arange(0, THREADS), (tile.form == CODED) & (scheme.streamed != 0)
     tables_size = tl.where(has_bits, blob.size_of(scheme.coded) * _TABLE, 0)
     stage, capacity = (

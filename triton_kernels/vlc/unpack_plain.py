@@ -2,8 +2,9 @@
 
     | table | the head | what a reader may run on into | a run for each thread |
 
-A thread decodes a run of its segment at a time, so a group's threads have then decoded a lap. They share it out
-again in *pieces* of one vector's worth of elements, join those with the raw planes, and write them side by side.
+A thread decodes a run of its segment at a time, so a group's threads have then decoded a lap. They share it
+out again in *pieces* of one vector's worth of elements, join those with the raw planes, and write them side
+by side.
 """
 
 import triton
@@ -12,7 +13,7 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.vlc import checksum, planes, reader, unpack
 from bitwarp.triton_kernels.vlc.format import GROUP_SEGMENTS, RUN, SEGMENT, TILE
-from bitwarp.triton_kernels.vlc.tile import LAP, THREADS, dealt_place
+from bitwarp.triton_kernels.vlc.tile import LAP, THREADS, dealt_place, is_within
 
 _TABLE = tl.constexpr(2 * reader.TABLE_PITCH)
 _INDEX = tl.constexpr(2 * THREADS)
@@ -70,11 +71,13 @@ def _cut_into_pieces(memory, run, within, SIZE: tl.constexpr):
 
 
 @triton.jit
-def _write_pieces(total, tile, out_ptr, at, raw, symbols, WIDTH: tl.constexpr):
-    """Write a thread's pieces of a lap, the first at element `at`, and add their raw planes to the checksum."""
+def _write_pieces(total, tile, target, at, raw, symbols, WIDTH: tl.constexpr, PART: tl.constexpr):
+    """Write a thread's pieces of a lap, from element `at`, and add their raw planes to the checksum."""
     WORDS: tl.constexpr = _piece_size(WIDTH) // 4  # of each plane
     for i in tl.static_range(4 // WORDS):
-        piece = raw[WORDS * (WIDTH - 1) * i :][: WORDS * (WIDTH - 1)] + symbols[WORDS * i :][:WORDS]
+        piece = symbols[WORDS * i :][:WORDS]
+        if WIDTH > 1:
+            piece = raw[WORDS * (WIDTH - 1) * i :][: WORDS * (WIDTH - 1)] + piece
         for plane in tl.static_range(WIDTH - 1):
             own = piece[WORDS * plane :][:WORDS]
             total = checksum.add_words(
@@ -83,7 +86,8 @@ def _write_pieces(total, tile, out_ptr, at, raw, symbols, WIDTH: tl.constexpr):
         words = planes.join(piece, WIDTH)
         for j in tl.static_range(0, len(words), 4):
             offset = i * GROUP_SEGMENTS * 4 * WORDS * WIDTH + 4 * j
-            ptx.store_vector(True, out_ptr + at * WIDTH + offset, words[j : j + 4])
+            wanted = is_within(at, offset // WIDTH, target.low, target.high) if PART else True
+            ptx.store_vector(wanted, target.out_ptr + at * WIDTH + offset, words[j : j + 4])
     return total
 
 
@@ -99,7 +103,7 @@ def _add_head(head, tile):
 
 
 @triton.jit
-def write(memory, tile, out_ptr, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
+def write(memory, tile, target, CAPACITY: tl.constexpr, WIDTH: tl.constexpr, PART: tl.constexpr):
     """Return whether the segments made sense, and each thread's part of the checksum."""
     SIZE: tl.constexpr = _piece_size(WIDTH)
     thread, lead = tl.arange(0, THREADS), (tile.head_ptr.to(tl.int64) & (unpack.LINE - 1)).to(tl.int32)
@@ -124,14 +128,14 @@ def write(memory, tile, out_ptr, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
             at = dealt_place(thread & -GROUP_SEGMENTS, offset) + within
             if WIDTH == 1:
                 state, symbols = reader.read(table, state, RUN)
-                ptx.store_vector(True, out_ptr + at, symbols)
+                total = _write_pieces(total, tile, target, at, None, symbols, WIDTH, PART)
             else:
                 raw = _load_raw(tile.raw_ptr + at, WIDTH)
                 state, symbols = reader.read(table, state, RUN)
                 symbols = _cut_into_pieces(memory + (shared_size(1) + CAPACITY), symbols, within, SIZE)
-                # Left free, the checksum is scheduled first, and waits for the raw planes before any decoding.
+                # Left free, the checksum goes first, and waits for the raw planes before any decoding.
                 total = _write_pieces(
-                    total, tile, out_ptr, ptx.not_before(at, symbols[0]), raw, symbols, WIDTH
+                    total, tile, target, ptx.not_before(at, symbols[0]), raw, symbols, WIDTH, PART
                 )
         sound = tl.min(reader.ends_at(state, stage + _INDEX, ends).to(tl.int32)) > 0
     return sound, total

@@ -1,0 +1,40 @@
+"""How a program learns where its tile's head starts: where the one before ends.
+
+Each program posts its head's size as soon as it knows it, and adds up the posts before its own, back to one
+that tells where its head ends. Then it posts that too. A GPU starts programs in order, so those that it waits
+for are running or done.
+
+    | end | end | size | size | nothing yet | size | mine |
+"""
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels.vlc.tile import THREADS
+
+_SIZE, _END = (
+    tl.constexpr(1 << 60),
+    tl.constexpr(1 << 61),
+)  # an end is the greater, so a size never replaces it
+
+
+@triton.jit
+def post_end(post_ptr, end):
+    tl.atomic_max(post_ptr, end + _END, sem="relaxed")
+
+
+@triton.jit
+def find_start(post_ptr, earlier, size):
+    """There are some `earlier` tiles. The first posts its end at once."""
+    tl.atomic_max(post_ptr, size.to(tl.int64) + _SIZE, sem="relaxed")
+    thread, start, added, found = tl.arange(0, THREADS), tl.zeros((), tl.int64), 0, 0
+    while found == 0:
+        back = added + 1 + thread
+        post = tl.load(post_ptr - back, mask=back <= earlier, other=0, volatile=True)
+        # The nearest that is no size, and in the lowest bit whether it is an end.
+        nearest = tl.min(tl.where(post & _SIZE != 0, 2 * THREADS, 2 * thread + (post != 0)))
+        found = nearest & 1
+        taken = (nearest >> 1) + found
+        start += tl.sum(tl.where(thread < taken, post & (_SIZE - 1), 0))
+        added += taken
+    return start
