@@ -38,9 +38,11 @@ def wait_for(stream: int) -> None:
         torch.cuda.current_stream().synchronize()
 
 
-def copy_to_host(target: int, source: int, size: int, stream: int) -> None:
-    """Between addresses, in a third of the host time of making two views and calling `copy_`."""
-    _call("cuMemcpyDtoHAsync_v2", c_void_p(target), c_void_p(source), c_size_t(size), c_void_p(stream))
+def copy_to_host(target: int, source: int, size: int, stream: int) -> bool:
+    """Start a copy between addresses. It fails in a thread to which torch has bound no context yet."""
+    return not _library().cuMemcpyDtoHAsync_v2(
+        c_void_p(target), c_void_p(source), c_size_t(size), c_void_p(stream)
+    )
 
 
 def multiprocessors_of(stream: int) -> int | None:

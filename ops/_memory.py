@@ -110,7 +110,8 @@ class Mailbox:
     def fetch(self, data: Tensor, size: int) -> bytes:
         """The first `size` bytes of a contiguous tensor on the current GPU. It syncs."""
         stream = torch._C._cuda_getCurrentRawStream(data.get_device())
-        copy_to_host(self.numbers.data_ptr(), data.data_ptr(), size, stream)
+        if not copy_to_host(self.numbers.data_ptr(), data.data_ptr(), size, stream):
+            return data[:size].cpu().numpy().tobytes()
         wait_for(stream)
         return self._views[0].cast("B")[:size].tobytes()
 

@@ -80,7 +80,7 @@ def _pruned(size):
     return _bell(size).bfloat16().masked_fill(keep[at // 4] >> at % 4 & 1 == 0, 0), None
 
 
-# A tensor and its base, and the scheme of 6,000 or more elements.
+# A tensor and its base, and the scheme of the blob that is kept for good.
 KINDS = {
     "bfloat16": (lambda size: (_bell(size).bfloat16(), None), "sc-"),
     "widened-bfloat16": (lambda size: (_bell(size).bfloat16().float(), None), "--sc-"),

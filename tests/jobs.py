@@ -62,11 +62,9 @@ def chunk(data, offsets):
 
 
 def chunk_into(data, offsets):
-    ends, count, firsts = (
-        offsets.new_zeros(data.shape[0] // 9 + 1),
-        offsets.new_zeros(()),
-        offsets.new_zeros(2),
-    )
+    ends = offsets.new_zeros(data.shape[0] // 9 + 1)
+    count = offsets.new_zeros(())
+    firsts = offsets.new_zeros(2)
     status = rabin.chunk_into(ends, count, data, window=4, mask_bits=3, min_size=9)
     return status | rabin.duplicates_into(firsts, data, offsets), ends, count, firsts
 
@@ -147,10 +145,8 @@ def difference(tensor):
 
 
 def difference_into(tensor):
-    blobs, old = (
-        [tensor.new_zeros(5 * tensor.shape[0] + 900, dtype=torch.uint8) for _ in range(2)],
-        [tensor * 2, None],
-    )
+    blobs = [tensor.new_zeros(5 * tensor.shape[0] + 900, dtype=torch.uint8) for _ in range(2)]
+    old = [tensor * 2, None]
     outs, rows = [tensor.new_zeros(4)[::2], tensor.new_zeros(2)], torch.arange(2, device=tensor.device) - 1
     status = vlc.compress_into(blobs, [tensor, tensor], base=old)
     return status | vlc.decompress_into(outs, blobs, base=old, rows=rows), *blobs, *outs

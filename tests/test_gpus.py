@@ -88,10 +88,8 @@ def test_decoding_budgets_fit_the_multiprocessor(kib):
 
 @pytest.mark.gpu
 def test_the_budgets_are_this_gpus(device):
-    gpu, x = (
-        torch.cuda.get_device_properties(device),
-        gf2.Field(8).square(torch.ones(1, device=device).byte()),
-    )
+    gpu = torch.cuda.get_device_properties(device)
+    x = gf2.Field(8).square(torch.ones(1, device=device).byte())
     assert _gpu.multiprocessor(x) == (gpu.shared_memory_per_multiprocessor, REGISTERS)
     assert _gpu.multiprocessors(x) == gpu.multi_processor_count
 

@@ -55,10 +55,8 @@ def test_partition(device):
 
 def test_rabin(device):
     unit, offsets = random_bytes(PERIOD, device), torch.arange(REPEATS + 1, device=device) * PERIOD
-    result, expected = (
-        rabin.fingerprints(unit.repeat(REPEATS), offsets),
-        rabin.fingerprints(unit, offsets[:2]),
-    )
+    result = rabin.fingerprints(unit.repeat(REPEATS), offsets)
+    expected = rabin.fingerprints(unit, offsets[:2])
     assert result.offsets[-1] == REPEATS * len(expected.values)
     assert repeats(result.values, expected.values)
     assert repeats(result.positions, expected.positions)

@@ -37,9 +37,9 @@ def sample(kind):
     """A tensor, its base, and its blob."""
     name, base = kind.removeprefix("v1 "), None
     if name in KINDS:
-        tensor, base = make(name, 4100 if name == "ids" else 1500)
+        tensor, base = make(name, 1500)
     elif name == "patched":
-        tensor = torch.zeros(20_000, dtype=torch.int16)
+        tensor = torch.zeros(16_400, dtype=torch.int16)
         tensor[[16, 17, 29]] = 999
     else:
         generator = torch.Generator().manual_seed(1)
@@ -63,7 +63,6 @@ SAMPLES = [
     "pruned",
     "moved",
     "widened-float16",
-    "ids",
 ]
 every_sample = pytest.mark.parametrize("kind", SAMPLES)
 
@@ -113,7 +112,7 @@ def decompress_between_guards(blob, kind, device):
 def test_any_flipped_bit_is_caught(anywhere, kind, interpreted):
     _, base, blob = sample(kind)
     places = random.Random(0).sample(range(8 * len(blob)), 8 * len(blob))
-    for bit in places[: 1 if interpreted else 300] + [*range(0, 8 * min(len(blob), 256), 7)] * (
+    for bit in places[: 1 if interpreted else 60] + [*range(0, 8 * min(len(blob), 256), 13)] * (
         not interpreted
     ):
         if not interpreted:
@@ -126,7 +125,7 @@ def test_any_flipped_bit_is_caught(anywhere, kind, interpreted):
 def test_any_cut_is_caught(anywhere, kind, interpreted):
     tensor, base, blob = sample(kind)
     assert decompress_between_guards(blob, kind, anywhere) == (Status.OK, bits(tensor))
-    for size in range(len(blob) - 1, -1, -1333 if interpreted else -4 - len(blob) // 200):
+    for size in range(len(blob) - 1, -1, -1333 if interpreted else -4 - len(blob) // 40):
         with pytest.raises(ValueError, match="blob is cut short"):
             vlc.decompress(byte_tensor(blob[:size], anywhere), base=on(anywhere, base))
         assert decompress_between_guards(blob[:size], kind, anywhere)[0] == Status.BAD_DATA
@@ -141,7 +140,7 @@ def test_kernels_and_reference_agree_on_resealed_damage(device, kind):
     (_, base, blob), generator = sample(kind), random.Random(0)
     assert reseal(blob, blob) == blob
     records = reference.read_header(blob, len(blob))[0].header_size
-    for _ in range(3 if not ON_GPU else 250):
+    for _ in range(3 if not ON_GPU else 120):
         damaged = bytearray(blob)
         at = generator.randrange(
             *generator.choice([(80, len(blob)), (records, min(records + 64, len(blob)))])

@@ -1,5 +1,8 @@
 """Reading some rows of a blob, and the places that blobs and results may lie in."""
 
+import threading
+
+import numpy as np
 import pytest
 import torch
 import version1
@@ -40,12 +43,16 @@ def table(kind, shape, device, old=False):
         torch.tensor([3], dtype=torch.int32),
         torch.tensor([0, 9, 4])[::2],
         torch.tensor(4),
+        np.array([5, 1]),
+        slice(1, None, 2**62),
     ],
     ids=str,
 )
 def test_rows_are_those_that_indexing_gives(fast_device, rows):
     tensor, _, blob = table("bfloat16", (7, 5, 3), fast_device)
-    expected = tensor[list(rows) if isinstance(rows, range) else rows]
+    expected = tensor[
+        list(range(7)[rows] if isinstance(rows, slice) else rows) if isinstance(rows, range | slice) else rows
+    ]
     assert_identical(vlc.decompress(blob, rows=rows), expected)
     assert_identical(vlc.decompress(blob, rows=rows, out=strided(torch.zeros_like(expected))), expected)
 
@@ -141,8 +148,31 @@ def test_bad_arguments(fast_device, call, error, message):
         call(tensor, blob)
 
 
+def test_a_slice_of_very_many_empty_rows_takes_no_memory(fast_device):
+    blob = vlc.compress(torch.empty(2**45, 0, device=fast_device))
+    assert vlc.decompress(blob, rows=slice(None, None, 2), max_bytes=0).shape == (2**44, 0)
+
+
+def test_outs_that_overlap_are_refused(cpu):
+    (square, row), buffer = vlc.compress([torch.ones(8, 8), torch.ones(10)]), torch.zeros(64)
+    with pytest.raises(ValueError, match="out must not repeat an element"):
+        vlc.decompress(square, out=buffer[:36].unfold(0, 8, 4))
+    with pytest.raises(ValueError, match="out must not share memory"):
+        vlc.decompress([square, row], out=[buffer.view(8, 8), buffer[:10]])
+
+
+@pytest.mark.gpu
+def test_a_new_threads_first_call(device):
+    tensor, results = torch.arange(99, device=device), []
+    vlc.decompress(blob := vlc.compress(tensor))
+    for _ in range(3):
+        (thread := threading.Thread(target=lambda: results.append(vlc.decompress(blob)))).start()
+        thread.join()
+    assert [each.tolist() for each in results] == [tensor.tolist()] * 3
+
+
 def test_the_same_rows_of_several_blobs(fast_device):
-    tensors = {"keys": torch.randn(9, 4, device=fast_device), "ids": torch.arange(5000, device=fast_device)}
+    tensors = {"keys": torch.randn(9, 4, device=fast_device), "ids": torch.arange(17000, device=fast_device)}
     got = vlc.decompress(blobs := vlc.compress(tensors), rows=[-1, 3])
     assert all(torch.equal(got[name], tensor[[-1, 3]]) for name, tensor in tensors.items())
     assert all(
@@ -195,10 +225,8 @@ def test_the_into_forms_take_lists(anywhere):
 @pytest.mark.parametrize("kind", ["bfloat16", "pruned", "moved", "ids"])
 def test_blobs_in_pinned_memory(device, kind):
     tensor, base = (None if each is None else each.view(70, -1) for each in make(kind, 70 * 5000, device))
-    blob, out = (
-        torch.empty(vlc.compress_bound(tensor), dtype=torch.uint8, pin_memory=True),
-        torch.zeros_like(tensor),
-    )
+    blob = torch.empty(vlc.compress_bound(tensor), dtype=torch.uint8, pin_memory=True)
+    out = torch.zeros_like(tensor)
     torch.cuda.set_sync_debug_mode("error")
     try:
         statuses = vlc.compress_into(blob, tensor, base=base), vlc.decompress_into(out, blob, base=base)

@@ -12,15 +12,13 @@ from bitwarp.reference.vlc import planes, scheme
 from support import ON_GPU, ROOT, bits, byte_tensor, on_gpu, random_bytes, skewed_bytes
 
 TILE = 32768
-KEPT = 6001  # elements, in the blobs that are kept for good
+KEPT = {"ids": 16411}  # the elements in the blobs that are kept for good. The others have 6,001
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_version_2_blobs_open_for_good_and_are_written_alike(fast_device, kind):
-    kept, (tensor, base) = (
-        (ROOT / "tests" / "blobs" / f"v2-{kind}.blob").read_bytes(),
-        make(kind, KEPT, fast_device),
-    )
+    kept = (ROOT / "tests" / "blobs" / f"v2-{kind}.blob").read_bytes()
+    (tensor, base) = make(kind, KEPT.get(kind, 6001), fast_device)
     assert describe(kept)[0] == [KINDS[kind][1]]
     assert_identical(vlc.decompress(byte_tensor(kept, fast_device), base=base), tensor)
     assert bits(vlc.compress(tensor, base=base)) == kept
@@ -99,7 +97,15 @@ def test_elements_that_the_sample_missed_are_patched(device, kind, count):
     tensor.view(torch.uint8).view(TILE, -1)[outside_the_sample(tensor, count)] = 0xFD
     (blob,) = check(tensor, bases=[base])
     ((form, patches),) = describe(blob)[1]
-    assert (form, patches) == ("stored", 0) if count > 4095 else count <= patches or count == 4095
+    assert form == "stored" or count <= patches <= 4095
+    assert form == "coded" or count >= 4095
+
+
+@pytest.mark.parametrize("kind", ["ink", "labels"])
+def test_rare_values_cost_no_more_than_in_version_1(fast_device, kind):
+    size, dtype, usual = (8 * TILE, torch.uint8, 255) if kind == "ink" else (TILE // 2, torch.int64, -100)
+    rare = torch.rand(size // 4).repeat_interleave(4) < 0.01
+    check(torch.randint(255, (size,)).where(rare, usual).to(fast_device, dtype), old=True)
 
 
 def test_data_that_changes_character_costs_no_more_than_its_parts(fast_device):
@@ -178,12 +184,16 @@ def test_any_tensor_against_any_base(anywhere, dtype, interpreted):
     check(new, old, bases=[old, old])
 
 
+def test_a_conjugated_base_counts_by_its_values(anywhere):
+    base = torch.randn(9, dtype=torch.complex64, device=anywhere).conj()
+    blob = vlc.compress(base.resolve_conj(), base=base)
+    assert bits(blob) == reference_blob(base, base)
+
+
 def test_bases_are_matched_by_name_and_some_may_be_missing(fast_device):
     new, old = make("moved", 2000, fast_device)
-    tensors, bases = (
-        {"a": new, "b": new.view(40, 50).T, "c": new},
-        {"c": None, "b": old.view(40, 50).T, "a": old},
-    )
+    tensors = {"a": new, "b": new.view(40, 50).T, "c": new}
+    bases = {"c": None, "b": old.view(40, 50).T, "a": old}
     blobs = vlc.compress(tensors, base=bases)
     assert len(blobs["a"]) < len(blobs["c"]) / 4
     assert all(map(torch.equal, vlc.decompress(blobs, base=bases).values(), tensors.values()))

@@ -61,7 +61,7 @@ def bases_of(base: Any, like_name: str, like: Any, device: torch.device | None) 
     for name, each in bases.items():
         if each is not None:
             check_data(name, each, device)
-    return [None if each is None else detached(each) for each in bases.values()]
+    return [None if each is None else detached(each).resolve_conj().resolve_neg() for each in bases.values()]
 
 
 def check_bases(bases: list[Tensor | None], tensors: dict[str, Tensor], first_dimension: int = 0) -> None:

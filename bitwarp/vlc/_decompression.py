@@ -112,7 +112,7 @@ def decompress(
     names, sources, like = list(blobs), list(blobs.values()), next(iter((outs or blobs).values()))
     headers, count = [], None
     if not outs or (isinstance(rows, slice) and not is_compiling()):
-        if like.is_cuda and not all(each.is_cuda for each in sources):  # the GPU may still be writing one
+        if like.is_cuda and not sources[0].is_cuda:  # the GPU may still be writing one
             torch.cuda.current_stream(like.device).synchronize()
         headers = _plan_header(blob)(blob) if isinstance(blob, Tensor) else read_headers(sources, names)
         for header, each, name in zip(headers, bases or [None] * len(names), names, strict=True):
@@ -193,8 +193,7 @@ def _check_arguments(
     device = first_device((outs or blobs).values())
     for name, each in blobs.items():
         check_blob(name, each, device if outs else None)
-        if not outs:
-            check_data(name, each, device)
+        check_tensor(name, each, device=first_device(blobs.values()))
     for name, each in outs.items():
         check_data(name, each, device)
         check_no_grad(name, each)
@@ -216,8 +215,7 @@ def _fill(
     for name, out in outs.items():
         target = out
         if not out.is_contiguous() or _identity(out) in taken:
-            if any(size > 1 and stride == 0 for size, stride in zip(out.shape, out.stride(), strict=True)):
-                raise ValueError(f"{name} must not repeat an element, got strides {out.stride()}")
+            _check_elements_apart(name, out)
             copies.append((out, target := contiguous_like(out)))
         taken.add(_identity(out))
         if rows is not None:
@@ -228,16 +226,29 @@ def _fill(
             target = target.view(math.prod(rows.shape), *out.shape[len(rows.shape) :])
         targets[name] = target
     check_bases(bases, targets, first_dimension=int(rows is not None))
-    result = op(list(targets.values()), blobs, bases, *((None, 1) if rows is None else rows[:2]), *names)
+    tensors = list(targets.values())
+    spans = (
+        (None, 1)
+        if rows is None
+        else rows.for_op(tensors[0], empty=all(each.numel() == 0 for each in tensors))
+    )
+    result = op(tensors, blobs, bases, *spans, *names)
     for out, target in copies:
         as_integers(out).copy_(as_integers(target))
     return result
 
 
-def _identity(tensor: Tensor) -> int:
+def _check_elements_apart(name: str, out: Tensor) -> None:
+    """Each stride must pass over all that the shorter ones reach."""
+    reach = 0
+    for stride, size in sorted(zip(out.stride(), out.shape, strict=True)):
+        if size > 1 and stride <= reach and out.numel():
+            raise ValueError(f"{name} must not repeat an element, got strides {out.stride()}")
+        reach += stride * (size - 1)
+
+
+def _identity(tensor: Tensor) -> Any:
     """Tied tensors share it. Compiled code has no addresses, and knows only those that are one object."""
-    return (
-        id(tensor)
-        if is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter)
-        else tensor.data_ptr()
-    )
+    if is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter):
+        return id(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape

@@ -27,10 +27,8 @@ _PACKING = {1: (96, 36608), 2: (96, 36608), 4: (128, 47 << 10), 8: (168, 47 << 1
 @op("vlc_compress", syncs=True)
 def compress_op(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
     def compress_one(tensor: Tensor, base: Tensor | None) -> Tensor:
-        contents, old = (
-            contents_of(tensor, base is not None).for_reference(),
-            b"" if base is None else to_bytes(base),
-        )
+        contents = contents_of(tensor, base is not None).for_reference()
+        old = b"" if base is None else to_bytes(base)
         return from_bytes(reference.compress(to_bytes(tensor), contents, old), tensor.device)
 
     return list(map(compress_one, tensors, paired(tensors, bases)))
@@ -124,10 +122,8 @@ class _Compressor:
     """The launches for jobs of one kind. Their table is `lodged` by the first, or else sent."""
 
     def __init__(self, early: bool, width: int, based: bool, lodged: bool) -> None:
-        self._scratch, self._entries = (
-            Scratch(torch.int64, torch.int64, torch.uint32, torch.int64),
-            (width + 1) * _BYTE_VALUES,
-        )
+        self._scratch = Scratch(torch.int64, torch.int64, torch.uint32, torch.int64)
+        self._entries = (width + 1) * _BYTE_VALUES
         registers, memory = _PACKING[width]
         self._choose = Launch(
             sample.choose_schemes, num_warps=_BYTE_VALUES // 32, early=early, WIDTH=width, BASED=based

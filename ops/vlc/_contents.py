@@ -16,7 +16,7 @@ FIXED = struct.Struct("<4sHBBQQQ31sB")
 TILE, VERSION, CODE_SIZE = format.TILE.value, format.VERSION.value, format.CODE_SIZE.value
 MOST_STRIPES = format.MOST_STRIPES.value
 
-_LEAST_SPLIT = 4096  # integers. Fewer wouldn't pay for a code for each plane, so they are taken as bytes
+_LEAST_SPLIT = 16384  # integers. Fewer wouldn't pay for a code for each plane, so they are taken as bytes
 _QUANTIZED = (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4)
 NAMES = {
     dtype: str(dtype).removeprefix("torch.").encode()
@@ -38,11 +38,11 @@ def order_of(dtype: torch.dtype) -> int:
     return (format.FLOATS if dtype.is_floating_point or dtype.is_complex else format.INTEGERS).value
 
 
-def widths_of(dtype: torch.dtype, numel: int) -> tuple[int, ...]:
-    """Those that a blob may have. Version 2 writes the first, and version 1 wrote the last."""
+def widths_of(dtype: torch.dtype) -> tuple[int, ...]:
+    """Those that a blob may have. Version 1 wrote the last."""
     if dtype.is_floating_point or dtype.is_complex:
         return (dtype.itemsize >> dtype.is_complex,)
-    return (dtype.itemsize, 1) if dtype.itemsize > 1 and numel >= _LEAST_SPLIT else (1,)
+    return (dtype.itemsize, 1) if dtype.itemsize > 1 else (1,)
 
 
 class Contents(NamedTuple):
@@ -93,5 +93,5 @@ def contents_with(dtype: torch.dtype, shape: tuple[int, ...], width: int, size: 
 def contents_of(tensor: Tensor, based: bool = False, width: int = 0) -> Contents:
     """What `compress` makes of it, unless another width is given."""
     dtype, numel = tensor.dtype, tensor.numel()
-    width = width or widths_of(dtype, numel)[0]
+    width = width or widths_of(dtype)[0 if numel >= _LEAST_SPLIT else -1]
     return contents_with(dtype, tensor.shape, width, numel * dtype.itemsize, order_of(dtype) if based else 0)

@@ -21,7 +21,6 @@ from bitwarp.reference.vlc import blob as reference
 from bitwarp.triton_kernels.vlc import decompress
 
 _WRONG_BASE = decompress.WRONG_BASE.value
-_MANY = 1 << 62  # elements, for a blob that may have any number
 
 
 @op("vlc_decompress", mutates=["outs"], syncs=True)
@@ -110,8 +109,7 @@ def _plan_filling(exact: bool) -> Callable[..., int | None]:
             if blob.numel() < header_size(target.ndim):
                 return slot
             known = target if base is None else base
-            widths = widths_of(known.dtype, known.numel() if rows is None or base is not None else _MANY)
-            for turn, width in zip(turns, widths):  # noqa: B905, as most dtypes have one width
+            for turn, width in zip(turns, widths_of(known.dtype)):  # noqa: B905, as most dtypes have one width
                 turn.append(Job(contents_of(known, base is not None, width), target, base, blob, slot))
 
         for second, turn in enumerate(turns):
@@ -168,11 +166,7 @@ def _run_reference(
         )
         order, numel = 0 if base is None else order_of(out.dtype), math.prod(shape)
         expected = NAMES[out.dtype].decode(), shape, found.width, numel * out.itemsize, order
-        if (
-            found[:5] != expected
-            or found.width not in widths_of(out.dtype, numel)
-            or (exact and size != len(data))
-        ):
+        if found[:5] != expected or found.width not in widths_of(out.dtype) or (exact and size != len(data)):
             return BAD_DATA
         old = b"" if base is None else to_bytes(base)
         result = (

@@ -89,7 +89,7 @@ def parse_header(start: bytes, available: int, name: str) -> Contents:
     dtype, numel = contents.dtype, math.prod(shape)
     if (
         size != numel * dtype.itemsize
-        or width not in widths_of(dtype, numel)
+        or width not in widths_of(dtype)
         or (order and (version, order) != (VERSION, order_of(dtype)))
     ):
         raise ValueError(f"{name} is invalid: {size} bytes are not a {dtype} tensor of shape {shape}")

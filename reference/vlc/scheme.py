@@ -15,6 +15,7 @@ RECORD = struct.Struct("<HHI8s")
 
 _SAMPLED_RUNS, _LONGEST_STRIDE = 1024, 128
 _JITTER = 0x9E3779B1
+_FAMILY = 16  # neighbouring symbols
 
 
 class Scheme(NamedTuple):
@@ -90,17 +91,31 @@ def choose(planes: list[bytes]) -> Scheme:
         if sum(size for size, _ in masked.values()) < plain - plain // 32:
             counts, sizes = kept, masked
 
+    # No patch can mend a mask, so a sampled one gets a codeword for every symbol.
     codes, stored, constants = {}, [], bytearray(8)
     for plane, (size, coded) in sizes.items():
         if coded:
-            least = int(plane == MASK and stride > 1)  # no patch can mend a mask
-            weights = [max(counts[plane][symbol], least) for symbol in range(256)]
+            weights = [counts[plane][symbol] for symbol in range(256)]
+            if stride > 1:
+                weights = [
+                    max(weight, plane == MASK or _is_likely(weights, i)) for i, weight in enumerate(weights)
+                ]
             codes[plane] = codebook.code_lengths(weights, MAX_CODE_LENGTH)
         elif size:
             stored.append(plane)
         else:
             constants[plane] = max(counts[plane], default=0)
     return Scheme(len(planes), codes, stored, bytes(constants))
+
+
+def _is_likely(weights: list[int], symbol: int) -> bool:
+    """Whether the sample may well have missed it: many were seen just once, or its family holds a tail.
+
+    A tail is a symbol seen no more than a run's worth, just below two others that were seen.
+    """
+    family = weights[symbol - symbol % _FAMILY :][:_FAMILY]
+    tails = (0 < family[i] <= RUN and all(family[i + 1 : i + 3]) for i in range(_FAMILY - 2))
+    return weights.count(1) >= _FAMILY or any(tails)
 
 
 def _sizes(counts: dict[int, Counter], stride: int) -> dict[int, tuple[int, bool]]:

@@ -70,11 +70,9 @@ def _into_cases(
     peers: tuple[dict[str, Callable[[], Any]], ...] = ({}, {}),
 ) -> Iterator[Case]:
     blob = vlc.compress(tensor, base=base)
-    spare, out, note = (
-        torch.zeros_like(blob),
-        torch.zeros_like(tensor),
-        f"{8 * len(blob) / tensor.numel():.3f} bits each",
-    )
+    spare = torch.zeros_like(blob)
+    out = torch.zeros_like(tensor)
+    note = f"{8 * len(blob) / tensor.numel():.3f} bits each"
     traffic = tensor.nbytes * (1 if base is None else 2) + len(blob)
     if pinned:
         blob, spare = blob.cpu().pin_memory(), spare.cpu().pin_memory()

@@ -70,7 +70,8 @@ def patch_size(width):
 @triton.constexpr_function
 def plain_kinds(width):
     """Those of the *plain* scheme: the last plane coded, and the others raw. It is version 1's only one."""
-    return 1 << width - 1 | (1 << width - 1) - 1 << 16
+    last = 2 ** (width - 1)
+    return last | (last - 1) << 16
 
 
 @triton.jit

@@ -105,10 +105,8 @@ def decode_bytes(
     tile = (stop.to(tl.int64) - 1) // TILE - tl.program_id(0)  # the last tile may be slower, so it goes first
     rows, thread = ptx.shared_memory(SHARED_SIZE + CAPACITY), tl.arange(0, THREADS)
     origin, end = tl.load(starts_ptr + tile), tl.load(starts_ptr + tile + 1)
-    bits, stage = (
-        unpack.Bits(stream_ptr, stream_size, ends_ptr + tile * THREADS, origin),
-        rows + ROWS_SIZE + reader.TABLE_SIZE,
-    )
+    bits = unpack.Bits(stream_ptr, stream_size, ends_ptr + tile * THREADS, origin)
+    stage = rows + ROWS_SIZE + reader.TABLE_SIZE
     skew, staged_bits = _stage(stage, bits, origin, tl.maximum((end - origin >> 3) + 2, 0), CAPACITY)
     unpack.copy_in(rows + ROWS_SIZE, table_ptr.to(tl.pointer_type(tl.uint8)), 0, reader.TABLE_SIZE)
     table = rows + ROWS_SIZE, tl.load(table_ptr + reader.TABLE_ENTRIES).to(tl.uint32)

@@ -55,28 +55,19 @@ def _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH: tl.conste
     records, heads = tl.load(opened_ptr + opening.RECORDS), tl.load(opened_ptr + opening.HEADS)
     size, elements = tl.load(opened_ptr + opening.SIZE), tl.load(opened_ptr + opening.ELEMENTS)
     record_ptr = (job.blob_ptr + records + index * blob.record_size(BASED)).to(opened_ptr.dtype)
-    place, start = (
-        tl.load(record_ptr),
-        tl.load(record_ptr - blob.record_size(BASED) // 8, index > 0, heads) & _END,
-    )
-    shift, count, end = (
-        blob.stripe_shift(tl.cdiv(elements, TILE)),
-        symbols_in_tile(elements, index),
-        place & _END,
-    )
+    place = tl.load(record_ptr)
+    start = tl.load(record_ptr - blob.record_size(BASED) // 8, index > 0, heads) & _END
+    shift = blob.stripe_shift(tl.cdiv(elements, TILE))
+    count = symbols_in_tile(elements, index)
+    end = place & _END
     stripe = job.first_stripe + (index >> shift)
     stripe_ptr = stripes_ptr + stripe * blob.STRIPE_PITCH
     kinds, raw = tl.load(stripe_ptr + blob.KINDS).to(tl.int32), tl.load(stripe_ptr + blob.RAW_START)
     scheme = blob.scheme_of(kinds, WIDTH)
     held, raw_size = WIDTH - blob.size_of(scheme.raw), blob.size_of(scheme.raw) * pad(count)
 
-    sound = (
-        (kinds != opening.UNSOUND)
-        & (heads <= start)
-        & (start <= end)
-        & (end <= size)
-        & ((start | end) & 15 == 0)
-    )
+    sound = (heads <= start) & (start <= end) & (end <= size) & ((start | end) & 15 == 0)
+    sound &= kinds != opening.UNSOUND
     sound &= (end - start <= TILE * WIDTH) & ((end == size) | ((index + 1) * TILE < elements))
     head_size, head_origin, raw_origin = (end - start).to(tl.int32), raw_size, 0
     form, patches = (place >> FORM_BIT & 3).to(tl.int32), (place >> PATCHES_BIT & 0x3FFF).to(tl.int32)
@@ -87,20 +78,14 @@ def _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH: tl.conste
         head_origin, raw_origin, raw = 0, head_size, start + head_size
         form = tl.where(head_size == pad(count), STORED, tl.where(head_size == RUN, CONSTANT, CODED))
 
-    bits_size = (
-        head_size
-        - pad(patches * blob.patch_size(WIDTH))
-        - tl.where(scheme.streamed != 0, index_size(count), 0)
-    )
+    bits_size = head_size - pad(patches * blob.patch_size(WIDTH))
+    bits_size -= tl.where(scheme.streamed != 0, index_size(count), 0)
     if form == CODED:
         sound &= (patches <= MOST_PATCHES) & (head_size < held * pad(count))
         sound &= tl.where(scheme.streamed != 0, bits_size >= 0, bits_size == 0)
     else:
-        sound &= (
-            (form <= STORED)
-            & (patches == 0)
-            & (head_size == held * tl.where(form == STORED, pad(count), RUN))
-        )
+        sound &= (form <= STORED) & (patches == 0)
+        sound &= head_size == held * tl.where(form == STORED, pad(count), RUN)
         bits_size = 0
     return Tile(
         sound,
@@ -129,10 +114,8 @@ def _apply_patches(tile, target, WIDTH: tl.constexpr):
     tl.debug_barrier()
     while first < tile.patches:
         nth = first + tl.arange(0, THREADS)
-        live, patch_ptr = (
-            nth < tile.patches,
-            tile.head_ptr + (tile.head_size - pad(tile.patches * SIZE) + nth * SIZE),
-        )
+        live = nth < tile.patches
+        patch_ptr = tile.head_ptr + (tile.head_size - pad(tile.patches * SIZE) + nth * SIZE)
         position = tl.load(runs.as_elements(patch_ptr, 2), mask=live, other=0).to(tl.int32)
         earlier = tl.load(runs.as_elements(patch_ptr - SIZE, 2), mask=live & (nth > 0), other=0).to(tl.int32)
         element = tl.load(runs.as_elements(patch_ptr + SIZE // 2, WIDTH), mask=live)
@@ -146,11 +129,9 @@ def _apply_patches(tile, target, WIDTH: tl.constexpr):
 @triton.jit
 def _finish(sound, total, tile, target, WIDTH: tl.constexpr, BASED: tl.constexpr):
     """Apply the patches. Return whether all is sound, the checksum too."""
-    place, stated, seal = (
-        tl.load(tile.record_ptr),
-        tl.load(tile.record_ptr + 1),
-        tl.load(tile.stripe_ptr + blob.SEAL),
-    )
+    place = tl.load(tile.record_ptr)
+    stated = tl.load(tile.record_ptr + 1)
+    seal = tl.load(tile.stripe_ptr + blob.SEAL)
     base_sum = tl.load(tile.record_ptr + 2) if BASED else tl.zeros_like(place)
     if tile.patches > 0:
         sound &= _apply_patches(tile, target, WIDTH)
@@ -210,10 +191,8 @@ def unpack_tiles(
     CAPACITY: tl.constexpr,
 ):
     """One program writes one tile. Its shared memory holds a plain head of up to `CAPACITY` bytes."""
-    memory, table = (
-        ptx.shared_memory(unpack_plain.shared_size(WIDTH) + CAPACITY),
-        jobs.Table(jobs_ptr, num_jobs, pitch),
-    )
+    memory = ptx.shared_memory(unpack_plain.shared_size(WIDTH) + CAPACITY)
+    table = jobs.Table(jobs_ptr, num_jobs, pitch)
     ptx.wait_for_kernel_ahead()
     number = jobs.of_tile(table)
     job = jobs.read(table, number)
@@ -260,10 +239,8 @@ def unpack_rows(
         index = row * row_size // TILE + tl.program_id(0) % parts
         ahead = row * row_size - index * TILE  # from the tile's first element to the span's
         if inside & (ahead + span * row_size > 0) & (row_size > 0):
-            low, high = (
-                tl.maximum(ahead, 0).to(tl.int32),
-                tl.minimum(ahead + span * row_size, TILE).to(tl.int32),
-            )
+            low = tl.maximum(ahead, 0).to(tl.int32)
+            high = tl.minimum(ahead + span * row_size, TILE).to(tl.int32)
             out_ptr = job.data_ptr + (nth * span * row_size - ahead) * WIDTH
             target = unpack_any.Target(out_ptr, low, high, job.base_ptr + index * (TILE * WIDTH), job.floats)
             tile = _find_tile(job, index, opened_ptr, stripes_ptr, tables_ptr, WIDTH, BASED)

@@ -22,7 +22,7 @@ LEAST_STRIPE, MOST_STRIPES = tl.constexpr(8), tl.constexpr(128)  # in tiles; in 
 SCHEME_SIZE, CODE_SIZE = tl.constexpr(16), tl.constexpr(128)
 MASK_PLANE = tl.constexpr(8)
 BLOB_CODE_BITS = tl.constexpr(11)  # the longest codeword
-SAMPLED_RUNS, LONGEST_STRIDE, JITTER = map(tl.constexpr, (1024, 128, 0x9E3779B1))
+SAMPLED_RUNS, LONGEST_STRIDE, JITTER, FAMILY = map(tl.constexpr, (1024, 128, 0x9E3779B1, 16))
 
 # A tile's record.
 RECORD_SIZE, BASED_RECORD_SIZE = tl.constexpr(16), tl.constexpr(24)

@@ -68,10 +68,8 @@ def sort_ranges(book, ranges_ptr, status_ptr, alphabet: tl.int32, longest: tl.in
         other_order = tl.where(other < alphabet, _order_of(book, alphabet, longest, other), (1 << 63) - 1)
         earlier += other_order[None, :] < order[:, None]
         first += _COMPARED
-    place_ptr, words = (
-        ranges_ptr + tl.sum(earlier, 1) * RANGE_WORDS,
-        _range_of(book, alphabet, longest, symbol),
-    )
+    place_ptr = ranges_ptr + tl.sum(earlier, 1) * RANGE_WORDS
+    words = _range_of(book, alphabet, longest, symbol)
     for i in tl.static_range(RANGE_WORDS):
         tl.store(place_ptr + i, words[i], mask=symbol < alphabet)
     tl.store(status_ptr, 0, mask=tl.program_id(0) == 0)

@@ -21,7 +21,6 @@ from bitwarp.triton_kernels.vlc.format import (
     RECORD_SIZE,
     SCHEME_SIZE,
     SIZE_WORD,
-    VERSION,
     VERSION_WORD,
     WIDTH_BYTE,
 )
@@ -36,7 +35,8 @@ UNSOUND = tl.constexpr(-1)  # a stripe's kinds
 def _expected_header(job, found, old, count, rows, any_rows, WIDTH: tl.constexpr):
     """The job's, but for what the host doesn't know: the version, its code, and perhaps the rows."""
     word, words = tl.arange(0, blob.HEADER_WORDS), blob.header_words(job.header_ptr, job.header_size)
-    words = tl.where(4 * word < job.header_size, words - (old & (word == VERSION_WORD)).to(tl.uint32), found)
+    words = tl.where(old & (word == VERSION_WORD), words & 0xFFFF0000 | 1, words)
+    words = tl.where(4 * word < job.header_size, words, found)
     if any_rows:
         words = blob.with_field(blob.with_field(words, DATA_SIZE_WORD, count * WIDTH), FIXED_SIZE // 4, rows)
     return words
@@ -46,12 +46,10 @@ def _expected_header(job, found, old, count, rows, any_rows, WIDTH: tl.constexpr
 def _build_tables(tables_ptr, memory, codes_ptr, num_codes):
     """Return whether they are all prefix codes, and their terms of the seal."""
     tl.static_assert(reader.TABLE_BITS == BLOB_CODE_BITS)
-    symbol, nth, possible, terms = (
-        tl.arange(0, BYTE_VALUES),
-        0,
-        num_codes >= 0,
-        tl.zeros([BYTE_VALUES], tl.uint64),
-    )
+    symbol = tl.arange(0, BYTE_VALUES)
+    nth = 0
+    possible = num_codes >= 0
+    terms = tl.zeros([BYTE_VALUES], tl.uint64)
     while nth < num_codes:
         length = tl.load(codes_ptr + nth * CODE_SIZE + symbol // 2).to(tl.int32) >> symbol % 2 * 4 & 15
         possible &= reader.build_canonical_table(tables_ptr + nth * reader.TABLE_PITCH, memory, length)
@@ -88,7 +86,7 @@ def open_stripes(
     number = jobs.of_stripe(table)
     job = jobs.read(table, number)
     stripe, fields_ptr = tl.program_id(0) - job.first_stripe, job.blob_ptr.to(jobs_ptr.dtype)
-    old = tl.load(job.blob_ptr + 4 * VERSION_WORD) == VERSION - 1
+    old = tl.load(job.blob_ptr + 4 * VERSION_WORD) == 1
     size = tl.load(fields_ptr + SIZE_WORD // 2)
     rows = tl.load(fields_ptr + FIXED_SIZE // 8, mask=job.header_size > FIXED_SIZE, other=0)
     count, sound = job.count, (size <= job.room) & ((size == job.room) | (exact == 0))

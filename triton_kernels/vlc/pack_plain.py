@@ -76,7 +76,7 @@ def pack(memory, source, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
         both = writer.low_sum(sums, 32 - BLOB_CODE_BITS)
         bits = both & (MISSED - 1)
         totals = memory + staging.TOTALS + (first // STEP & 1) * 16
-        running, summed = writer.scan(totals, bits | (both - bits) * (2**16 // MISSED), ABREAST)
+        running, summed = writer.scan(totals, bits | (both // MISSED) << 16, ABREAST)  # misses above bits
         if summed >= 2**16:
             _note_missed(memory, entries, first + place)
         end = position + (running & 0xFFFF)

@@ -14,6 +14,7 @@ from bitwarp.triton_kernels.vlc.format import (
     BLOB_CODE_BITS,
     BYTE_VALUES,
     CODE_SIZE,
+    FAMILY,
     JITTER,
     LONGEST_STRIDE,
     MASK_PLANE,
@@ -66,9 +67,8 @@ def _count_sample(counters, job, first, count, stride, WIDTH: tl.constexpr, BASE
 def _counts(counters, slot, left_out):
     """A plane's counts, less some zeros."""
     symbol = tl.arange(0, BYTE_VALUES)
-    return ptx.load_shared(counters + slot * TABLE_SIZE + 4 * symbol).to(tl.int64) - tl.where(
-        symbol == 0, left_out, 0
-    )
+    counts = ptx.load_shared(counters + slot * TABLE_SIZE + 4 * symbol).to(tl.int64)
+    return counts - tl.where(symbol == 0, left_out, 0)
 
 
 @triton.jit
@@ -81,13 +81,13 @@ def _log2(number):
 @triton.jit
 def _judge(counts, total, stride, plane, lower):
     """About how many bytes a plane would take, and its bit among a scheme's kinds."""
-    summed = tl.sum(tl.where(counts > 0, counts * tl.maximum(_log2(total) - _log2(counts), 256) << 9 | 1, 0))
-    coded, stored = ((summed >> 9) * stride >> 11) + CODE_SIZE, total * stride
+    bits = counts * tl.maximum(_log2(total) - _log2(counts), 256)
+    summed = tl.sum(tl.where(counts > 0, bits << 9 | 1, 0))  # one sum gives the bits and the symbols in use
+    coded, stored = (summed >> 9) * stride // (8 * 256) + CODE_SIZE, total * stride
     pays = coded < stored - (stored >> tl.where(lower, 5, 7))
     varies = ((summed & 511) > 1) | (plane == MASK_PLANE)
-    return tl.where(varies, tl.where(pays, coded, stored), 0), tl.where(
-        varies, tl.where(pays, 1, 1 << 16), 0
-    ) << plane
+    size, kind = tl.where(pays, coded, stored), tl.where(pays, 1, 1 << 16) << plane
+    return tl.where(varies, size, 0), tl.where(varies, kind, 0)
 
 
 @triton.jit
@@ -97,6 +97,21 @@ def _judge_planes(counters, total, left_out, stride, WIDTH: tl.constexpr):
         own, kind = _judge(_counts(counters, plane, left_out), total, stride, plane, plane < WIDTH - 1)
         size, kinds = size + own, kinds | kind
     return size, kinds
+
+
+@triton.jit
+def _in_family(condition):
+    """The set of the symbols in each one's family for which it holds."""
+    alike = ptx.same_bit(condition.to(tl.int32), 0)
+    first = (tl.arange(0, BYTE_VALUES) & (ptx.WARP - FAMILY)).to(tl.uint32)
+    return tl.where(condition, alike, alike ^ 0xFFFFFFFF) >> first & (2**FAMILY - 1)
+
+
+@triton.jit
+def _is_likely(counts):
+    """Whether the sample may well have missed a symbol: many were seen once, or its family holds a tail."""
+    seen, rare = _in_family(counts > 0), _in_family(counts <= RUN)
+    return (tl.sum((counts == 1).to(tl.int32)) >= FAMILY) | (rare & seen & seen >> 1 & seen >> 2 != 0)
 
 
 @kernel
@@ -134,23 +149,18 @@ def choose_schemes(
             kinds, left_out = kept_kinds | mask_kind, left_out + zeros
 
     scheme, memory = blob.scheme_of(kinds, WIDTH), counters + (WIDTH + 1) * TABLE_SIZE
-    seal, constants = (
-        blob.header_terms(blob.header_words(job.header_ptr, job.header_size)),
-        tl.zeros_like(size),
-    )
+    seal = blob.header_terms(blob.header_words(job.header_ptr, job.header_size))
+    constants = tl.zeros_like(size)
     for slot in range(WIDTH + 1):
         plane = tl.where(slot < WIDTH, slot, MASK_PLANE)
         entry = writer.make_entry(symbol, tl.full([BYTE_VALUES], 8, tl.int32))
-        # No patch can mend a mask, so each of its symbols gets a codeword.
-        counts = tl.where(
-            slot < WIDTH, _counts(counters, slot, left_out), tl.maximum(mask_counts, stride > 1)
-        )
+        counts = tl.where(slot < WIDTH, _counts(counters, slot, left_out), mask_counts)
         if blob.has(scheme.coded, plane):
-            bits, _ = byte_code.code_lengths(memory, counts, BLOB_CODE_BITS)
-            stand_in = tl.min(tl.where(bits > 0, bits, BLOB_CODE_BITS)) | MISSED
-            entry = tl.where(
-                bits > 0, writer.make_entry(byte_code.number(memory, bits), bits), stand_in.to(tl.uint32)
-            )
+            # No patch can mend a mask, so a sampled one gets a codeword for every symbol.
+            weights = tl.maximum(counts, (stride > 1) & ((slot == WIDTH) | _is_likely(counts)))
+            bits, _ = byte_code.code_lengths(memory, weights, BLOB_CODE_BITS)
+            stand_in = (tl.min(tl.where(bits > 0, bits, BLOB_CODE_BITS)) | MISSED).to(tl.uint32)
+            entry = tl.where(bits > 0, writer.make_entry(byte_code.number(memory, bits), bits), stand_in)
             seal += checksum.code_terms(bits, blob.rank_in(scheme.coded, plane))
         elif (slot < WIDTH) & ~blob.has(kinds >> 16, plane):
             entry = tl.where(counts > 0, 0, MISSED).to(tl.uint32)

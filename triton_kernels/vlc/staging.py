@@ -1,7 +1,6 @@
 """What the two ways of packing a tile share: its source, and the shared memory from which its head goes out.
 
-    | missed: a bit for each element | each segment's end | warps' totals, twice | last runs | tables | stage
-    |
+    | a bit for each missed element | segments' ends | warps' totals, twice | last runs | tables | stage |
 
 The stage holds the bits as words, most significant bit first. It starts after the last table that is in use.
 """
@@ -71,10 +70,8 @@ def start(memory, source, WIDTH: tl.constexpr, BASED: tl.constexpr):
 
 @triton.jit
 def load_run(memory, source, at, whole, WIDTH: tl.constexpr, OF_BASE: tl.constexpr = False):
-    data_ptr, last = (
-        source.base_ptr if OF_BASE else source.data_ptr,
-        memory + _LAST_RUNS + OF_BASE * runs.LAST_SIZE,
-    )
+    data_ptr = source.base_ptr if OF_BASE else source.data_ptr
+    last = memory + _LAST_RUNS + OF_BASE * runs.LAST_SIZE
     return runs.load(data_ptr, last, at, source.count, whole, WIDTH)
 
 

@@ -136,10 +136,8 @@ def write(memory, tile, scheme, target, MEMORY: tl.constexpr, WIDTH: tl.constexp
     tl.static_assert(_least_memory(WIDTH) <= MEMORY)
     thread, has_bits = tl.arange(0, THREADS), (tile.form == CODED) & (scheme.streamed != 0)
     tables_size = tl.where(has_bits, blob.size_of(scheme.coded) * _TABLE, 0)
-    stage, capacity = (
-        memory + runs.LAST_SIZE + tables_size,
-        -tables_size + (MEMORY - runs.LAST_SIZE - LONGEST // 8 - 16) & -16,
-    )
+    stage = memory + runs.LAST_SIZE + tables_size
+    capacity = -tables_size + (MEMORY - runs.LAST_SIZE - LONGEST // 8 - 16) & -16
     unpack.copy_in(memory + runs.LAST_SIZE, tile.tables_ptr.to(tile.head_ptr.dtype), 0, tables_size)
     total = checksum.add_memory(checksum.nothing(), tile.head_ptr, tile.head_size, tile.head_origin)
     total = checksum.add_memory(

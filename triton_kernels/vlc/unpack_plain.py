@@ -36,12 +36,18 @@ def _piece_size(width):
     return max(16 // width, 4)
 
 
+@triton.constexpr_function
+def _laps(width):
+    """How many have their raw planes loaded at once. DRAM serves longer pieces faster."""
+    return 2 if width == 2 else 1
+
+
 @triton.jit
 def _load_raw(raw_ptr, WIDTH: tl.constexpr):
-    """The raw planes of each thread's pieces of a lap."""
+    """The raw planes of each thread's pieces of some laps."""
     SIZE: tl.constexpr = _piece_size(WIDTH)
     words = ()
-    for step in tl.static_range(0, LAP, GROUP_SEGMENTS * SIZE):
+    for step in tl.static_range(0, LAP * _laps(WIDTH), GROUP_SEGMENTS * SIZE):
         for plane in tl.static_range(WIDTH - 1):
             piece_ptr = raw_ptr + (plane * TILE + step)
             if SIZE == 8:
@@ -53,8 +59,9 @@ def _load_raw(raw_ptr, WIDTH: tl.constexpr):
 
 
 @triton.jit
-def _cut_into_pieces(memory, run, within, SIZE: tl.constexpr):
+def _cut_into_pieces(memory, run, within, WIDTH: tl.constexpr):
     """Pass each group's lap through shared memory."""
+    SIZE: tl.constexpr = _piece_size(WIDTH)
     thread = tl.arange(0, THREADS)
     ptx.assert_one_each(thread)
     group = thread // GROUP_SEGMENTS
@@ -103,39 +110,41 @@ def _add_head(head, tile):
 
 
 @triton.jit
+def _write_laps(total, memory, table, state, tile, target, offset, WIDTH: tl.constexpr, PART: tl.constexpr):
+    """Decode and write `_laps` laps, from `offset` symbols into each segment."""
+    thread = tl.arange(0, THREADS)
+    within = (thread & (GROUP_SEGMENTS - 1)) * _piece_size(WIDTH)
+    at = dealt_place(thread & -GROUP_SEGMENTS, offset) + within
+    if WIDTH == 1:
+        state, symbols = reader.read(table, state, RUN)
+        total = _write_pieces(total, tile, target, at, None, symbols, WIDTH, PART)
+    else:
+        raw = _load_raw(tile.raw_ptr + at, WIDTH)
+        for lap in tl.static_range(_laps(WIDTH)):
+            state, symbols = reader.read(table, state, RUN)
+            symbols, own = _cut_into_pieces(memory, symbols, within, WIDTH), raw[4 * (WIDTH - 1) * lap :]
+            # Left free, the checksum goes first, and waits for the raw planes before any decoding.
+            start = ptx.not_before(at + lap * LAP, symbols[0])
+            total = _write_pieces(total, tile, target, start, own, symbols, WIDTH, PART)
+    return total, state
+
+
+@triton.jit
 def write(memory, tile, target, CAPACITY: tl.constexpr, WIDTH: tl.constexpr, PART: tl.constexpr):
     """Return whether the segments made sense, and each thread's part of the checksum."""
-    SIZE: tl.constexpr = _piece_size(WIDTH)
-    thread, lead = tl.arange(0, THREADS), (tile.head_ptr.to(tl.int64) & (unpack.LINE - 1)).to(tl.int32)
-    unpack.copy_in(memory + _TABLE, tile.head_ptr - lead, lead, lead + tile.head_size)
+    lead = (tile.head_ptr.to(tl.int64) & (unpack.LINE - 1)).to(tl.int32)
+    head, laps = memory + _TABLE + lead, memory + (shared_size(1) + CAPACITY)
+    unpack.copy_in(head - lead, tile.head_ptr - lead, lead, lead + tile.head_size)
     unpack.copy_in(memory, tile.tables_ptr.to(tile.head_ptr.dtype), 0, reader.TABLE_SIZE)
-    table, stage = (
-        (memory, tl.load(tile.tables_ptr + reader.TABLE_ENTRIES).to(tl.uint32)),
-        memory + _TABLE + lead,
-    )
-    bits = unpack.Bits(
-        tile.head_ptr + _INDEX,
-        tile.bits_size,
-        tile.head_ptr.to(tl.pointer_type(tl.int16)),
-        tl.zeros_like(lead),
-    )
+    table = memory, tl.load(tile.tables_ptr + reader.TABLE_ENTRIES).to(tl.uint32)
+    ends_ptr = tile.head_ptr.to(tl.pointer_type(tl.int16))
+    bits = unpack.Bits(tile.head_ptr + _INDEX, tile.bits_size, ends_ptr, tl.zeros_like(lead))
     begins, ends, sound = unpack.find_segments(bits, TILE, reader.LONGEST_SEGMENT)
     ptx.finish_copies()
-    total = _add_head(stage, tile)
+    total = _add_head(head, tile)
     if sound:
-        state, within = reader.start_at(stage + _INDEX, begins), (thread & (GROUP_SEGMENTS - 1)) * SIZE
-        for offset in range(0, SEGMENT, RUN):
-            at = dealt_place(thread & -GROUP_SEGMENTS, offset) + within
-            if WIDTH == 1:
-                state, symbols = reader.read(table, state, RUN)
-                total = _write_pieces(total, tile, target, at, None, symbols, WIDTH, PART)
-            else:
-                raw = _load_raw(tile.raw_ptr + at, WIDTH)
-                state, symbols = reader.read(table, state, RUN)
-                symbols = _cut_into_pieces(memory + (shared_size(1) + CAPACITY), symbols, within, SIZE)
-                # Left free, the checksum goes first, and waits for the raw planes before any decoding.
-                total = _write_pieces(
-                    total, tile, target, ptx.not_before(at, symbols[0]), raw, symbols, WIDTH, PART
-                )
-        sound = tl.min(reader.ends_at(state, stage + _INDEX, ends).to(tl.int32)) > 0
+        state = reader.start_at(head + _INDEX, begins)
+        for offset in range(0, SEGMENT, RUN * _laps(WIDTH)):
+            total, state = _write_laps(total, laps, table, state, tile, target, offset, WIDTH, PART)
+        sound = tl.min(reader.ends_at(state, head + _INDEX, ends).to(tl.int32)) > 0
     return sound, total
