@@ -287,4 +287,4 @@ def test_a_launch_hook_sees_warm_calls(device):
             assert torch.equal(vlc.decompress(blob), data)
     finally:
         knobs.runtime.launch_enter_hook.remove(hook)
-    assert names == ["open_unknown", "unpack_tiles"] * 2
+    assert names == ["open_stripes", "unpack_tiles"] * 2

@@ -250,5 +250,5 @@ def _check_elements_apart(name: str, out: Tensor) -> None:
 def _identity(tensor: Tensor) -> Any:
     """Tied tensors share it. Compiled code has no addresses, and knows only those that are one object."""
     if is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter):
-        return id(tensor)
+        return tensor
     return tensor.data_ptr(), tensor.dtype, tensor.shape

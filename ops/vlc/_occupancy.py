@@ -73,10 +73,10 @@ class Decoder:
 STREAMS = Decoder(decode.decode_bytes, [12, 22, 29, 33], decode.SHARED_SIZE.value, registers=64)
 
 # By the width of an element: the rooms, and the registers below which the unpacking loops would spill.
-_BLOB_NEEDS = {1: ([20, 30], 64), 2: ([20, 30], 64), 4: ([37], 128), 8: ([37], 128)}
+_BLOB_NEEDS = {1: ([20, 30], 64), 2: ([24, 30], 72), 4: ([37], 128), 8: ([37], 128)}
 
 
-def _blob_decoders(kernel: Any) -> dict[tuple[int, bool], Decoder]:
+def _blob_decoders(kernel: Any, needs: dict[int, tuple[list[int], int]]) -> dict[tuple[int, bool], Decoder]:
     """By width, and whether there is a base."""
     return {
         (width, based): Decoder(
@@ -87,9 +87,11 @@ def _blob_decoders(kernel: Any) -> dict[tuple[int, bool], Decoder]:
             WIDTH=width,
             BASED=based,
         )
-        for width, (rooms, registers) in _BLOB_NEEDS.items()
+        for width, (rooms, registers) in needs.items()
         for based in (False, True)
     }
 
 
-BLOBS, ROWS = _blob_decoders(decompress.unpack_tiles), _blob_decoders(decompress.unpack_rows)
+BLOBS = _blob_decoders(decompress.unpack_tiles, _BLOB_NEEDS)
+# Rows are few, so it matters most that they all run at once.
+ROWS = _blob_decoders(decompress.unpack_rows, _BLOB_NEEDS | {2: _BLOB_NEEDS[1]})

@@ -84,7 +84,8 @@ def choose(planes: list[bytes]) -> Scheme:
 
     counts = {plane: Counter(symbols) for plane, symbols in enumerate(sample)}
     sizes = _sizes(counts, stride)
-    if 16 * (zeros := present.count(False)) >= len(present):
+    # A zero byte takes one bit anyway, so bytes need far more zeros for a mask to pay.
+    if 16 * (zeros := present.count(False)) >= len(present) * (12 if len(planes) == 1 else 1):
         kept = {plane: each - Counter({0: zeros}) for plane, each in counts.items()}
         kept[MASK] = Counter(mask_of(present))
         plain, masked = sum(size for size, _ in sizes.values()), _sizes(kept, stride)

@@ -142,7 +142,7 @@ def choose_schemes(
     left_out, mask_counts = slots * RUN - total, _counts(counters, WIDTH, 2 * (slots - num_runs))
     size, kinds = _judge_planes(counters, total, left_out, stride, WIDTH)
     zeros = total - tl.sum(mask_counts * blob.size_of(symbol))
-    if 16 * zeros >= total:
+    if 16 * zeros >= total * (12 if WIDTH == 1 else 1):
         kept_size, kept_kinds = _judge_planes(counters, total - zeros, left_out + zeros, stride, WIDTH)
         mask_size, mask_kind = _judge(mask_counts, 2 * num_runs, stride, MASK_PLANE, False)
         if kept_size + mask_size < size - (size >> 5):
