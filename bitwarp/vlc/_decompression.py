@@ -41,34 +41,34 @@ _Key = TypeVar("_Key")
 def decompress(
     blob: Tensor,
     /,
+    base: Bases = None,
+    rows: Rows = None,
     *,
     out: Tensors | None = None,
     max_bytes: int | None = None,
-    base: Bases = None,
-    rows: Rows = None,
 ) -> Tensor: ...
 @overload
 def decompress(
     blob: Sequence[Tensor],
     /,
+    base: Bases = None,
+    rows: Rows = None,
     *,
     out: Tensors | None = None,
     max_bytes: int | None = None,
-    base: Bases = None,
-    rows: Rows = None,
 ) -> list[Tensor]: ...
 @overload
 def decompress(
     blob: Mapping[_Key, Tensor],
     /,
+    base: Bases = None,
+    rows: Rows = None,
     *,
     out: Tensors | None = None,
     max_bytes: int | None = None,
-    base: Bases = None,
-    rows: Rows = None,
 ) -> dict[_Key, Tensor]: ...
 def decompress(
-    blob: Any, /, *, out: Any = None, max_bytes: int | None = None, base: Bases = None, rows: Any = None
+    blob: Any, /, base: Bases = None, rows: Any = None, *, out: Any = None, max_bytes: int | None = None
 ) -> Any:
     """The tensor that `compress` was given, on the blob's device; likewise for a list or a dict of blobs.
 
