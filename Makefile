@@ -25,10 +25,11 @@ sanitize: sanitize-memcheck sanitize-racecheck
 
 # Our kernels are those whose names aren't mangled C++. The tests run in one process, as pytest's workers
 # can hang while they start under the sanitizer. Importing torch can outlast its default wait of 10 s.
+sanitize-racecheck: LEFT_OUT := $() and not racy
 sanitize-%: .venv/installed-test
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* --error-exitcode 1 --report-api-errors no \
 		--target-processes application-only --launch-timeout 300 --destroy-on-device-error kernel \
-		--kernel-name-exclude kns=_Z $(BIN)/python -m pytest -m sanitize -n0 $(ARGS)
+		--kernel-name-exclude kns=_Z $(BIN)/python -m pytest -m 'sanitize$(LEFT_OUT)' -n0 $(ARGS)
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

@@ -98,7 +98,7 @@ def _global(NAME: tl.constexpr, a, b, c, d, ptr):
     elif NAME == "load_vector_if":
         words = ptx.load_vector_if(some, ptr)
     elif NAME == "load_pair":
-        words = ptx.load_pair(ptr + 2)
+        words = ptx.load_pair(ptr)
     elif NAME == "stream_pair":
         words = ptx.stream_pair(ptr + 2)
     elif NAME == "look_up_if":

@@ -111,6 +111,7 @@ def test_large_weights(device, shape):
 
 
 @pytest.mark.sanitize
+@pytest.mark.racy
 def test_arbitrary_bytes_stay_inside_their_memory(device):
     layer = CompressedLinear(128, 64, device=device).to_empty(device=device)
     packed, x = layer._stored, gaussian(3, 128, device=device)

@@ -66,6 +66,7 @@ def _cut_into_pieces(memory, run, within, WIDTH: tl.constexpr):
     ptx.assert_one_each(thread)
     group = thread // GROUP_SEGMENTS
     lap, turn = memory + group * LAP, group * (GROUP_SEGMENTS * SIZE) & (LAP - 1)  # turning keeps banks apart
+    ptx.sync_warp()  # the lap before has been read
     ptx.store_shared_vector(True, lap + ((thread & (GROUP_SEGMENTS - 1)) * RUN ^ turn), run)
     ptx.sync_warp()
     words = ()
