@@ -90,11 +90,11 @@ def a_warm_call_of_a_new_size_is_its_results_one_block_and_its_launches():
         torch.Tensor, "new_empty_strided", lambda *a, **k: blocks.append(new(*a, **k)) or blocks[-1]
     ):
         status = vlc.compress_into(blob, tensor)
-    assert (len(blocks), blocks[1] is status, len(stand_in.launches)) == (2, True, 2)
+    assert (len(blocks), blocks[0] is status, len(stand_in.launches)) == (2, True, 2)
     parts = sorted({arg for each in stand_in.launches for arg in each.args if isinstance(arg, Address)})
-    assert (parts[0], {part % 128 for part in parts}) == (blocks[0].data_ptr(), {parts[0] % 128})
+    assert (parts[0], {part % 128 for part in parts}) == (blocks[1].data_ptr(), {parts[0] % 128})
     posts = 32 * 8  # bytes, in the last part
-    assert parts[-1] + posts + 1 == parts[0] + blocks[0].nbytes
+    assert parts[-1] + posts + 1 == parts[0] + blocks[1].nbytes
 
 
 def hooks_see_every_launch():
