@@ -31,7 +31,7 @@ from bitwarp.ops.vlc._build import (
     codebook_into_op,
     codebook_op,
 )
-from bitwarp.ops.vlc._decode import decode_into_op, decode_op
+from bitwarp.ops.vlc._decode import decode_into_op, decode_op, within_dtype
 from bitwarp.ops.vlc._encode import new_index
 from bitwarp.ops.vlc._histogram import histogram_into_op, histogram_op
 from bitwarp.ops.vlc._index import index_into_op, index_op
@@ -393,10 +393,7 @@ def _index(op: Op, encoded: Encoded, book: Codebook) -> Any:
         op, book.codewords, book._sound_lengths, book.max_length, encoded.dtype, stream, starts, ends
     )
     check_index_size("encoded", starts, ends, encoded.num_symbols)
-    codewords, lengths = _code_of(book)
-    if lengths.numel() > (fitting := torch.iinfo(encoded.dtype).max + 1):
-        codewords, lengths = codewords[:fitting], lengths[:fitting]
-    return run(stream, codewords, lengths, starts, ends, encoded.num_symbols)
+    return run(stream, *within_dtype(_code_of(book), encoded.dtype), starts, ends, encoded.num_symbols)
 
 
 def _plan_decode(op: Op, out: Tensor, encoded: Encoded, book: Codebook) -> Callable:

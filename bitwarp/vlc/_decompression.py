@@ -190,10 +190,10 @@ def _check_arguments(
     out: Any, blob: Any, base: Any
 ) -> tuple[dict[str, Tensor], dict[str, Tensor], list[Tensor | None]]:
     blobs, outs = flatten("blob", blob), {} if out is None else matched("out", out, "blob", blob)
-    device = first_device((outs or blobs).values())
+    device, home = first_device((outs or blobs).values()), first_device(blobs.values())
     for name, each in blobs.items():
         check_blob(name, each, device if outs else None)
-        check_tensor(name, each, device=first_device(blobs.values()))
+        check_tensor(name, each, device=home)
     for name, each in outs.items():
         check_data(name, each, device)
         check_no_grad(name, each)

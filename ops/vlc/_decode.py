@@ -55,7 +55,7 @@ def decode_into_op(
     if out.numel() == 0:
         return status_of(OK, out)
     index = starts.tolist(), ends.tolist()
-    code = [each.tolist() for each in _within_dtype((codewords, lengths), out)]
+    code = [each.tolist() for each in within_dtype((codewords, lengths), out.dtype)]
     symbols = reference.decode(to_bytes(stream), index, total, range(start, start + len(out)), *code)
     if symbols is None:
         return status_of(BAD_DATA, out)
@@ -79,9 +79,10 @@ def _(out: Tensor, *tensors: Tensor, max_length: int) -> Callable:
     return lambda out, *args: run(out, *args) if out.numel() else status_of(OK, out)
 
 
-def _within_dtype(book: BookParts, out: Tensor) -> BookParts:
-    alphabet = min(len(book[1]), torch.iinfo(out.dtype).max + 1)
-    return book[0][:alphabet], book[1][:alphabet]
+def within_dtype(book: BookParts, dtype: torch.dtype) -> BookParts:
+    """The part of a book whose symbols fit in this dtype."""
+    fitting = torch.iinfo(dtype).max + 1
+    return book if book[1].numel() <= fitting else (book[0][:fitting], book[1][:fitting])
 
 
 class _Decoder:
@@ -105,7 +106,7 @@ class _Decoder:
             code = self._lookup(book, min(book[1].numel(), format.BYTE_VALUES.value), status)
             self._decode_long(tiles, parts, out, status, *code, *sizes)
         else:
-            codewords, lengths = _within_dtype(book, out)
+            codewords, lengths = within_dtype(book, out.dtype)
             left_aligned, symbols = torch.where(lengths > 0, codewords << (32 - lengths), 1 << 32).sort()
             self._prepare(status=status)
             self._decode_any(
