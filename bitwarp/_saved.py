@@ -15,7 +15,7 @@ import torch
 
 CLASSES = {
     "bucket": ["Assigned", "Partitioned", "Routed", "Sorted"],
-    "gf2": ["Bitsliced", "Field", "Polynomials"],
+    "gf2": ["Bitsliced", "Field", "Polynomials", "ReedSolomon"],
     "nn": ["Report"],
     "rabin": ["Capture", "Chunks", "Decoder", "Encoder", "FileChunks", "Fingerprints", "Index"],
     "sfft": ["Plan", "Spectrum", "Tones"],

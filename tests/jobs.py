@@ -127,6 +127,25 @@ def erasure_code(matrix, shards):
     return BYTE_FIELD.matmul(matrix, shards), BYTE_FIELD.mul(sliced, sliced).planes
 
 
+def reed_solomon(matrix, shards):
+    code = gf2.ReedSolomon(4, 2)
+    return code.encode(shards), code.decode(shards, [5, 0, 2, 1])
+
+
+def transform(a, b):
+    rows = torch.stack([a, b])
+    return FIELD.fft(rows, 0), FIELD.ifft(rows, 0), FIELD.extend(rows.T, 2), FIELD.pow(a, b % 16)
+
+
+def solve(a, b):
+    return BYTE_FIELD.solve(a, b), BYTE_FIELD.rank(b)
+
+
+def solve_into(a, b):
+    out = b.new_zeros(b.shape)
+    return BYTE_FIELD.solve_into(out, a, b), out
+
+
 def hashes(key, message):
     return gf2.ghash(key, message, message[:20]), gf2.polyval(key, message, state=key)
 
@@ -257,6 +276,13 @@ def shards(device, size=200):
     return random_bytes(12, device).view(3, 4), random_bytes(size // 4 * 4, device).view(4, size // 4)
 
 
+def systems(device, size=200):
+    """A triangle with no zero on its diagonal is invertible."""
+    count = size // 1000 + 2
+    a, b = random_bytes(18 * count, device).view(2, count, 3, 3)
+    return (a | 1).triu().flip(1), b
+
+
 def keyed_message(device, size=100):
     return random_bytes(16, device), random_bytes(size, device)
 
@@ -317,6 +343,10 @@ INPUTS = {
     mul_bitsliced: wide_elements,
     fold: matrices,
     erasure_code: shards,
+    reed_solomon: shards,
+    transform: elements,
+    solve: systems,
+    solve_into: systems,
     hashes: keyed_message,
     code: symbols,
     code_into: counted_symbols,
@@ -347,4 +377,5 @@ SYNCING = {
     difference,
     fft_auto,
     pack,
+    solve,
 }

@@ -66,6 +66,8 @@ def _bits(NAME: tl.constexpr, a, b, c, d):
         return (ptx.sum_through_lane((a >> 8).to(tl.int32)),)
     elif NAME == "last_lane":
         return (ptx.last_lane(a.to(tl.int32)),)
+    elif NAME == "from_lane":
+        return ptx.from_lane(a, b), ptx.from_lane(a, b, 16)
     elif NAME == "round_to_bfloat16":
         ties = (a & 0x7FFF0000 | 0x8000).to(tl.float32, bitcast=True)
         rounded = ptx.round_to_bfloat16(b.to(tl.float32, bitcast=True)), ptx.round_to_bfloat16(ties)

@@ -47,6 +47,13 @@ def use_kernels(predicate, set_attribute=setattr):
     set_attribute(_plans, "_plans", {})
 
 
+def by_reference(function, *tensors):
+    """What it gives on the CPU, with no kernel."""
+    with pytest.MonkeyPatch.context() as patch:
+        use_kernels(lambda tensor: False, patch.setattr)
+        return function(*(tensor.cpu() for tensor in tensors))
+
+
 def on_gpu(*values):
     """Parameters that would take the interpreter too long."""
     return [pytest.param(*(v if isinstance(v, tuple) else [v]), marks=pytest.mark.gpu) for v in values]
@@ -55,6 +62,11 @@ def on_gpu(*values):
 def random_elements(n, count, seed=0):
     generator = random.Random(seed)
     return [generator.getrandbits(n) for _ in range(count)]
+
+
+def random_tensor(field, shape, device, seed=0):
+    flat = field.tensor(random_elements(field.n, math.prod(shape), seed), device)
+    return flat.view((*shape, *flat.shape[1:]))
 
 
 def extreme_pairs(n, count=40):

@@ -3,6 +3,8 @@
 import json
 import re
 
+import galois
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -70,6 +72,81 @@ def test_pow(anywhere, n):
         expected = [reference.power(x, exponent, field.modulus) for x in a]
         assert expected[0] == (exponent == 0)
         assert field.tolist(field.pow(field.tensor(a, anywhere), exponent)) == expected
+
+
+@pytest.mark.parametrize("n", [1, 5, *on_gpu(16, 32, 63, 64, 65, 130)])
+def test_pow_with_a_tensor_of_exponents(anywhere, n):
+    field, order = gf2.Field(n), (1 << min(n, 63)) - 1
+    a, exponents = [0, 1, *random_elements(n, 3)], [0, 1, 2, -1, -6, order, -order, 2**63 - 1, -(2**63)]
+    for dtype, powers in (torch.int64, exponents), (torch.int8, [-128, 9]), (torch.uint64, [2**64 - 1, 0]):
+        result = field.pow(
+            field.tensor(a, anywhere)[:, None], torch.tensor(powers, dtype=dtype, device=anywhere)
+        )
+        assert field.tolist(result) == [[reference.power(x, k, field.modulus) for k in powers] for x in a]
+
+
+def test_pow_of_limbs_or_of_planes_with_a_tensor_of_exponents(device):
+    field, exponents = gf2.Field(70), torch.tensor([5, 0, 1, 0], device=device)[::2]
+    a = field.tensor([2, 1 << 69], device)
+    assert field.tolist(field.pow(field.bitslice(a), exponents)) == [32, 1 << 69]
+    assert field.tolist(field.pow(a[0], exponents[0])) == 32
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(16, torch.uint16), (32, torch.uint32), (65, torch.uint64)])
+def test_unsigned_elements(fast_device, n, dtype):
+    field = gf2.Field(n)
+    signed = field.tensor([[(1 << n) - 1, 2], [3, 1 << n - 1]], fast_device)
+    unsigned, exponents = signed.view(dtype), torch.tensor([3, -2], device=fast_device)
+
+    def everything(a, b):
+        pairs = field.add, field.mul, field.div, field.dot, field.matmul, field.evaluate, field.solve
+        alone = field.square, field.inv, field.sum, field.fft, field.ifft, lambda a: field.extend(a, 2)
+        others = field.pow(a, exponents), field.sum(a.transpose(0, 1)), gf2.clmul(a, b, n)
+        return [
+            *(op(a, b) for op in pairs),
+            *(op(b, a[0]) for op in pairs),
+            *(op(a) for op in alone),
+            *others,
+        ]
+
+    compiled = torch.compile(field.mul, fullgraph=True, backend="aot_eager")
+    for got, expected in zip(everything(unsigned, signed), everything(signed, signed), strict=True):
+        assert not got.dtype.is_signed
+        assert torch.equal(got.view(expected.dtype), expected)
+    assert field.tolist(compiled(unsigned, unsigned)) == field.tolist(field.square(field.bitslice(unsigned)))
+    assert field.solve_into(out := torch.empty_like(unsigned), unsigned, unsigned) == 0
+    assert (field.tolist(out), field.rank(unsigned).item()) == ([[1, 0], [0, 1]], 2)
+
+
+@pytest.mark.parametrize("n", [1, 8, 16, 31, 64, 65, 128])
+def test_tensor_takes_lists_and_arrays(n):
+    field, top = gf2.Field(n), (1 << min(n, 64)) - 1
+    rows = [[0, 1, top], [top // 3, 1, 0]]
+    array = np.array(rows, np.uint64)
+    kinds = array, array.astype(">u8"), array.astype(object), array.T.copy().T, list(array), tuple(rows)
+    for values in kinds:
+        assert field.tolist(field.tensor(values)) == rows
+    assert field.tolist(field.tensor(array[0, ::-1])) == [top, 1, 0]
+    assert field.tolist(field.tensor(np.array(1, np.int8))) == field.tolist(field.tensor(np.int8(1))) == 1
+    assert field.tolist(field.tensor(np.zeros((2, 0), int))) == [[], []]
+    field.tensor(array).zero_()
+    assert array.tolist() == rows
+    for bad in [0, 1 << n], [[-1]], np.array([-1, 0]):
+        with pytest.raises(
+            ValueError, match=rf"values must be from 0 to 2\^{n} - 1, got (-0x1|{1 << n:#x})$"
+        ):
+            field.tensor(bad)
+    for bad in [1, True], np.ones(2), np.ones(2, bool):
+        with pytest.raises(TypeError, match="each of values must be an int"):
+            field.tensor(bad)
+
+
+@pytest.mark.parametrize("n", [8, 32, 100])
+def test_tensor_takes_arrays_of_galois(cpu, n):
+    field = gf2.Field(n)
+    options = {"irreducible_poly": field.modulus, "primitive_element": 3, "verify": False}
+    a = galois.GF(2**n, compile="python-calculate", **options)(random_elements(n, 6)).reshape(2, 3)
+    assert field.tolist(field.square(field.tensor(a))) == (a * a).tolist()
 
 
 @pytest.mark.parametrize("n", [3, 8, 16, 17, 64, 80, 129, *on_gpu(32, 33, 128, 571, 2048)])
@@ -177,6 +254,8 @@ AES, WIDE = gf2.Field(8), gf2.Field(128)
         ),
         (lambda: AES.add(AES.tensor(1), AES.bitslice(AES.tensor(1))), TypeError, "b must be a torch.Tensor"),
         (lambda: AES.pow(AES.tensor(1), 0.5), TypeError, "exponent must be an int, got float"),
+        (lambda: AES.pow(AES.tensor(1), torch.ones(1)), TypeError, "exponent must have dtype"),
+        (lambda: AES.pow(AES.tensor([1, 2]), torch.arange(3)), ValueError, "a and exponent must broadcast"),
         (lambda: AES.sum(AES.tensor([1]), 1), ValueError, "dim must be from -1 to 0, got 1"),
         (lambda: WIDE.dot(WIDE.tensor(1), WIDE.tensor(1)), ValueError, "dim must name a dimension"),
         (

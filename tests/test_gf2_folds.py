@@ -1,7 +1,5 @@
 """`sum`, `dot`, `matmul` and `evaluate`."""
 
-import math
-
 import pytest
 import torch
 from hypothesis import given
@@ -10,7 +8,7 @@ from hypothesis import strategies as st
 from bitwarp import gf2
 from bitwarp.ops.gf2 import _fold
 from bitwarp.reference.gf2 import field as reference
-from support import on_gpu, random_bytes, random_elements, use_kernels
+from support import by_reference, on_gpu, random_bytes, random_tensor
 
 
 @pytest.fixture
@@ -18,11 +16,6 @@ def short_steps(monkeypatch):
     """Small inputs then take several passes, as large ones do."""
     monkeypatch.setattr(_fold, "_LEAST_STEPS", 3)
     monkeypatch.setattr(_fold, "_plan_passes", _fold._plan_passes.__wrapped__)
-
-
-def random_tensor(field, shape, device, seed=0):
-    flat = field.tensor(random_elements(field.n, math.prod(shape), seed), device)
-    return flat.view((*shape, *flat.shape[1:]))
 
 
 def product(field, a, b):
@@ -57,7 +50,8 @@ def test_one_polynomial_at_many_points(device, short_steps, coefficients, points
 
 
 @pytest.mark.parametrize(
-    ("n", "columns"), [(8, 3), (8, 530), (3, 512), (13, 515), (70, 2), *on_gpu((16, 4112), (300, 70))]
+    ("n", "columns"),
+    [(8, 3), (8, 530), (3, 512), (13, 515), (8, 1031), (16, 520), (70, 2), *on_gpu((16, 4112), (300, 70))],
 )
 def test_matmul(device, n, columns):
     field = gf2.Field(n)
@@ -112,9 +106,7 @@ def test_any_strides_and_alignment(device, short_steps, n, data):
         )
 
     a, b, dim = operand(), operand(), data.draw(st.integers(1, 2))
-    with pytest.MonkeyPatch.context() as patch:
-        use_kernels(lambda tensor: False, patch.setattr)
-        expected = everything(a.cpu(), b.cpu())
+    expected = by_reference(everything, a, b)
     torch.testing.assert_close(everything(a, b), expected, rtol=0, atol=0, check_device=False)
 
 

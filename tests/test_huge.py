@@ -112,6 +112,27 @@ def test_gf2_packed(device):
     assert torch.equal(field.matmul(one.expand(2), shards), shards[0] ^ shards[1])
 
 
+def test_erasure_codes(device):
+    code, unit = gf2.ReedSolomon(1, 1, "cauchy"), random_bytes(PERIOD, device)
+    for size in PERIOD * REPEATS, PERIOD * (REPEATS // 16 * 16):
+        data = unit.repeat(1, size // PERIOD)
+        assert torch.equal(code.decode(code.encode(data), [1]), data)
+    code, stripe = gf2.ReedSolomon(3, 2), random_bytes(3 * PERIOD, device).view(3, -1)
+    assert repeats(code.encode(stripe.repeat(REPEATS // 2, 1, 1)).flatten(), code.encode(stripe).flatten())
+
+
+def test_transforms_and_systems(device):
+    field, unit = gf2.Field(8), random_bytes(3907 * 256, device)
+    a, rows = unit.repeat(REPEATS), unit.view(-1, 256)
+    assert repeats(field.fft(a.view(-1, 256)).flatten(), field.fft(rows).flatten())
+    assert repeats(field.pow(a, a), field.pow(unit, unit))
+    assert repeats(field.rank(a.view(-1, 16, 16)), field.rank(rows.view(-1, 16, 16)))
+    field, values = gf2.Field(32), a[: 1 << 31].view(torch.int32)
+    coefficients = field.ifft(field.extend(values, 4))
+    assert torch.equal(coefficients[: len(values)], field.ifft(values))
+    assert not coefficients[len(values) :].any()
+
+
 def test_chunks_and_duplicates(device):
     data = random_bytes(PERIOD, device).repeat(REPEATS)
     ends = rabin.chunk(data, mask_bits=13, min_size=2048)

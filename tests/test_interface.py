@@ -106,6 +106,7 @@ print(type(saved["book"]) is bitwarp.vlc.Codebook)
         "Encoder",
         "FileChunks",
         "Index",
+        "ReedSolomon",
         "Report",
         "Routed",
         "StoredTensor",
@@ -172,6 +173,7 @@ def test_results_are_pytrees_and_can_be_moved(cpu):
     assert classes - set(map(type, found)) == {
         gf2.Field,
         gf2.Polynomials,
+        gf2.ReedSolomon,
         sfft.Plan,
         nn.CompressedLinear,
         nn.Report,

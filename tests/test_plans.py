@@ -72,6 +72,8 @@ def calls(device):
         (rabin.chunk, data),
         (rabin.chunk_into, longs(9), longs(), data),
         (FIELD.mul, data, data),
+        (FIELD.solve, data.new_ones(2, 2).triu(), data[:2]),
+        (FIELD.fft, data[:4]),
         (wide.add, longs(5, 2), longs(5, 2)),
         (vlc.compress, data),
         (vlc.compress_into, data.new_zeros(999), data),

@@ -15,8 +15,8 @@ from triton.runtime.errors import InterpreterError
 from bitwarp import bucket, clmad, rabin, vlc
 from bitwarp.ops import _launch, _plans
 from bitwarp.triton_kernels.vlc import histogram
-from jobs import INPUTS, SYNCING, fft, fold, mul, mul_bitsliced, packets, sort, tones
-from support import ON_GPU, misaligned, strided, use_kernels
+from jobs import INPUTS, SYNCING, fft, fold, mul, mul_bitsliced, packets, sort, tones, transform
+from support import ON_GPU, by_reference, misaligned, strided
 
 every_job = pytest.mark.parametrize("job", INPUTS, ids=lambda job: job.__name__)
 jobs_with_no_sync = pytest.mark.parametrize(
@@ -29,9 +29,7 @@ def assert_same(got, expected):
 
 
 def assert_as_reference(got, job, inputs):
-    with pytest.MonkeyPatch.context() as patch:
-        use_kernels(lambda tensor: False, patch.setattr)
-        expected = job(*(tensor.cpu() for tensor in inputs))
+    expected = by_reference(job, *inputs)
     torch.testing.assert_close(
         got, expected, rtol=0, atol=1e-3 if INPUTS[job] is tones else 0, check_device=False
     )
@@ -192,7 +190,7 @@ def test_fresh_memory_is_poisoned_in_every_test(fast_device):
 @pytest.mark.sanitize
 @every_job
 def test_agrees_with_the_reference_at_a_ragged_size(device, job):
-    size = 70_001 if ON_GPU and job not in (mul, mul_bitsliced, fold) else 2101
+    size = 70_001 if ON_GPU and job not in (mul, mul_bitsliced, fold, transform) else 2101
     inputs = INPUTS[job](device, size)
     assert_as_reference(results := job(*inputs), job, inputs)
     if ON_GPU:

@@ -96,6 +96,14 @@ def differences_and_rows(tensor):
         vlc.decompress_into(tensor[:2], blob, base=base, rows=[0, 1])
 
 
+def solve(field, size):
+    """As if on a GPU with room for a team."""
+    a = elements(field, size, size)
+    with mock.patch("bitwarp.ops.gf2._linear.multiprocessors", return_value=99):
+        field.solve_into(torch.empty_like(a), a, a)
+        field.rank(a)
+
+
 def every_kernel():
     data, rows = zeros(1000), torch.arange(1000)
     bucket.sort(rows.int(), rows.int(), data)
@@ -124,6 +132,10 @@ def every_kernel():
     gf2.Field(8).square(data)
     gf2.Field(8).sum(data)
     gf2.ghash(data[:16], data[:32])
+    gf2.ReedSolomon(1, 1).encode(data[None])
+    small.fft(elements(small, 4))
+    small.pow(elements(small, 1000), rows)
+    solve(gf2.Field(8), 200)
     with clmad.disabled():
         large.inv(large.tensor([1]))
 
@@ -212,6 +224,19 @@ def _gf2_packed():
             gf2.polyval(zeros(16), zeros(99), zeros(99))
 
 
+def _gf2_jobs():
+    for size in 16, 17:
+        gf2.ReedSolomon(1, 1).encode(zeros(1, size))
+    for n, path in itertools.product([5, 32, 64, 128, 163, 2048], PATHS):
+        field = gf2.Field(n)
+        with path():
+            field.extend(elements(field, 4), 2)
+            field.fft(elements(field, 4, 3), 0)
+            field.pow(elements(field, 3), torch.arange(3))
+            for size in (4, 40, 200) if n in (5, 128) else (200,):
+                solve(field, size)
+
+
 def _gf2_bitsliced():
     for n in 1, 8, 16, 32, 64, 65, 128, 256, 2048:
         field = gf2.Field(n)
@@ -261,5 +286,6 @@ def _nn(tilings=None):
 
 
 EVERY_VARIANT = {
-    each.__name__[1:]: each for each in (_bucket, _rabin, _gf2_packed, _gf2_bitsliced, _vlc, _sfft, _nn)
+    each.__name__[1:]: each
+    for each in (_bucket, _rabin, _gf2_packed, _gf2_jobs, _gf2_bitsliced, _vlc, _sfft, _nn)
 }

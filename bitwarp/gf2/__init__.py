@@ -2,16 +2,17 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from bitwarp._checks import (
+    INTEGERS,
     as_int,
+    check_choice,
     check_int,
     check_polynomial,
     check_tensor,
@@ -20,32 +21,40 @@ from bitwarp._checks import (
 )
 from bitwarp._devices import Device, as_device
 from bitwarp._results import moved, register_result
+from bitwarp.gf2 import _matrices
+from bitwarp.gf2._checks import check_indices, check_points, check_shards
+from bitwarp.gf2._conversion import pack, unpack
 from bitwarp.gf2._hashes import ghash, polyval
 from bitwarp.gf2._operands import (
+    UNSIGNED,
     apply_to_pair,
+    as_signed,
     broadcast,
     check_packed,
     common_shape,
     element_shape,
+    like_operands,
     move_last,
     plan_packed,
     spread,
 )
 from bitwarp.ops._register import Op
 from bitwarp.ops._tensors import INT_OF_SIZE
+from bitwarp.ops.gf2._additive import extend_op, fft_op, ifft_op
 from bitwarp.ops.gf2._elementwise import add_op, clmul_op, mul_op, square_op
+from bitwarp.ops.gf2._erasure import rebuild_op
 from bitwarp.ops.gf2._fold import dot_op, evaluate_op, sum_op
-from bitwarp.ops.gf2._matmul import matmul_op
-from bitwarp.ops.gf2._packed import dtype_of, from_ints, limb_shape, to_ints
-from bitwarp.ops.gf2._power import div_op, pow_op
+from bitwarp.ops.gf2._packed import dtype_of, limb_shape
+from bitwarp.ops.gf2._power import div_op, pow_each_op, pow_op
 from bitwarp.ops.gf2._sliced_product import clmul_bitsliced_op, mul_bitsliced_op
 from bitwarp.ops.gf2._transpose import bitslice_op, planes_shape, unbitslice_op
+from bitwarp.reference.gf2 import erasure
 from bitwarp.reference.gf2 import field as reference
 
-__all__ = ["Bitsliced", "Field", "Polynomials", "clmul", "ghash", "polyval"]
+__all__ = ["Bitsliced", "Field", "Polynomials", "ReedSolomon", "clmul", "ghash", "polyval"]
 
 _MAX_DEGREE = 2048
-_PACKED_DTYPES = tuple(INT_OF_SIZE.values())
+_PACKED_DTYPES = (*INT_OF_SIZE.values(), *UNSIGNED.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +83,7 @@ class Polynomials:
     A polynomial is an int whose bit `i` is the coefficient of x^i. In a tensor it takes one uint8, int16,
     int32 or int64, the smallest that holds n bits. Above 64 bits it takes a last dimension of int64 limbs,
     least significant first, which shapes and `dim` arguments here leave out. Bits from n up are ignored in
-    operands and zero in results.
+    operands and zero in results. Unsigned dtypes work too, and a result is unsigned if any operand is.
     """
 
     def __init__(self, n: int) -> None:
@@ -107,23 +116,17 @@ class Polynomials:
         Polynomials.__init__(self, state["n"])
 
     def tensor(self, values: Any, device: Device = None) -> Tensor:
-        """Pack an int, or nested lists of ints, each from 0 to 2^n - 1."""
-        array = np.array(values, dtype=object)
-        numbers = [as_int("each of values", value) for value in array.flat]
-        for number in numbers:
-            if not 0 <= number < 1 << self._n:
-                raise ValueError(f"values must be from 0 to 2^{self._n} - 1, got {number:#x}")
-        return from_ints(numbers, self._n, array.shape, as_device(device))
+        """Pack an int, nested lists of ints or a NumPy array. Each value is from 0 to 2^n - 1."""
+        return pack(values, self._n, as_device(device))
 
     def tolist(self, a: Tensor | Bitsliced) -> Any:
         """The elements as nested lists of non-negative ints."""
         packed = self.unbitslice(a) if isinstance(a, Bitsliced) else a
-        shape = check_packed("a", packed, self._n)
-        elements = [bits % (1 << self._n) for bits in to_ints(packed, self._n)]
-        return np.array(elements, dtype=object).reshape(shape).tolist()
+        return unpack(packed, check_packed("a", packed, self._n), self._n)
 
     def bitslice(self, a: Tensor) -> Bitsliced:
         """Transpose to bit planes, in which a 32-bit word holds one coefficient of 32 elements."""
+        a = as_signed(a)
         run, shape = plan_packed(bitslice_op, self._n, None, a), element_shape("a", a, self._n)
         return Bitsliced(run(a), self, shape)
 
@@ -227,11 +230,20 @@ class Field(Polynomials):
         element_shape("a", a, self._n)
         return run(a)
 
-    def pow(self, a: _Values, exponent: int) -> _Values:
-        """a to the power of an int of any size and sign. 0^0 is 1, and every other power of 0 is 0."""
-        power = f"{operator.index(as_int('exponent', exponent)):#x}"
+    def pow(self, a: _Values, exponent: int | Tensor) -> _Values:
+        """a to the power of an int of any size and sign, or of a tensor of integers that broadcasts.
+
+        0^0 is 1, and every other power of 0 is 0.
+        """
         if isinstance(a, Bitsliced):
             return self.bitslice(self.pow(self.unbitslice(a), exponent))
+        if isinstance(exponent, Tensor):
+            own = check_packed("a", a, self._n)
+            check_tensor("exponent", exponent, [*INTEGERS, torch.uint64], device=a.device)
+            shape = common_shape("a and exponent", own, tuple(exponent.shape))
+            bases = spread(as_signed(a), own, shape, self._n)
+            return like_operands(pow_each_op(bases, exponent.expand(shape), modulus=self._modulus), a)
+        power = f"{operator.index(as_int('exponent', exponent)):#x}"
         run = plan_packed(pow_op, self._n, self._modulus, a)
         element_shape("a", a, self._n)
         return run(a, power)
@@ -260,21 +272,28 @@ class Field(Polynomials):
             >>> field.tolist(field.matmul(field.tensor([[1, 2], [0, 8]]), field.tensor([4, 2])))
             [0, 3]
         """
-        run = plan_packed(matmul_op, self._n, self._modulus, a, b)
-        a_shape, b_shape = element_shape("a", a, self._n), element_shape("b", b, self._n)
-        if not a_shape or not b_shape or a_shape[-1] != b_shape[-2:][0]:
-            raise ValueError(f"a must have as many columns as b has rows, got shapes {a_shape} and {b_shape}")
-        if len(a_shape) == len(b_shape) == 2:
-            return run(a, b)
-        batch = common_shape("the batches of a and b", a_shape[:-2], b_shape[:-2])
-        left = a.unsqueeze(0) if len(a_shape) == 1 else a
-        right = b.unsqueeze(1) if len(b_shape) == 1 else b
-        if batch:
-            matrix = (-1, -1, *limb_shape(self._n))
-            left, right = left.expand(*batch, *matrix), right.expand(*batch, *matrix)
-        product = run(left, right)
-        product = product.squeeze(len(batch) + 1) if len(b_shape) == 1 else product
-        return product.squeeze(len(batch)) if len(a_shape) == 1 else product
+        return _matrices.matmul(a, b, self._n, self._modulus)
+
+    def solve(self, a: Tensor, b: Tensor) -> Tensor:
+        """The x for which `matmul(a, x)` is b. It syncs, and raises ValueError if a is singular.
+
+        a is a square matrix, and b a vector or a matrix. As in `matmul`, batches broadcast, and b is a vector
+        only if it has one dimension.
+
+        Example:
+            >>> field = Field(4)
+            >>> field.tolist(field.solve(field.tensor([[1, 2], [0, 8]]), field.tensor([0, 3])))
+            [4, 2]
+        """
+        return _matrices.solve(a, b, self._n, self._modulus)
+
+    def solve_into(self, out: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """`solve` into a buffer, with no sync. Its status is `BAD_DATA` if any matrix is singular."""
+        return _matrices.solve_into(out, a, b, self._n, self._modulus)
+
+    def rank(self, a: Tensor) -> Tensor:
+        """The rank of a matrix, or of each of a batch, as int64."""
+        return _matrices.rank(a, self._n, self._modulus)
 
     def evaluate(self, coefficients: Tensor, x: Tensor) -> Tensor:
         """Polynomials over the field, at the points x.
@@ -294,6 +313,84 @@ class Field(Polynomials):
             raise ValueError("coefficients must have at least one dimension, got a single element")
         shape = common_shape("the rows of coefficients, and x,", rows[:-1], points)
         return run(spread(coefficients, rows, shape + rows[-1:], n), spread(x, points, shape, n))
+
+    def fft(self, coefficients: Tensor, dim: int = -1) -> Tensor:
+        """The additive FFT: from 2^m coefficients, a polynomial's values at the elements 0 to 2^m - 1.
+
+        The basis is Lin, Chung and Han's. With W_b(x) the product of x + i over the elements i < 2^b,
+        coefficient j multiplies the product of W_b(x) / W_b(2^b) over the bits b set in j.
+
+        Example:
+            >>> field = Field(8)
+            >>> field.tolist(field.fft(field.tensor([4, 1, 0, 0])))  # 4 + x
+            [4, 5, 6, 7]
+        """
+        dim = check_points("coefficients", coefficients, dim, self._n)
+        return like_operands(fft_op(as_signed(coefficients), modulus=self._modulus, dim=dim), coefficients)
+
+    def ifft(self, values: Tensor, dim: int = -1) -> Tensor:
+        """The coefficients whose `fft` is these values."""
+        dim = check_points("values", values, dim, self._n)
+        return like_operands(ifft_op(as_signed(values), modulus=self._modulus, dim=dim), values)
+
+    def extend(self, values: Tensor, factor: int, dim: int = -1) -> Tensor:
+        """From a polynomial's values at the first 2^m elements, those at the first `factor` * 2^m.
+
+        Example:
+            >>> field = Field(8)
+            >>> field.tolist(field.extend(field.tensor([4, 5]), 3))
+            [4, 5, 6, 7, 0, 1]
+        """
+        factor = check_int("factor", factor, 1)
+        dim = check_points("values", values, dim, self._n, factor)
+        return like_operands(extend_op(as_signed(values), factor, modulus=self._modulus, dim=dim), values)
+
+
+@dataclass(frozen=True)
+class ReedSolomon:
+    """An erasure code: k shards of data and m of parity, any k of which give the data back.
+
+    Shards are the rows of a uint8 tensor, and any dimensions in front are a batch of stripes.
+
+    Args:
+        matrix: "vandermonde" gives the shards of Backblaze and of klauspost/reedsolomon, and "cauchy" those
+            of ISA-L's Cauchy matrix.
+
+    Example:
+        >>> code, data = ReedSolomon(2, 2), torch.tensor([[1, 2], [3, 4]], dtype=torch.uint8)
+        >>> shards = torch.cat([data, code.encode(data)])
+        >>> code.decode(shards[[3, 1]], [3, 1]).tolist()
+        [[1, 2], [3, 4]]
+    """
+
+    k: int
+    m: int
+    matrix: str = "vandermonde"
+
+    def __post_init__(self) -> None:
+        k, m = check_int("k", self.k, 1), check_int("m", self.m, 0)
+        if k + m > erasure.MOST_SHARDS:
+            raise ValueError(f"k + m must be at most {erasure.MOST_SHARDS}, got {k} + {m}")
+        check_choice("matrix", self.matrix, erasure.MATRICES)
+        object.__setattr__(self, "k", k)
+        object.__setattr__(self, "m", m)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        ReedSolomon.__init__(self, state["k"], state["m"], state["matrix"])
+
+    def encode(self, data: Tensor) -> Tensor:
+        """The parity, of shape (..., m, size), for data of shape (..., k, size)."""
+        check_shards("data", data, self.k, "data shard")
+        return rebuild_op(data, list(range(self.k)), self.k, self.m, k=self.k, matrix=self.matrix)
+
+    def decode(self, shards: Tensor, indices: Iterable[int] | Tensor) -> Tensor:
+        """The k data shards, from k or more of any kind, in any order.
+
+        `indices` has each row's number: 0 to k - 1 for data, and from k on for parity.
+        """
+        given = check_indices(indices, self.k, self.m)
+        check_shards("shards", shards, len(given), "of the indices")
+        return rebuild_op(shards, given, 0, self.k, k=self.k, matrix=self.matrix)
 
 
 @constant_when_compiled

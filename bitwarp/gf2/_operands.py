@@ -1,6 +1,7 @@
 """Checking and broadcasting packed operands of n bits."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +10,20 @@ from bitwarp._checks import check_int, check_tensor
 from bitwarp.ops._plans import planned
 from bitwarp.ops._register import Op
 from bitwarp.ops.gf2._packed import dtype_of, limb_shape
+
+UNSIGNED = {torch.int16: torch.uint16, torch.int32: torch.uint32, torch.int64: torch.uint64}
+_SIGNED = {unsigned: signed for signed, unsigned in UNSIGNED.items()}
+
+
+def as_signed(a: Any) -> Any:
+    """The ops know only the signed dtypes, as torch can do little with the others."""
+    return a.view(_SIGNED[a.dtype]) if isinstance(a, Tensor) and a.dtype in _SIGNED else a
+
+
+def like_operands(result: Tensor, *operands: Tensor) -> Tensor:
+    """A result is unsigned if any operand is."""
+    is_unsigned = any(each.dtype in _SIGNED for each in operands)
+    return result.view(UNSIGNED.get(result.dtype, result.dtype)) if is_unsigned else result
 
 
 def apply_to_pair(op: Op, n: int, modulus: str | None, a: Tensor, b: Tensor) -> Tensor:
@@ -26,12 +41,19 @@ def plan_packed(op: Op, n: int, modulus: str | None, *operands: Tensor) -> Calla
     """
     for name, operand in zip(op.tensor_names, operands, strict=True):
         check_packed(name, operand, n, getattr(operands[0], "device", None))
-    return op.plan(*operands, n=n) if modulus is None else op.plan(*operands, modulus=modulus)
+    options = {"n": n} if modulus is None else {"modulus": modulus}
+    run = op.plan(*[as_signed(each) for each in operands], **options)
+    if all(each.dtype not in _SIGNED for each in operands):
+        return run
+    return lambda *args: like_operands(
+        run(*[as_signed(each) for each in args]), *args[: len(op.tensor_names)]
+    )
 
 
 def check_packed(name: str, a: Tensor, n: int, device: torch.device | None = None) -> tuple[int, ...]:
     """Return its shape in elements."""
-    check_tensor(name, a, [dtype_of(n)], device=device)
+    dtype = dtype_of(n)
+    check_tensor(name, a, [dtype, UNSIGNED[dtype]] if n > 8 else [dtype], device=device)
     return element_shape(name, a, n)
 
 
@@ -69,9 +91,14 @@ def common_shape(names: str, first: tuple[int, ...], second: tuple[int, ...]) ->
     return tuple(shape)
 
 
+def check_dim(name: str, dim: int, rank: int) -> int:
+    """Return it counted from the front."""
+    if rank == 0:
+        raise ValueError(f"dim must name a dimension of {name}, which is a single element, got {dim!r}")
+    return check_int("dim", dim, -rank, rank - 1) % rank
+
+
 def move_last(a: Tensor, dim: int, n: int) -> Tensor:
     rank = a.ndim - (n > 64)
-    if rank == 0:
-        raise ValueError(f"dim must name a dimension of a, which is a single element, got {dim!r}")
-    dim = check_int("dim", dim, -rank, rank - 1) % rank
+    dim = check_dim("a", dim, rank)
     return a if dim == rank - 1 else a.movedim(dim, rank - 1)

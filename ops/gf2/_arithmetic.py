@@ -35,25 +35,30 @@ class Arithmetic:
     def variants(self, kernel: Any, *varying: str, **constants: Any) -> Callable[..., Launch]:
         """A function from a block, a layout and the values of the `varying` constants to their launch."""
 
-        @functools.cache
-        def bind(ptxas: str | None, block: int, rank: int, values: tuple) -> Launch:
-            chosen: dict[str, Any] = dict(
-                zip(varying, values, strict=True), F=self._specs(ptxas is not None), BLOCK=block
-            )
-            return Launch(kernel, num_warps=_WARPS, ptxas=ptxas, **constants, **chosen)
+        def options(spec: Spec, block: int, rank: int, values: tuple) -> dict[str, Any]:
+            return dict(zip(varying, values, strict=True), num_warps=_WARPS, BLOCK=block, **constants)
 
-        def choose(block: int, layout: tuple | None, *values: Any) -> Launch:
-            return bind(
-                None if device is None else assembler(device), block, len(layout) if layout else 0, values
-            )
+        launch = self.launches(kernel, options)
+        return lambda block, layout, *values: launch(block, len(layout) if layout else 0, values)
+
+    def launches(self, kernel: Any, options: Callable[..., dict[str, Any]]) -> Callable[..., Launch]:
+        """A function from some values to their launch. `options(F, *values)` gives its keywords."""
+
+        @functools.cache
+        def bind(ptxas: str | None, values: tuple) -> Launch:
+            spec = self._specs(ptxas is not None)
+            return Launch(kernel, ptxas=ptxas, F=spec, **options(spec, *values))
 
         device = self._device
-        return choose
+        return lambda *values: bind(None if device is None else assembler(device), values)
 
 
-def field_arithmetic(modulus: str, device: torch.device, reflected: bool = False) -> Arithmetic:
+def field_arithmetic(
+    modulus: str, device: torch.device, reflected: bool = False, most_in_lanes: int = _MOST_IN_LANES
+) -> Arithmetic:
+    """Elements of up to `most_in_lanes` bits share words."""
     n = degree_of(modulus)
-    in_lanes = n <= _MOST_IN_LANES
+    in_lanes = n <= most_in_lanes
     return Arithmetic(n, modulus, in_lanes, None if in_lanes else device, reflected)
 
 

@@ -13,7 +13,10 @@ from bitwarp.ops.gf2._packed import batch_shape, degree_of, from_ints, new_packe
 from bitwarp.ops.gf2._strides import layout_of, merge
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import matmul as kernels
+from bitwarp.triton_kernels.gf2 import spans
 from bitwarp.triton_kernels.strided import hide
+
+SPAN = spans.SPAN.value
 
 _WIDE = 512  # with fewer columns, most of a program would idle
 _NO_BATCH = layout_of(merge((), (), ()))
@@ -58,22 +61,24 @@ def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
 
 
 def _plan_wide(arithmetic: Arithmetic) -> Binary:
-    run, block, variant = (
-        arithmetic.run,
-        arithmetic.blocks[True],
-        arithmetic.variants(kernels.wide_matmul, "RUN"),
+    launch = arithmetic.launches(
+        kernels.wide_matmul, lambda spec, rank, by_vectors: {"num_warps": 1, "VECTORS": by_vectors}
     )
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
         *batch, rows, inner = a.shape
         columns, a_strides, b_strides = b.shape[-1], a.stride(), b.stride()
         out = new_packed(a, (*batch, rows, columns), arithmetic.n)
-        used = [stride for size, stride in zip(b.shape, b_strides[:-1], strict=False) if size > 1]
-        by_vectors = b.data_ptr() % 16 == 0 and math.gcd(columns, *used) % run == 0
         layout = layout_of(merge(batch, a_strides[:-2], b_strides[:-2])) if batch else _NO_BATCH
-        programs = math.prod(batch) * ceil_div(rows, arithmetic.lanes) * ceil_div(columns, block)
+        programs = math.prod(batch) * ceil_div(rows, arithmetic.lanes) * ceil_div(columns * b.itemsize, SPAN)
         arguments = hide(rows, inner, columns), layout, hide(*a_strides[-2:], b_strides[-2])
-        variant(block, layout, run if by_vectors else 1)(programs, a, b, out, *arguments)
+        launch(len(layout), has_whole_vectors(b))(programs, a, b, out, *arguments)
         return out
 
     return multiply
+
+
+def has_whole_vectors(rows: Tensor) -> bool:
+    """Whether each row, whose elements lie side by side, starts and ends on a 16-byte boundary."""
+    used = [stride for size, stride in zip(rows.shape, rows.stride()[:-1], strict=False) if size > 1]
+    return (rows.data_ptr() | math.gcd(rows.shape[-1], *used) * rows.itemsize) & 15 == 0

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,6 +29,8 @@ def batch_shape(packed: Tensor, n: int) -> torch.Size:
 def to_ints(packed: Tensor, n: int) -> list[int]:
     """The stored bits of each element, flattened."""
     data, size = to_bytes(packed), element_size(n)
+    if n <= 64:
+        return np.frombuffer(data, f"<u{size}").tolist()
     return [int.from_bytes(data[i : i + size], "little") for i in range(0, len(data), size)]
 
 
@@ -40,7 +43,8 @@ def to_rows(packed: Tensor, n: int) -> list[list[int]]:
 
 def from_ints(values: Sequence[int], n: int, shape: Sequence[int], device: torch.device) -> Tensor:
     packed = torch.empty((*shape, *limb_shape(n)), dtype=dtype_of(n), device=device)
-    data = b"".join(value.to_bytes(element_size(n), "little") for value in values)
+    size = element_size(n)
+    data = b"".join([value.to_bytes(size, "little") for value in values])
     as_bytes(packed).copy_(from_bytes(data, device))
     return packed
 
@@ -51,3 +55,10 @@ def new_packed(like: Tensor, shape: Sequence[int], n: int) -> Tensor:
 
 def degree_of(modulus: str) -> int:
     return int(modulus, 16).bit_length() - 1
+
+
+def to_matrices(packed: Tensor, n: int) -> list[list[list[int]]]:
+    """`to_rows`, with a list for each matrix."""
+    *batch, height, _ = batch_shape(packed, n)
+    rows = to_rows(packed, n)
+    return [rows[i * height : (i + 1) * height] for i in range(math.prod(batch))]

@@ -1,4 +1,4 @@
-"""`torch.ops.bitwarp.gf2_pow` and `gf2_div`, and the addition chains that they follow."""
+"""`torch.ops.bitwarp.gf2_pow`, `gf2_pow_each` and `gf2_div`, and the addition chains that they follow."""
 
 import functools
 from collections.abc import Callable
@@ -10,8 +10,8 @@ from bitwarp.ops._steps import Send
 from bitwarp.ops._tensors import ceil_div, contiguous_like
 from bitwarp.ops.gf2._arithmetic import Arithmetic, field_arithmetic
 from bitwarp.ops.gf2._elementwise import Binary, like_first, map_in_field
-from bitwarp.ops.gf2._packed import degree_of, limb_shape
-from bitwarp.ops.gf2._strides import pair_up
+from bitwarp.ops.gf2._packed import degree_of, from_ints, limb_shape, to_ints
+from bitwarp.ops.gf2._strides import describe, in_elements, pair_up
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import elementwise
 from bitwarp.triton_kernels.gf2.elementwise import BY_BASE, BY_EARLIER, BY_FACTOR, BY_NOTHING
@@ -26,12 +26,23 @@ def pow_op(a: Tensor, exponent: str, *, modulus: str) -> Tensor:
     return map_in_field(lambda x, _, poly: reference.power(x, power, poly), a, a, modulus)
 
 
+@op("gf2_pow_each")
+def pow_each_op(a: Tensor, exponents: Tensor, *, modulus: str) -> Tensor:
+    """There is an exponent for each element."""
+    n, poly = degree_of(modulus), int(modulus, 16)
+    pairs = zip(to_ints(a, n), exponents.flatten().tolist(), strict=True)
+    return from_ints(
+        [reference.power(x, _reduced(k, n), poly) for x, k in pairs], n, exponents.shape, a.device
+    )
+
+
 @op("gf2_div")
 def div_op(a: Tensor, b: Tensor, *, modulus: str) -> Tensor:
     return map_in_field(reference.div, a, b, modulus)
 
 
 pow_op.fake(like_first)
+pow_each_op.fake(like_first)
 div_op.fake(like_first)
 
 
@@ -48,6 +59,20 @@ def _(a: Tensor, *, modulus: str) -> Callable[[Tensor, str], Tensor]:
         for steps in chains:
             a = follow(steps, a, a)
         return a
+
+    return run
+
+
+@pow_each_op.planner
+def _(a: Tensor, exponents: Tensor, *, modulus: str) -> Binary:
+    arithmetic = field_arithmetic(modulus, a.device, most_in_lanes=0)
+    block, variant = arithmetic.blocks[False], arithmetic.variants(elementwise.power_each)
+
+    def run(a: Tensor, exponents: Tensor) -> Tensor:
+        out, count, (a, strides) = contiguous_like(a), exponents.numel(), in_elements(a, arithmetic.n)
+        layout, _ = describe(exponents.shape, strides, exponents.stride(), 0)
+        variant(block, layout)(ceil_div(count, block), a, exponents, out, count, layout)
+        return out
 
     return run
 

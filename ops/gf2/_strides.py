@@ -42,18 +42,29 @@ def in_elements(packed: Tensor, n: int) -> tuple[Tensor, tuple[int, ...]]:
 
 
 def merge(shape: Sequence[int], *strides: Sequence[int]) -> list[Dimension]:
-    """The same elements in the fewest dimensions, innermost first.
+    """The same elements in the fewest dimensions, innermost first. Each operand has its own strides.
 
-    A dimension joins the one inside it if, in every operand, one step along it is a walk through all of that
-    one. So shape (2, 3) with strides (3, 1) is one dimension of 6, and with strides (4, 1) it stays two.
+    shape     strides             dimensions
+    (2, 3)    (3, 1)              6 by 1
+    (2, 3)    (4, 1)              3 by 1, and 2 by 4: a gap follows each row
+    (2, 3)    (3, 1) and (0, 1)   3 by (1, 1), and 2 by (3, 0): the second operand repeats its row
     """
+    given = [Dimension(size, tuple(steps)) for size, *steps in zip(shape, *strides, strict=True)]
     merged: list[Dimension] = []
-    for size, *steps in reversed(list(zip(shape, *strides, strict=True))):
-        if merged and steps == [merged[-1].size * step for step in merged[-1].strides]:
-            merged[-1] = Dimension(merged[-1].size * size, merged[-1].strides)
-        elif size != 1:
-            merged.append(Dimension(size, tuple(steps)))
+    for outer in reversed(given):
+        if outer.size == 1:  # no step is ever taken along it
+            continue
+        if merged and _continues(merged[-1], outer):
+            inner = merged.pop()
+            merged.append(Dimension(inner.size * outer.size, inner.strides))
+        else:
+            merged.append(outer)
     return merged or [Dimension(1, (0,) * len(strides))]
+
+
+def _continues(inner: Dimension, outer: Dimension) -> bool:
+    """Whether, in every operand, a step along `outer` goes as far as a walk through all of `inner`."""
+    return outer.strides == tuple([inner.size * stride for stride in inner.strides])
 
 
 def layout_of(dimensions: list[Dimension]) -> tuple:
@@ -92,12 +103,12 @@ def pair_up(a: Tensor, b: Tensor, n: int, run: int) -> tuple[Tensor, Tensor, int
         return a, b, a.numel() // ((n + 63) // 64), None, steps
     shape = batch_shape(a, n)
     (a, a_strides), (b, b_strides) = in_elements(a, n), in_elements(b, n)
-    layout, steps = _describe(shape, a_strides, b_strides, run)
+    layout, steps = describe(shape, a_strides, b_strides, run)
     return a, b, shape.numel(), layout, if_aligned(steps, a, b)
 
 
 @functools.lru_cache(maxsize=1024)
-def _describe(shape: Sequence[int], a: Sequence[int], b: Sequence[int], run: int) -> tuple[Layout, Steps]:
+def describe(shape: Sequence[int], a: Sequence[int], b: Sequence[int], run: int) -> tuple[Layout, Steps]:
     dimensions = merge(shape, a, b)
     contiguous = len(dimensions) == 1 and dimensions[0].strides == (1, 1)
     return None if contiguous else layout_of(dimensions), steps_of(dimensions, run)

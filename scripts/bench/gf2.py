@@ -1,4 +1,4 @@
-"""Arithmetic on random elements of the default fields, GHASH, and Reed-Solomon encoding."""
+"""Arithmetic on random elements of the default fields, and GHASH. `codes` has the jobs built on it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bench import codes
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, noise, on_each_path
 from bitwarp import gf2
 from bitwarp.reference.gf2 import field as reference
@@ -15,7 +16,6 @@ from bitwarp.reference.gf2 import hashes
 
 _CHECKED = 128
 _PAGE_SIZES = 1 << 16, 1 << 20, 1 << 24, 1 << 28
-_DATA_SHARDS, _PARITY_SHARDS = 10, 4
 
 
 def cases(options: Options) -> Iterator[Case]:
@@ -28,7 +28,7 @@ def cases(options: Options) -> Iterator[Case]:
         yield replace(packed, no_sync=packed.run)
     if not options.fields:
         yield from on_each_path(_ghash_case(size))
-        yield _reed_solomon_case(size)
+        yield from codes.cases(options, size)
 
 
 def _sample(count: int) -> Tensor:
@@ -74,21 +74,3 @@ def _ghash_case(size: int) -> Case:
         return gf2.ghash(key, message)
 
     return Case("gf2.ghash", describe_bytes(size), run, check, size, "B", size, [message], no_sync=run)
-
-
-def _reed_solomon_case(size: int) -> Case:
-    field, length = gf2.Field(8, 0x11D), -(-size // (_DATA_SHARDS * 256)) * 256
-    matrix, shards, sample = (
-        noise(_PARITY_SHARDS, _DATA_SHARDS),
-        noise(_DATA_SHARDS, length),
-        _sample(length),
-    )
-    columns = shards[:, sample].T.tolist()
-    expected = [[reference.dot(row, column, field.modulus) for column in columns] for row in matrix.tolist()]
-    return Case(
-        "gf2 matmul",
-        f"Reed-Solomon {_DATA_SHARDS}+{_PARITY_SHARDS}, {describe_bytes(size)}",
-        lambda: field.matmul(matrix, shards),
-        lambda parity: Verdict(parity[:, sample].tolist() == expected),
-        *(shards.nbytes, "B", (_DATA_SHARDS + _PARITY_SHARDS) * length, [shards]),
-    )

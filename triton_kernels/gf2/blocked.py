@@ -113,15 +113,28 @@ def _add_diagonal(planes, product_ptr, d, N: tl.constexpr):
 
 @triton.jit
 def _multiply(a_ptr, b_ptr, product_ptr, warp, N: tl.constexpr, WARPS: tl.constexpr):
-    """Write the 2N planes of a * b. A warp takes a short diagonal with a long one, so all work equally."""
-    PAIRS: tl.constexpr = (N + 2 * BLOCK - 1) // (2 * BLOCK)
+    """Write the 2N planes of a * b.
+
+    Block i of a times block j of b belongs to *diagonal* i + j. With four blocks in each operand:
+
+        diagonal             0  1  2  3  4  5  6
+        products in it       1  2  3  4  3  2  1
+        its `pair`           0  0  1  1  0  0  1
+        its `parity`         0  1  0  1  0  1  0
+
+    Neighbouring diagonals overlap in the result, so all the even ones go first, and then the odd ones. A warp
+    takes a diagonal from the rising half with its like from the falling half: each pair is as much work.
+    """
+    BLOCKS: tl.constexpr = (N + BLOCK - 1) // BLOCK
+    PAIRS: tl.constexpr = (BLOCKS + 1) // 2
     for parity in range(2):
-        turn = 2 * warp
-        while turn < 2 * PAIRS:
-            d = turn // 2 * 2 + turn % 2 * 2 * PAIRS + parity
-            if d <= (N - 1) // BLOCK * 2:
-                _add_diagonal(_diagonal(a_ptr, b_ptr, d, N), product_ptr, d, N)
-            turn += 1 + turn % 2 * 2 * (WARPS - 1)
+        pair = warp
+        while pair < PAIRS:
+            diagonal = 2 * pair + parity
+            while diagonal < 2 * BLOCKS - 1:  # twice at most. As a loop, its long body is compiled once
+                _add_diagonal(_diagonal(a_ptr, b_ptr, diagonal, N), product_ptr, diagonal, N)
+                diagonal += 2 * PAIRS
+            pair += WARPS
         tl.debug_barrier()
 
 

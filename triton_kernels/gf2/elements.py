@@ -8,6 +8,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.gf2 import lanes, limbs
+from bitwarp.triton_kernels.tuples import repeat
 
 
 @triton.jit
@@ -126,3 +127,29 @@ def square(a, F: tl.constexpr):
         return (lanes.multiply(a[0], a[0], F),)
     else:
         return limbs.square(a, F)
+
+
+@triton.jit
+def ones(COUNT: tl.constexpr, F: tl.constexpr):
+    zero = zeros(COUNT, 1, F)[0]
+    return (zero + F.ones,) + repeat(zero, F.limbs - 1)
+
+
+@triton.constexpr_function
+def _top_bit(number: int) -> int:
+    return number.bit_length() - 1
+
+
+@triton.jit
+def inverse(a, F: tl.constexpr):
+    """a^(2^n - 2), by Itoh and Tsujii's chain: an exponent of k ones, in binary, grows to 2k or 2k + 1."""
+    STEPS: tl.constexpr = _top_bit(max(F.n - 1, 1))
+    result, length = a, tl.full((), F.n - 1, tl.int32)
+    for step in range(STEPS):
+        earlier, squarings = result, length >> (STEPS - step)
+        while squarings > 0:
+            result, squarings = square(result, F), squarings - 1
+        result = multiply(result, earlier, F)
+        if (length >> (STEPS - 1 - step) & 1) == 1:
+            result = multiply(square(result, F), a, F)
+    return square(result, F)

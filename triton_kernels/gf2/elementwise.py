@@ -9,7 +9,7 @@ import triton.language as tl
 from bitwarp.triton_kernels import strided
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.gf2 import elements, limbs
-from bitwarp.triton_kernels.tuples import add
+from bitwarp.triton_kernels.tuples import add, where
 
 # What a step of `power` multiplies by, after its squarings.
 BY_NOTHING, BY_BASE, BY_EARLIER, BY_FACTOR, CHOICES = (tl.constexpr(i) for i in range(5))
@@ -95,4 +95,38 @@ def power(
         if by != BY_NOTHING:
             result = elements.multiply(result, other, F)
         i += 1
+    elements.store(out_ptr, index, live, stage, result, F)
+
+
+@kernel(any_alignment=["base_ptr", "exponents_ptr"])
+def power_each(
+    base_ptr, exponents_ptr, out_ptr, count: tl.int64, layout, F: tl.constexpr, BLOCK: tl.constexpr
+):
+    """Square and multiply, with an exponent for each element.
+
+    Nonzero elements have a^(2^n - 1) = 1. So -k may become 2^n - 1 - k, which is k with its n bits flipped.
+    An exponent that isn't zero must never become zero, as zero's powers differ there.
+    """
+    stage = elements.staging(BLOCK, F.limbs)
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    live, at = index < count, strided.locate(index, layout)
+    base = elements.load(base_ptr, at[0], live, stage, F)
+    exponent = tl.load(exponents_ptr + at[1], mask=live, other=0)
+    is_negative = exponent < 0
+    size = tl.where(is_negative, -exponent.to(tl.int64), exponent.to(tl.int64)).to(tl.uint64)
+    if F.n < 64:
+        ORDER: tl.constexpr = 2**F.n - 1
+        rest = size % ORDER
+        size = tl.where(size == 0, 0, tl.where(is_negative | (rest != 0), rest, ORDER)).to(tl.uint64)
+
+    bit, larger = 0, tl.max(size)
+    while larger != 0:
+        bit, larger = bit + 1, larger >> 1
+    bit = tl.where(tl.max(is_negative.to(tl.int32)) == 1, F.n, bit)
+    result = elements.ones(BLOCK, F)
+    while bit > 0:
+        bit -= 1
+        result = elements.square(result, F)
+        is_set = (bit < 64) & ((size >> (bit & 63).to(tl.uint64) & 1) == 1)
+        result = where(is_set != is_negative, elements.multiply(result, base, F), result)
     elements.store(out_ptr, index, live, stage, result, F)

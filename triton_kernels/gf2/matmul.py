@@ -1,15 +1,15 @@
-"""Products with a wide matrix in fields of up to 16 bits, as in erasure coding.
+"""Products with a wide matrix in fields of up to 16 bits.
 
-One program owns `BLOCK` columns of as many rows as a word has lanes. Multiplying by c is linear: bit i of an
-element of b adds c * x^i. So b's bits become lane masks once, and then cost one instruction for each row.
+One program, a single warp, owns a span of as many rows of the result as a word has lanes. Programs that read
+the same span of b are neighbours, so all but the first find it in the L2 cache.
 """
 
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, strided
+from bitwarp.triton_kernels import strided
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.gf2 import elements, lanes
+from bitwarp.triton_kernels.gf2 import nibbles, spans
 
 
 @triton.jit
@@ -23,53 +23,32 @@ def _load_column(column_ptr, stride, rows, F: tl.constexpr):
 
 
 @triton.jit
-def _add_outer_product(totals, column, row, F: tl.constexpr):
-    multiples = column << F.slack
-    for bit in tl.static_range(tl.constexpr(F.n)):
-        mask, updated = lanes.where_bit(row, bit, F), ()
-        for lane in tl.static_range(tl.constexpr(F.lanes)):
-            everywhere = ptx.pick_bytes(
-                multiples, multiples, 0x1111 * lane if F.bits == 8 else 0x1010 + 0x2222 * lane
-            )
-            updated += (ptx.xor_and(totals[lane], mask, everywhere),)
-        totals, multiples = updated, lanes.times_x(multiples, F)
-    return totals
+def own_span(groups, row_size):
+    """This program's matrix of the batch, its group of rows, and where in a row its span starts."""
+    in_row, rest = tl.cdiv(row_size, spans.SPAN).to(tl.int32), tl.program_id(0) // groups
+    return (rest // in_row).to(tl.int64), tl.program_id(0) % groups, (rest % in_row).to(tl.int64) * spans.SPAN
 
 
 @kernel(any_alignment=["a_ptr", "b_ptr"])
-def wide_matmul(
-    a_ptr, b_ptr, out_ptr, shape, layout, steps, RUN: tl.constexpr, F: tl.constexpr, BLOCK: tl.constexpr
-):
+def wide_matmul(a_ptr, b_ptr, out_ptr, shape, layout, steps, VECTORS: tl.constexpr, F: tl.constexpr):
     """`shape` is (rows, inner, columns), and `layout` locates a batch's a and b, as `strided` describes.
 
-    `steps` is the strides of a's rows, of its columns and of b's rows; b's columns lie side by side. With a
-    `RUN` above 1, each row of b is whole vectors of that many elements.
+    `steps` is the strides of a's rows, of its columns and of b's rows; b's columns lie side by side.
     """
-    rows, inner, columns = strided.reveal(shape[0]), strided.reveal(shape[1]), strided.reveal(shape[2], RUN)
-    a_steps, b_step = (strided.reveal(steps[0]), strided.reveal(steps[1])), strided.reveal(steps[2], RUN)
-    row_groups, column_groups = tl.cdiv(rows, F.lanes), tl.cdiv(columns, BLOCK)
-    program = tl.program_id(0).to(tl.int64)
-    first_row = program % row_groups * F.lanes
-    first_column, column = program // row_groups % column_groups * BLOCK, tl.arange(0, BLOCK)
-    batch = program // row_groups // column_groups
-    live = column < tl.minimum(columns - first_column, BLOCK).to(tl.int32)
-    at = strided.locate(batch, layout)
-    a_ptr += at[0] + first_row * a_steps[0]
-    b_ptr += at[1] + first_column
-    if RUN > 1:
-        b_ptr = strided.aligned(b_ptr)
+    rows, inner = strided.reveal(shape[0]), strided.reveal(shape[1])
+    row_size = strided.reveal(shape[2]) * (F.bits // 8)
+    batch, group, start = own_span(tl.cdiv(rows, F.lanes).to(tl.int32), row_size)
+    first_row, left = group.to(tl.int64) * F.lanes, spans.bytes_left(row_size, start)
+    at, down_a = strided.locate(batch, layout), strided.reveal(steps[0])
+    a_ptr, b_ptr = a_ptr + at[0] + first_row * down_a, b_ptr + at[1]
 
-    totals, k = elements.zeros(BLOCK, F.lanes, F), 0
-    row = elements.load(b_ptr, column, live, None, F, RUN == 1)[0]
-    while k < inner:
-        k += 1
-        b_ptr += b_step
-        next_row = elements.load(b_ptr, column, live & (k < inner), None, F, RUN == 1)[0]
-        totals = _add_outer_product(totals, _load_column(a_ptr, a_steps[0], rows - first_row, F), row, F)
-        a_ptr, row = a_ptr + a_steps[1], next_row
+    totals = nibbles.no_totals(F)
+    while inner > 0:
+        words = spans.load(b_ptr.to(tl.pointer_type(tl.uint8)) + start, left, VECTORS)
+        totals = nibbles.add_products(totals, _load_column(a_ptr, down_a, rows - first_row, F), words, F)
+        a_ptr, b_ptr, inner = a_ptr + strided.reveal(steps[1]), b_ptr + strided.reveal(steps[2]), inner - 1
 
-    out_ptr += (batch * rows + first_row) * columns + first_column
+    span_ptr = out_ptr.to(tl.pointer_type(tl.uint8)) + (batch * rows + first_row) * row_size + start
     for lane in tl.static_range(tl.constexpr(F.lanes)):
-        total = (totals[lane] >> F.slack,)
-        elements.store(out_ptr, column, live & (first_row + lane < rows), None, total, F, RUN == 1)
-        out_ptr += columns
+        if first_row + lane < rows:
+            spans.store(span_ptr + row_size * lane, left, nibbles.span_of(totals, lane, F), VECTORS)

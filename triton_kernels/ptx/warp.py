@@ -117,3 +117,14 @@ def not_before(value, earlier):
     else:
         asm: tl.constexpr = "{ .reg .b32 t; or.b32 t, $2, 0x80000000; min.u32 $0, $1, t; }"
         return tl.inline_asm_elementwise(asm, "=r,r,r", [value, earlier], tl.int32, True, 1)
+
+
+@triton.jit
+def from_lane(word, lane, WIDTH: tl.constexpr = WARP):
+    """The word of thread `lane % WIDTH`, counted within this thread's own run of `WIDTH`."""
+    if INTERPRETED:
+        return tl.gather(word, (tl.arange(0, word.numel) & -WIDTH) | (lane & (WIDTH - 1)).to(tl.int32), 0)
+    else:
+        asm: tl.constexpr = "shfl.sync.idx.b32 $0, $1, $2, $3, -1;"
+        runs: tl.constexpr = (WARP - WIDTH) * 256 + 31
+        return tl.inline_asm_elementwise(asm, "=r,r,r,n", [word, lane, runs], tl.uint32, False, 1)

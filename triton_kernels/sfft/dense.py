@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import prepare, ptx
+from bitwarp.triton_kernels.barrier import wait_for_all
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.sfft.barrier import wait_for_all
 
 THREADS = tl.constexpr(512)
 BLOCK = tl.constexpr(8192)

@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.barrier import wait_for_all
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.sfft import estimate, grade, locate, probe, rank, workspace
-from bitwarp.triton_kernels.sfft.barrier import wait_for_all
 from bitwarp.triton_kernels.sfft.workspace import ARRIVED, FOUND, FULL_SCALE
 
 _REFINEMENTS = tl.constexpr(3)

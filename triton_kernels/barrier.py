@@ -1,4 +1,4 @@
-"""A barrier for one signal's programs: those that share the second index of the grid."""
+"""A barrier for the programs of one signal or matrix: those that share the second index of the grid."""
 
 import triton
 import triton.language as tl
