@@ -95,6 +95,10 @@ def _global(NAME: tl.constexpr, a, b, c, d, ptr):
         words = (ptx.load_word(ptr + 1),)
     elif NAME == "load_word_if":
         words = (ptx.load_word_if(some, ptr + 1),)
+    elif NAME == "load_limb_if":
+        words = (ptx.load_limb_if(some, ptr + 2) >> 16,)
+    elif NAME == "store_limb_if":
+        ptx.store_limb_if(some, ptr + 2, a.to(tl.uint64) << 32 | b)
     elif NAME == "load_vector":
         words = ptx.load_vector(ptr)
     elif NAME == "stream_vector_if":

@@ -51,12 +51,10 @@ def solve(a: Tensor, b: Tensor, n: int, modulus: str) -> Tensor:
 
 
 def solve_into(out: Tensor, a: Tensor, b: Tensor, n: int, modulus: str) -> Tensor:
-    check_packed("a", a, n)
-    for name, tensor in ("b", b), ("out", out):
-        check_packed(name, tensor, n, a.device)
-    a, b, added_dim = _system(as_signed(a), as_signed(b), n)
-    check_buffer("out", out, out.dtype, a.device, (b if added_dim is None else b.squeeze(added_dim)).shape)
-    return solve_into_op(as_signed(out).view(b.shape), a, b, modulus=modulus)
+    out, a, b = as_signed(out), as_signed(a), as_signed(b)
+    run, (a, b, added_dim) = plan_packed(solve_into_op, n, modulus, out, a, b), _system(a, b, n)
+    check_buffer("out", out, out.dtype, a.device, [size for d, size in enumerate(b.shape) if d != added_dim])
+    return run(out if added_dim is None else out.unsqueeze(added_dim), a, b)
 
 
 def _system(a: Tensor, b: Tensor, n: int) -> _System:

@@ -140,7 +140,9 @@ def _options(inverse: bool, spec: Spec, run: int) -> dict[str, Any]:
         radix_bits = 3 if spec.n <= 32 else 2 if spec.limbs <= 2 else 1
     bits = _tile_bits(spec.n)
     threads = min(_MOST_THREADS, 1 << bits - radix_bits)
-    return {"num_warps": threads // 32, "INVERSE": inverse, "T": Tiling(bits, radix_bits, threads, run)}
+    registers = None if spec.limbs > 2 else 80 if spec.limbs == 1 else 128  # three or four programs then fit
+    tiling = Tiling(bits, radix_bits, threads, run)
+    return {"num_warps": threads // 32, "maxnreg": registers, "INVERSE": inverse, "T": tiling}
 
 
 @functools.lru_cache(maxsize=1024)

@@ -88,6 +88,8 @@ def _spec(n: int, modulus: str, in_lanes: bool, reflected: bool, clmad: bool) ->
         ones=sum(1 << lane * bits for lane in range(lanes)),
         tail=tail,
         inverse=inverse,
+        modulus=int(modulus, 16),
+        reciprocal=polynomial.divide(1 << 64, int(modulus, 16) | 1 << n)[0],
         sparse=moved.bit_count() <= 8 and (limbs <= 2 or inverse.bit_count() <= 8),
         clmad=clmad,
         reflected=reflected,

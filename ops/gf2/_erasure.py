@@ -10,7 +10,7 @@ from bitwarp.ops._register import op
 from bitwarp.ops._steps import Send
 from bitwarp.ops._tensors import ceil_div, from_bytes, to_bytes
 from bitwarp.ops.gf2._arithmetic import field_arithmetic
-from bitwarp.ops.gf2._matmul import SPAN, has_whole_vectors
+from bitwarp.ops.gf2._matmul import SPAN, has_whole_vectors, span_options
 from bitwarp.reference.gf2 import erasure as reference
 from bitwarp.triton_kernels.gf2 import erasure as kernels
 
@@ -38,9 +38,7 @@ def _new_shards(shards: Tensor, given: list[int], first: int, count: int, **opti
 @rebuild_op.planner
 def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
     send, arithmetic = Send(), field_arithmetic(hex(reference.MODULUS), shards.device)
-    launch = arithmetic.launches(
-        kernels.rebuild_shards, lambda spec, by_vectors: {"num_warps": 1, "VECTORS": by_vectors}
-    )
+    launch = arithmetic.launches(kernels.rebuild_shards, span_options)
 
     def rebuild(shards: Tensor, given: list[int], first: int, count: int) -> Tensor:
         out, size = _new_shards(shards, given, first, count), shards.shape[-1]

@@ -1,6 +1,7 @@
 """`torch.ops.bitwarp.gf2_matmul`, on matrices with the same batch dimensions."""
 
 import math
+from typing import Any
 
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from bitwarp.ops.gf2._strides import layout_of, merge
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import matmul as kernels
 from bitwarp.triton_kernels.gf2 import spans
+from bitwarp.triton_kernels.gf2.spec import Spec
 from bitwarp.triton_kernels.strided import hide
 
 SPAN = spans.SPAN.value
@@ -61,9 +63,7 @@ def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
 
 
 def _plan_wide(arithmetic: Arithmetic) -> Binary:
-    launch = arithmetic.launches(
-        kernels.wide_matmul, lambda spec, rank, by_vectors: {"num_warps": 1, "VECTORS": by_vectors}
-    )
+    launch = arithmetic.launches(kernels.wide_matmul, span_options)
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
         *batch, rows, inner = a.shape
@@ -72,10 +72,15 @@ def _plan_wide(arithmetic: Arithmetic) -> Binary:
         layout = layout_of(merge(batch, a_strides[:-2], b_strides[:-2])) if batch else _NO_BATCH
         programs = math.prod(batch) * ceil_div(rows, arithmetic.lanes) * ceil_div(columns * b.itemsize, SPAN)
         arguments = hide(rows, inner, columns), layout, hide(*a_strides[-2:], b_strides[-2])
-        launch(len(layout), has_whole_vectors(b))(programs, a, b, out, *arguments)
+        launch(has_whole_vectors(b), len(layout))(programs, a, b, out, *arguments)
         return out
 
     return multiply
+
+
+def span_options(spec: Spec, by_vectors: bool, layout_rank: int = 0) -> dict[str, Any]:
+    """Each rank needs a launch of its own. With more registers few warps fit, and with fewer they spill."""
+    return {"num_warps": 1, "maxnreg": 96, "VECTORS": by_vectors}
 
 
 def has_whole_vectors(rows: Tensor) -> bool:

@@ -90,7 +90,8 @@ def _level(values, twiddles, BIT: tl.constexpr, INVERSE: tl.constexpr, F: tl.con
 def _round(tile, bottom, top, twiddles, place, INVERSE: tl.constexpr, T: tl.constexpr, F: tl.constexpr):
     """Do the pass's levels from `bottom` to below `top`. The window's other bits are left alone."""
     window = tl.maximum(place.column_bits + top - T.radix_bits, 0)
-    for first in range(0, 2 ** (T.bits - T.radix_bits), T.threads):
+    first = 0
+    while first << T.radix_bits < place.slots:
         rest = first + tl.arange(0, T.threads)
         slot = (rest >> window << (window + T.radix_bits)) | (rest & ((1 << window) - 1))
         offsets, values = (), ()
@@ -109,6 +110,7 @@ def _round(tile, bottom, top, twiddles, place, INVERSE: tl.constexpr, T: tl.cons
 
         for i in tl.static_range(len(values)):
             tiles.write(tile, offsets[i // F.limbs], i % F.limbs, values[i], T, F)
+        first += T.threads
     tl.debug_barrier()
 
 
@@ -141,11 +143,12 @@ def butterflies(
     across = (((columns - 1) >> column_bits) + 1).to(tl.int32)
     first_line = (number // across).to(tl.int64) << (T.bits - column_bits)
     first_column = (number % across).to(tl.int64) << column_bits
-    place = tiles.Place(first_line, lines, first_column, columns, column_bits, line_bits)
+    slots = (tl.minimum(lines - first_line, 2**T.bits >> column_bits) << column_bits).to(tl.int32)
+    place = tiles.Place(first_line, slots, first_column, columns, column_bits, line_bits)
     twiddles = Twiddles(table_ptr + first_level * digits * (_DIGIT_VALUES * F.limbs), digits, coset)
 
-    size = columns << line_bits
-    source_ptr += (tl.where(source_cosets > 1, coset, 0) * size & -T.run) * F.limbs
+    size = tiles.whole_runs(columns << line_bits, T)
+    source_ptr += tl.where(source_cosets > 1, coset, 0) * size * F.limbs
     tiles.move(source_ptr, (source_cosets - 1) * size, tile, place, True, T, F)
     tl.debug_barrier()
     done = 0
@@ -154,5 +157,5 @@ def butterflies(
         top = tl.minimum(done + T.radix_bits, levels) if INVERSE else levels - done
         _round(tile, bottom, top, twiddles, place, INVERSE, T, F)
         done += T.radix_bits
-    target_ptr += (coset * size & -T.run) * F.limbs
+    target_ptr += coset * size * F.limbs
     tiles.move(target_ptr, (target_cosets - 1) * size, tile, place, False, T, F)

@@ -42,6 +42,7 @@ def rebuild_shards(
     while given > 0:
         weights, row = tl.load(recipe_ptr).to(tl.uint32), tl.load(recipe_ptr + 1)
         words = spans.load(shards_ptr, left, VECTORS)
+        spans.prefetch(shards_ptr, shard_stride, given, left)
         totals = nibbles.add_products(totals, weights, words, F)
         if row >= 0:
             spans.store(out_ptr + row * size, left, words, VECTORS)

@@ -66,16 +66,28 @@ def _drop_top(total, F: tl.constexpr):
 
 
 @triton.jit
+def _multiply_short(a, b, F: tl.constexpr):
+    """Up to 32 bits, the whole product fits in a limb. With Barrett's method that takes three `clmad`s."""
+    zero = tl.zeros_like(a)
+    product = carryless.multiply_add(a, b, zero, zero, F.clmad)[0]
+    quotient = carryless.scale_add(product, F.reciprocal, zero, zero, F.clmad)[1]
+    return carryless.scale_add(quotient, F.modulus, product, zero, F.clmad)[0]
+
+
+@triton.jit
 def multiply(a, b, F: tl.constexpr):
     """The product in the field, by Horner's rule over the limbs of b, reducing at each step.
 
     b's limbs move up to its top place in turn, which keeps the code short.
     """
-    a, total = _shift_up(a, F.slack), (tl.zeros_like(a[0]),) * len(a)
-    for _ in range(len(a)):
-        longer, a = _add_product((tl.zeros_like(a[0]),) + total, a, b[len(b) - 1], F)
-        total, b = _drop_top(longer, F), b[:1] + b[: len(b) - 1]
-    return _shift_down(total, F.slack)
+    if F.n <= 32 and F.clmad:
+        return (_multiply_short(a[0], b[0], F),)
+    else:
+        a, total = _shift_up(a, F.slack), (tl.zeros_like(a[0]),) * len(a)
+        for _ in range(len(a)):
+            longer, a = _add_product((tl.zeros_like(a[0]),) + total, a, b[len(b) - 1], F)
+            total, b = _drop_top(longer, F), b[:1] + b[: len(b) - 1]
+        return _shift_down(total, F.slack)
 
 
 @triton.jit

@@ -40,13 +40,16 @@ def wide_matmul(a_ptr, b_ptr, out_ptr, shape, layout, steps, VECTORS: tl.constex
     batch, group, start = own_span(tl.cdiv(rows, F.lanes).to(tl.int32), row_size)
     first_row, left = group.to(tl.int64) * F.lanes, spans.bytes_left(row_size, start)
     at, down_a = strided.locate(batch, layout), strided.reveal(steps[0])
-    a_ptr, b_ptr = a_ptr + at[0] + first_row * down_a, b_ptr + at[1]
+    a_ptr += at[0] + first_row * down_a
+    b_ptr = (b_ptr + at[1]).to(tl.pointer_type(tl.uint8)) + start
+    down_b = strided.reveal(steps[2]) * (F.bits // 8)
 
     totals = nibbles.no_totals(F)
     while inner > 0:
-        words = spans.load(b_ptr.to(tl.pointer_type(tl.uint8)) + start, left, VECTORS)
+        words = spans.load(b_ptr, left, VECTORS)
+        spans.prefetch(b_ptr, down_b, inner, left)
         totals = nibbles.add_products(totals, _load_column(a_ptr, down_a, rows - first_row, F), words, F)
-        a_ptr, b_ptr, inner = a_ptr + strided.reveal(steps[1]), b_ptr + strided.reveal(steps[2]), inner - 1
+        a_ptr, b_ptr, inner = a_ptr + strided.reveal(steps[1]), b_ptr + down_b, inner - 1
 
     span_ptr = out_ptr.to(tl.pointer_type(tl.uint8)) + (batch * rows + first_row) * row_size + start
     for lane in tl.static_range(tl.constexpr(F.lanes)):

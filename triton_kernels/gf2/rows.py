@@ -16,6 +16,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from bitwarp.triton_kernels import ptx
+
 
 class Work(NamedTuple):
     ptr: tl.tensor
@@ -46,7 +48,10 @@ def load_limbs(ptr, limb_step, live, F: tl.constexpr):
     """A word, or zero where not `live`. Bits from n up are dropped."""
     word = ()
     for i in tl.static_range(tl.constexpr(F.limbs)):
-        limb = tl.load(ptr + limb_step * i, mask=live, other=0).to(tl.uint32 if F.lanes > 1 else tl.uint64)
+        if F.n > 32:
+            limb = ptx.load_limb_if(live, ptr + limb_step * i)
+        else:
+            limb = tl.load(ptr, mask=live, other=0).to(tl.uint32 if F.lanes > 1 else tl.uint64)
         word += (limb & (F.ones * (2 ** (F.bits - F.slack) - 1)) if i == F.limbs - 1 else limb,)
     return word
 
@@ -54,7 +59,10 @@ def load_limbs(ptr, limb_step, live, F: tl.constexpr):
 @triton.jit
 def store_limbs(ptr, limb_step, live, word):
     for i in tl.static_range(len(word)):
-        tl.store(ptr + limb_step * i, word[i].to(ptr.dtype.element_ty), mask=live)
+        if ptr.dtype.element_ty == tl.int64:
+            ptx.store_limb_if(live, ptr + limb_step * i, word[i])
+        else:
+            tl.store(ptr, word[i].to(ptr.dtype.element_ty), mask=live)
 
 
 @triton.jit

@@ -14,9 +14,11 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels.tuples import repeat
 
 WORDS = tl.constexpr(8)  # in each thread
 SPAN = tl.constexpr(4 * WORDS.value * ptx.WARP.value)
+_AHEAD = tl.constexpr(2)  # rows
 _LAP = tl.constexpr(4 * ptx.WARP.value)  # the bytes from one of a thread's words to its next
 
 
@@ -43,7 +45,7 @@ def load(byte_ptr, left, VECTORS: tl.constexpr):
     elif left >= SPAN + 4:
         words = _load_straddling(byte_ptr, thread)
     else:
-        words = _load_bytes(byte_ptr + thread * 4, left - thread * 4)
+        words = _load_bytes(byte_ptr, left, thread)
     return words
 
 
@@ -58,15 +60,24 @@ def _load_straddling(byte_ptr, thread):
 
 
 @triton.jit
-def _load_bytes(own_ptr, left):
-    words = ()
-    for i in tl.static_range(WORDS):
-        word = tl.zeros(left.shape, tl.uint32)
-        for byte in tl.static_range(4):
-            value = tl.load(own_ptr + (i * _LAP + byte), mask=left > i * _LAP + byte, other=0)
-            word |= value.to(tl.uint32) << 8 * byte
-        words += (word,)
+def _load_bytes(byte_ptr, left, thread):
+    """As a loop, this rare case doesn't cost every program its registers."""
+    words, byte = repeat(tl.zeros_like(thread).to(tl.uint32), WORDS), tl.zeros_like(left)
+    while byte < tl.minimum(left, 4):
+        at, more = thread * 4 + byte, ()
+        for i in tl.static_range(WORDS):
+            value = tl.load(byte_ptr + at + i * _LAP, mask=left - at > i * _LAP, other=0)
+            more += (words[i] | value.to(tl.uint32) << (byte * 8).to(tl.uint32),)
+        words, byte = more, byte + 1
     return words
+
+
+@triton.jit
+def prefetch(byte_ptr, row_step, rows, left):
+    """Ask for the same span of a later row, if there is one. `rows` counts from this one."""
+    if rows > _AHEAD:
+        at = tl.minimum(tl.arange(0, ptx.WARP) * (SPAN // ptx.WARP), left - 1)
+        ptx.prefetch(byte_ptr + row_step * _AHEAD + at)
 
 
 @triton.jit
@@ -79,8 +90,7 @@ def store(byte_ptr, left, words, VECTORS: tl.constexpr):
     elif left >= SPAN:
         _store_straddling(byte_ptr, words, thread)
     else:
-        for i in tl.static_range(WORDS):
-            _store_bytes(byte_ptr + thread * 4 + i * _LAP, left - thread * 4 - i * _LAP, words[i])
+        _store_bytes(byte_ptr, left, words, thread)
 
 
 @triton.jit
@@ -93,10 +103,16 @@ def _store_straddling(byte_ptr, words, thread):
         word = ptx.funnel_left(words[i], before, skew * 8).to(tl.int32)
         ptx.store_word_if(thread + i > 0, word_ptr + i * ptx.WARP, word, False)
     end_ptr, end = byte_ptr + tl.where(is_last, SPAN - 4, 0), tl.where(is_last, words[WORDS - 1], words[0])
-    _store_bytes(end_ptr, tl.where(is_last | (thread == 0), 4, 0), end)
+    for byte in tl.static_range(4):
+        ptx.store_low_bytes_if(is_last | (thread == 0), end_ptr + byte, end >> 8 * byte, 1)
 
 
 @triton.jit
-def _store_bytes(byte_ptr, count, word):
-    for byte in tl.static_range(4):
-        ptx.store_low_bytes_if(count > byte, byte_ptr + byte, word >> 8 * byte, 1)
+def _store_bytes(byte_ptr, left, words, thread):
+    byte = tl.zeros_like(left)
+    while byte < tl.minimum(left, 4):
+        at = thread * 4 + byte
+        for i in tl.static_range(WORDS):
+            value = words[i] >> (byte * 8).to(tl.uint32)
+            ptx.store_low_bytes_if(left - at > i * _LAP, byte_ptr + at + i * _LAP, value, 1)
+        byte += 1

@@ -20,6 +20,9 @@ class Spec:
     """The limbs of the modulus, moved up likewise, without x^n."""
     inverse: int
     """Barrett's constant for one limb: x^128 div (x^64 + the top limb of `tail`), without x^64 and x^0."""
+    modulus: int
+    reciprocal: int
+    """x^64 div the modulus, which reduces a product that fits in one limb."""
     sparse: bool
     """Whether a reduction is short enough to be unrolled for every limb."""
     clmad: bool

@@ -16,7 +16,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 
-_LOADS = tl.constexpr(8)  # that a thread has in flight
+_IN_FLIGHT = tl.constexpr(32)  # elements or limbs that a thread moves at a time, if they go as vectors
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,15 @@ class Tiling:
     """The levels that a thread does in its registers, between two visits to shared memory."""
     threads: int
     run: int
-    """How many neighbouring slots lie side by side in memory, aligned, and so move as one vector."""
+    """How many neighbouring slots lie side by side in memory, and so move as one vector: 1, 2 or 4."""
 
 
 class Place(NamedTuple):
     """Where a tile lies in the data."""
 
     first_line: tl.tensor
-    lines: tl.tensor
+    slots: tl.tensor
+    """Those of the lines that there are. The last tile may have fewer."""
     first_column: tl.tensor
     columns: tl.tensor
     column_bits: tl.tensor
@@ -78,28 +79,35 @@ def write(tile, offset, limb, value, T: tl.constexpr, F: tl.constexpr):
 
 
 @triton.jit
+def whole_runs(offset, T: tl.constexpr):
+    """The same offset, which Triton can then tell is a multiple of `T.run`."""
+    return (offset >> T.run // 2) * T.run
+
+
+@triton.jit
 def move(data_ptr, gap, tile, place, INWARDS: tl.constexpr, T: tl.constexpr, F: tl.constexpr):
     """Copy a tile from the data or to it. There, `gap` elements lie between one transform and the next."""
     WIDTH: tl.constexpr = triton.next_power_of_2(F.limbs) * T.run
-    SLOTS: tl.constexpr = min(2**T.bits, T.threads * max(1, _LOADS * 2 // max(2, WIDTH // T.run)) * T.run)
+    SLOTS: tl.constexpr = min(2**T.bits, T.threads * _IN_FLIGHT // max(WIDTH, 4) * T.run)
     part = tl.arange(0, WIDTH)[None, :]
     limb, neighbour = part // T.run, part % T.run
-    lines_left = tl.minimum(place.lines - place.first_line, 2**T.bits).to(tl.int32)
     columns_left = tl.minimum(place.columns - place.first_column, 2**T.bits).to(tl.int32)
-    for first in range(0, 2**T.bits, SLOTS):
+    first = 0
+    while first < place.slots:
         slot = first + tl.arange(0, SLOTS // T.run) * T.run
         down, across = slot >> place.column_bits, slot & ((1 << place.column_bits) - 1)
         line = place.first_line + down
         at = line * place.columns + (line >> place.line_bits) * gap + place.first_column + across
-        part_ptr = data_ptr + ((at & -T.run) * F.limbs)[:, None] + part
-        live = ((down < lines_left) & (across < columns_left))[:, None]
+        part_ptr = data_ptr + (whole_runs(at, T) * F.limbs)[:, None] + part
+        live = ((slot < place.slots) & (across < columns_left))[:, None]
         if F.limbs * T.run < WIDTH:
             live &= limb < F.limbs
         offset = offset_of(slot[:, None] + neighbour, T, F)
-        if INWARDS:
-            value = tl.load(part_ptr, mask=live, other=0).to(tl.uint64)
+        if INWARDS:  # past the L1 cache, which the twiddles need
+            value = tl.load(part_ptr, mask=live, other=0, cache_modifier=".cg").to(tl.uint64)
             if F.slack > 0:
                 value = tl.where(limb == F.limbs - 1, value & (2 ** (64 - F.slack) - 1), value)
             write(tile, offset, limb, value, T, F)
         else:
             tl.store(part_ptr, read(tile, offset, limb, T, F).to(data_ptr.dtype.element_ty), mask=live)
+        first += SLOTS

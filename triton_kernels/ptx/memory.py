@@ -191,3 +191,23 @@ def fence():
     """As all of the GPU sees them, this thread's accesses before it come before those after it."""
     if not INTERPRETED:
         tl.inline_asm_elementwise("fence.acq_rel.gpu;", "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def load_limb_if(mask, ptr):
+    """`load_word_if` for a uint64."""
+    if INTERPRETED:
+        return tl.load(ptr.to(tl.pointer_type(tl.uint64)), mask=mask, other=0)
+    else:
+        asm: tl.constexpr = "mov.b64 $0, 0; @$1 ld.global.b64 $0, [$2];"
+        return tl.inline_asm_elementwise(asm, "=&l,b,l", [mask, ptr], tl.uint64, False, 1)
+
+
+@triton.jit
+def store_limb_if(mask, ptr, limb):
+    if INTERPRETED:
+        tl.store(ptr.to(tl.pointer_type(tl.uint64)), limb, mask=mask)
+    else:
+        tl.inline_asm_elementwise(
+            "@$1 st.global.b64 [$2], $3;", "=r,b,l,l", [mask, ptr, limb], tl.int32, False, 1
+        )
