@@ -222,11 +222,18 @@ def fft(x):
 
 def between_bins(x):
     found = sfft.tones(x, 2, 48000.0, method="sparse")
-    return found.frequencies, found.amplitudes, found.phases, sfft.ifft(x, 3, "dense").residual
+    dense = sfft.tones(x.real, 2, method="dense")
+    return (
+        found.frequencies,
+        found.amplitudes,
+        found.phases,
+        sfft.ifft(x, 3, "dense").residual,
+        dense.amplitudes,
+    )
 
 
 def fft_auto(x):
-    return sfft.fft(x, 3).indices, sfft.fft(x, 1, "sparse").indices
+    return sfft.fft(x, 3).indices, sfft.fft(x, 1, "sparse").indices, sfft.tones(x, 1).amplitudes
 
 
 def wide_code(symbols):

@@ -100,6 +100,19 @@ def read_wav(name, device):
     return torch.tensor(samples, dtype=torch.float32, device=device)
 
 
+def synthesize(n, bins, amplitudes, phases, device, real):
+    time = torch.arange(n, dtype=torch.float64, device=device) / n
+    x = sum(
+        a * torch.exp(1j * (math.tau * f * time + p))
+        for f, a, p in zip(bins, amplitudes, phases, strict=True)
+    )
+    return x.real.float() if real else x.cfloat()
+
+
+def with_noise(x, decibels):
+    return x + torch.randn_like(x) * x.norm() / math.sqrt(x.numel()) * 10 ** (-decibels / 20)
+
+
 def byte_tensor(data, device):
     return torch.tensor(np.frombuffer(data, np.uint8), device=device)
 

@@ -147,6 +147,7 @@ def test_tensor_takes_arrays_of_galois(cpu, n):
     options = {"irreducible_poly": field.modulus, "primitive_element": 3, "verify": False}
     a = galois.GF(2**n, compile="python-calculate", **options)(random_elements(n, 6)).reshape(2, 3)
     assert field.tolist(field.square(field.tensor(a))) == (a * a).tolist()
+    assert field.tolist(field.tensor(list(a[0]))) == a[0].tolist()
 
 
 @pytest.mark.parametrize("n", [3, 8, 16, 17, 64, 80, 129, *on_gpu(32, 33, 128, 571, 2048)])

@@ -100,6 +100,16 @@ def test_a_loss_pattern_is_worked_out_once(device, monkeypatch):
     assert torch.equal(code.decode(shards, [2, 0]), first)
 
 
+def test_compiled_code_takes_any_loss_pattern(fast_device):
+    code, data = gf2.ReedSolomon(2, 6), random_bytes(8, fast_device).view(2, 4)
+    shards, decode = (
+        torch.cat([data, code.encode(data)]),
+        torch.compile(code.decode, fullgraph=True, backend="eager"),
+    )
+    for indices in map(list, itertools.permutations(range(8), 2)):
+        assert torch.equal(decode(shards[indices], indices), data)
+
+
 def test_a_code_can_be_saved():
     torch.save(gf2.ReedSolomon(np.int64(10), 4, "cauchy"), file := io.BytesIO())
     assert torch.load(io.BytesIO(file.getvalue())) == gf2.ReedSolomon(10, 4, "cauchy")
@@ -124,6 +134,7 @@ CODE, ROWS = gf2.ReedSolomon(3, 2), torch.zeros(3, 8, dtype=torch.uint8)
         (lambda: CODE.decode(ROWS, [0, 1, -1]), ValueError, "each of indices must be from 0 to 4, got -1"),
         (lambda: CODE.decode(ROWS, [0, 1, 2, 3]), ValueError, "a row for each of the indices"),
         (lambda: CODE.decode(ROWS, torch.ones(3, dtype=torch.bool)), TypeError, "must be an int, got bool"),
+        (lambda: CODE.decode(ROWS, {0, 1, 2}), TypeError, "got a set, which has no order"),
         (lambda: CODE.decode(ROWS, 3), TypeError, "indices must be iterable"),
     ],
 )

@@ -139,3 +139,11 @@ BYTES = torch.zeros(512, dtype=torch.uint8)
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(gf2.Field(8))
+
+
+def test_compiled_code_takes_any_length(fast_device):
+    field = gf2.Field(32)
+    compiled = torch.compile(lambda a: field.extend(field.fft(a), 2), fullgraph=True, backend="eager")
+    for levels in range(10):
+        a = random_tensor(field, (1 << levels,), fast_device)
+        assert torch.equal(field.ifft(compiled(a)), torch.cat([a, a * 0]))

@@ -225,7 +225,7 @@ def test_norms_and_directions(anywhere, method, inverse, norm):
 
 @pytest.mark.parametrize("dtype", ERROR)
 @pytest.mark.parametrize(
-    ("n", "k"), [(30_000, 14_000), (3000, 1024), *on_gpu((3000, 1025), (3_000_000, 1_400_000))]
+    ("n", "k"), [(30_000, 14_000), (300, 9), (3000, 1024), *on_gpu((3000, 1025), (3_000_000, 1_400_000))]
 )
 def test_dense_ties_go_to_the_lowest_bins(device, monkeypatch, n, k, dtype):
     monkeypatch.setattr("torch.fft.fft", lambda x, norm: x)  # whose rounding would break the ties
@@ -262,14 +262,31 @@ def test_the_inverse_of_a_real_signal(device, method):
 
 @pytest.mark.sanitize
 def test_dense_top_k_of_a_batch(device, monkeypatch):
-    monkeypatch.setattr("bitwarp.ops.sfft._dense.multiprocessors", lambda x: 3)  # the interpreter has one
-    check_dense_top_k(torch.randn((3, 501), dtype=torch.complex64, device=device), 7)
+    monkeypatch.setattr("bitwarp.ops.sfft._largest.multiprocessors", lambda x: 3)  # the interpreter has one
+    check_dense_top_k(torch.randn((3, 501), dtype=torch.complex64, device=device), 17)
 
 
 @pytest.mark.parametrize("dtype", ERROR)
 def test_dense_top_k_of_more_signals_than_multiprocessors(dtype):
     """torch's own top-k serves these, so the `device` fixture would see no kernel."""
-    check_dense_top_k(torch.randn((999, 64), dtype=dtype, device="cuda" if ON_GPU else "cpu"), 7)
+    check_dense_top_k(torch.randn((999, 99), dtype=dtype, device="cuda" if ON_GPU else "cpu"), 65)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", ERROR)
+@pytest.mark.parametrize(("shape", "k"), [((2, 2, 301), 64), *on_gpu(((500, 4096), 8), ((140, 16_384), 3))])
+def test_dense_top_k_of_short_rows(device, launches, shape, k, dtype):
+    check_dense_top_k(torch.randn(shape, dtype=dtype, device=device), k)
+    assert list(launches) == ["take_largest"]
+
+
+@pytest.mark.parametrize("method", ["sparse", "dense"])
+@pytest.mark.parametrize("dtype", [torch.int16, torch.uint8, *on_gpu(torch.int64, torch.uint32, torch.bool)])
+def test_integers_are_transformed_as_in_numpy(anywhere, dtype, method):
+    samples = torch.tensor([3, 0, 0, 100]).repeat(2, 64).to(anywhere, dtype).T.contiguous().T[0]
+    result = sfft.fft(samples, 4, method)
+    assert result.values.dtype == torch.complex128
+    assert result.to_dense().tolist() == pytest.approx(np.fft.fft(samples.numpy(force=True)), abs=1e-3)
 
 
 def check_dense_top_k(x, k):
@@ -297,7 +314,7 @@ def test_dense_rows_of_a_batch_are_like_single_signals(device):
         (lambda: sfft.fft(torch.ones(8), 0), ValueError, "k must be from 1 to 8, got 0"),
         (lambda: sfft.fft(torch.ones(8), 9), ValueError, "k must be from 1 to 8, got 9"),
         (lambda: sfft.fft(torch.ones(10**5), 10**5, "sparse"), ValueError, "k must be from 1 to 65536"),
-        (lambda: sfft.fft(torch.arange(8), 1), TypeError, "x must have dtype .* got torch.int64"),
+        (lambda: sfft.fft(torch.ones(8).half(), 1), TypeError, "x must have dtype .* got torch.float16"),
         (lambda: sfft.fft(torch.ones(()), 1), ValueError, "x must have at least one dimension"),
         (lambda: sfft.fft(torch.ones(0), 1), ValueError, "the length of x must be from 1"),
         (
@@ -322,7 +339,7 @@ def test_dense_rows_of_a_batch_are_like_single_signals(device):
             ValueError,
             "prefilter must divide n = 8, got 3",
         ),
-        (lambda: sfft.Plan(8, 1, torch.int32, "cpu"), TypeError, "dtype must be torch.complex64 or"),
+        (lambda: sfft.Plan(8, 1, torch.half, "cpu"), TypeError, "dtype must be torch.complex64 or"),
         (lambda: sfft.Plan(8, 1, torch.float32, "cpu")(torch.ones(9)), ValueError, "last dimension of 8"),
         (
             lambda: sfft.Plan(8, 1, device="cpu")(torch.ones(8)),

@@ -19,7 +19,7 @@ from bitwarp.ops._launch import Launch
 from bitwarp.ops.clmad._verdicts import assembler
 from bitwarp.ops.nn import _linear, _packing
 from bitwarp.ops.nn._tuning import TILINGS
-from bitwarp.sfft._checks import DTYPES
+from bitwarp.ops.sfft import _noisy, _survey
 from bitwarp.triton_kernels import carryless
 from support import misaligned, strided
 
@@ -104,6 +104,13 @@ def solve(field, size):
         field.rank(a)
 
 
+def in_noise(x, count):
+    """The kernels of the path for noisy signals, which values that they never wrote would send elsewhere."""
+    _survey.Survey(x.dtype)._strengths(x, 2, 4096, 0)
+    for windowed in False, True:
+        _noisy.Zoom(x.dtype, windowed)(x, zeros(count, dtype=torch.int64))
+
+
 def every_kernel():
     data, rows = zeros(1000), torch.arange(1000)
     bucket.sort(rows.int(), rows.int(), data)
@@ -156,7 +163,10 @@ def every_kernel():
     sfft.Plan(1000, 3, torch.float64, "cpu", **overrides)(rows.double())
     for x in rows.cfloat(), rows.double():
         sfft.fft(x, 3, "dense")
+    sfft.fft(rows.cfloat(), 99, "dense")
     sfft.tones(rows.cfloat(), 3, method="sparse")
+    sfft.tones(rows.float(), 3, method="dense")
+    in_noise(zeros(1 << 16, dtype=torch.complex64), 3)
 
 
 def _bucket():
@@ -266,12 +276,18 @@ def _vlc():
 
 
 def _sfft():
-    for dtype in DTYPES:
+    for dtype in torch.complex64, torch.complex128, torch.float32, torch.float64, torch.int16, torch.bool:
         x = zeros(1000, dtype=dtype)
         for method in "sparse", "dense":
             sfft.fft(x, 3, method)
             sfft.tones(strided(x), 3, method=method)
         sfft.Plan(1000, 3, dtype, "cpu", bins=1 << 17)(misaligned(x))
+        sfft.tones(x, 99, method="dense")
+        sfft.fft(x, 99, "dense")
+        for view, count in (x, 3), (strided(x), 20):
+            in_noise(view, count)
+    for n in 16, 2000, 4000, 8000, 16_000:
+        sfft.fft(zeros(2, n, dtype=torch.complex128), 3)
     overrides = {"location_loops": 16, "estimation_loops": 16, "votes": 9, "taps": 32, "prefilter": 10}
     sfft.Plan(1000, 3, torch.complex128, "cpu", **overrides)(zeros(1000, dtype=torch.complex128))
 

@@ -341,7 +341,7 @@ class Field(Polynomials):
             >>> field.tolist(field.extend(field.tensor([4, 5]), 3))
             [4, 5, 6, 7, 0, 1]
         """
-        factor = check_int("factor", factor, 1)
+        factor = check_int("factor", factor, 1, 1 << 30)
         dim = check_points("values", values, dim, self._n, factor)
         return like_operands(extend_op(as_signed(values), factor, modulus=self._modulus, dim=dim), values)
 

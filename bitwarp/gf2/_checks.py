@@ -1,6 +1,5 @@
 """Checks of the arguments of transforms and of erasure codes."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,8 +15,8 @@ def check_points(name: str, a: Tensor, dim: int, n: int, factor: int = 1) -> int
     """Return `dim`, counted from the front."""
     shape = check_packed(name, a, n)
     dim = check_dim(name, dim, len(shape))
-    length = int(shape[dim])  # a constant under torch.compile
-    if length.bit_count() != 1:
+    length = shape[dim]
+    if length < 1 or length & (length - 1) != 0:
         raise ValueError(f"{name} must have a power of two as its length along dim, got {length}")
     if (points := length * factor) > min(1 << n, MOST_POINTS):
         limit = f"GF(2^{n}) has elements, {1 << n}" if 1 << n <= MOST_POINTS else "2^32"
@@ -34,11 +33,11 @@ def check_shards(name: str, shards: Any, rows: int, meaning: str) -> None:
 
 
 def check_indices(indices: Iterable[int] | Tensor, k: int, m: int) -> list[int]:
+    """The op refuses a repeated one. Doing that here would compile each pattern anew."""
+    if isinstance(indices, (set, frozenset)):
+        raise TypeError("indices must be in the order of the shards, got a set, which has no order")
     listed = check_iterable("indices", indices.tolist() if isinstance(indices, Tensor) else indices)
     numbers = [check_int("each of indices", index, 0, k + m - 1) for index in listed]
-    if len(set(numbers)) < len(numbers):
-        repeated = Counter(numbers).most_common(1)[0][0]
-        raise ValueError(f"indices must name each shard once, got {repeated} more than once")
     if len(numbers) < k:
         raise ValueError(f"indices must name at least k = {k} shards, got {len(numbers)}")
     return numbers

@@ -44,7 +44,8 @@ def _flatten(values: Any) -> tuple[list[int], tuple[int, ...]]:
     nested = np.array(values, dtype=object)
     numbers = nested.ravel().tolist()
     if set(map(type, numbers)) - {int}:
-        numbers = [as_int("each of values", value) for value in numbers]
+        scalars = (np.asarray(x)[()] if isinstance(x, np.ndarray) else x for x in numbers)  # as galois's are
+        numbers = [as_int("each of values", value) for value in scalars]
     return numbers, nested.shape
 
 

@@ -10,16 +10,11 @@ from bitwarp._checks import check_dtype, check_int, check_no_grad, check_real, c
 from bitwarp._devices import Device, as_device
 from bitwarp._results import moved, register_result
 from bitwarp.ops.sfft._paths import fft_op
-from bitwarp.ops.sfft._peaks import peaks_op
+from bitwarp.ops.sfft._transform import float_of
 from bitwarp.ops.sfft._tuning import MAX_N, MAX_SPARSE_K, choose
-from bitwarp.sfft._checks import DTYPES, Method, check_norm, check_signal, largest_bins, override
+from bitwarp.sfft._checks import DTYPES, Method, check_norm, largest_bins, override, strongest_tones
 
 __all__ = ["Plan", "Spectrum", "Tones", "fft", "ifft", "tones"]
-
-_MAX_TONES = 2048
-_BINS_PER_TONE = 14  # under the window, a tone's other bins lie 90 dB or more below its peak
-_SPARE_BINS = 32
-_LEAST_SAMPLES = 16
 
 
 class _FromEitherPath:
@@ -27,7 +22,7 @@ class _FromEitherPath:
 
     @property
     def method(self) -> Literal["sparse", "dense"]:
-        """The path that ran. Reading it syncs."""
+        """The path that ran: "dense" if it took a full FFT. Reading it syncs."""
         return "sparse" if self.is_sparse else "dense"
 
     def to(self, device: torch.device | str | int) -> Self:
@@ -45,7 +40,7 @@ class Spectrum(_FromEitherPath):
     residual: Tensor
     """The share of each signal's energy that these bins leave out.
 
-    The sparse path estimates it from samples that it didn't recover them from. There it is NaN if a sample
+    The sparse path estimates it from other samples, unless it has measured all. There it is NaN if a sample
     read was NaN or infinite. It is infinite, and the bins are arbitrary, if there were too many candidates.
     """
     is_sparse: Tensor
@@ -73,7 +68,7 @@ class Tones(_FromEitherPath):
     phases: Tensor
     """In radians, at the first sample."""
     residual: Tensor
-    """The share of the windowed signal's energy outside the bins that the tones were fitted to."""
+    """The share of the windowed signal's energy outside the bins of the tones."""
     is_sparse: Tensor
     """`method` as a bool scalar on the device."""
 
@@ -93,11 +88,14 @@ def fft(
     """The k largest bins of the FFT over the last dimension.
 
     Args:
-        x: complex64, complex128, float32 or float64, of any length. A real tone takes two bins.
+        x: complex64, complex128, float32, float64 or integers, of any length. As in NumPy, integers are
+            transformed as doubles. A real tone takes two bins.
         k: From 1 to the length; up to 65,536 for "sparse".
         method: "sparse" reads only a sample of the signal, and "dense" is a full FFT and a top-k; neither
             syncs. "auto" tries "sparse" where it is faster, syncs, and keeps the result only if it accounts
-            for the samples read. A click that falls between those goes unseen.
+            for the samples read. A click that falls between those goes unseen. If the signal is long and
+            noisy, "auto" measures the bins in one pass over all of it, and keeps them if they must be the
+            largest.
         norm: "backward", "ortho" or "forward", as in `torch.fft`.
         tolerance: The residual up to which "auto" keeps a sparse result: by default 1e-8, or 1e-14 in
             doubles. For tones in noise, give the noise's share of the energy and some more.
@@ -109,7 +107,7 @@ def fft(
         >>> r.indices.tolist(), round(r.residual.item(), 2), r.method
         ([5], 0.36, 'dense')
     """
-    return Spectrum(*largest_bins(x, k, method, norm, False, False, tolerance, seed), x.shape[-1])
+    return Spectrum(*largest_bins(x, k, method, norm, False, tolerance, seed), x.shape[-1])
 
 
 def ifft(
@@ -122,7 +120,7 @@ def ifft(
     seed: int = 0,
 ) -> Spectrum:
     """The k largest values of the inverse FFT. The arguments are as for `fft`."""
-    return Spectrum(*largest_bins(x, k, method, norm, True, False, tolerance, seed), x.shape[-1])
+    return Spectrum(*largest_bins(x, k, method, norm, True, tolerance, seed), x.shape[-1])
 
 
 def tones(
@@ -137,12 +135,13 @@ def tones(
     """The frequency, amplitude and phase of the k strongest tones over the last dimension, between bins too.
 
     A tone is `amplitude * exp(1j * (2 pi frequency t + phase))`, or for a real signal its real part, which
-    counts once. Tones must lie 8 bins or more from each other, and real ones 4 from 0 and half the rate
-    unless they are exactly there.
+    counts once. Tones must lie 8 bins or more from each other, and real ones about a bin from 0 and half
+    the rate unless they are exactly there. A sweep or a wide peak doesn't crowd out a weaker steady tone.
 
     Args:
         x, method, tolerance, seed: As for `fft`. The default tolerance allows noise at 30 dB below the tones,
-            so "auto" may also leave out a tone with less than a thousandth of the energy.
+            so "auto" may also leave out a tone with less than a thousandth of the energy. In more noise than
+            that, it locates a long signal's tones from a sample and measures them in one pass.
         k: From 1 to the length, and up to 2,048.
 
     Example:
@@ -150,17 +149,11 @@ def tones(
         >>> round(t.frequencies.item(), 2), round(t.amplitudes.item(), 2)
         (440.3, 3.0)
     """
-    n, real = check_signal(x), not x.is_complex()
-    if n < _LEAST_SAMPLES:
-        raise ValueError(f"x must have at least {_LEAST_SAMPLES} samples for its window, got {n}")
-    k = check_int("k", k, 1, min(n, _MAX_TONES))
     rate = check_real("sample_rate", sample_rate)
     if rate <= 0:
         raise ValueError(f"sample_rate must be above 0, got {sample_rate}")
-    count = min(n, _BINS_PER_TONE * k * (2 if real else 1) + _SPARE_BINS)
-    indices, values, residual, is_sparse = largest_bins(x, count, method, None, False, True, tolerance, seed)
-    cycles, amplitudes, phases = peaks_op(indices, values, n, k, real=real)
-    return Tones(cycles * rate, amplitudes, phases, residual, is_sparse)
+    cycles, *rest = strongest_tones(x, k, method, tolerance, seed)
+    return Tones(cycles * rate, *rest)
 
 
 class Plan:
@@ -215,7 +208,7 @@ class Plan:
         self._n, self._k, self._dtype = n, k, check_dtype("dtype", dtype, DTYPES)
         self._device = torch.empty(0, device=as_device(device)).device
         self._norm, self._inverse, self._seed = check_norm(norm), inverse, check_int("seed", seed, 0)
-        own = choose(n, k, dtype in (torch.complex128, torch.float64))
+        own = choose(n, k, float_of(dtype) == torch.float64)
         self._tuning = override(
             own,
             n,
@@ -254,7 +247,6 @@ class Plan:
             self._seed,
             norm=self._norm,
             inverse=self._inverse,
-            windowed=False,
             sparse=True,
             tuning=tuning,
             edge=edge,

@@ -1,4 +1,4 @@
-"""Checking a signal and the options, which yields the plan for its largest bins."""
+"""Checking a signal and the options, which yields the plan for its largest bins or its tones."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -6,48 +6,62 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from bitwarp._checks import check_choice, check_int, check_no_grad, check_real, check_tensor
+from bitwarp._checks import INTEGERS, check_choice, check_int, check_no_grad, check_real, check_tensor
 from bitwarp.ops._plans import planned
 from bitwarp.ops.sfft._paths import auto_op, fft_op
-from bitwarp.ops.sfft._transform import NORMS, Result
+from bitwarp.ops.sfft._tones import tones_auto_op, tones_op
+from bitwarp.ops.sfft._transform import NORMS, Found, Result, float_of
 from bitwarp.ops.sfft._tuning import MAX_BINS, MAX_N, MAX_ROUNDS, MAX_SPARSE_K, MIN_BINS, Tuning
 
 Method = Literal["auto", "sparse", "dense"]
 
 # The residual up to which "auto" accepts a sparse result: a relative L2 error of 1e-4, or 1e-7 in doubles.
-_TOLERANCES = {torch.complex64: 1e-8, torch.complex128: 1e-14, torch.float32: 1e-8, torch.float64: 1e-14}
-DTYPES = tuple(_TOLERANCES)
+_TOLERANCES = {torch.float32: 1e-8, torch.float64: 1e-14}
+DTYPES = torch.complex64, torch.complex128, torch.float32, torch.float64, *INTEGERS, torch.uint64, torch.bool
+_METHODS = "auto", "sparse", "dense"
 _MAX_LOOPS = 16
+_MAX_TONES = 2048
+_LEAST_SAMPLES = 16
 
 
 def largest_bins(
-    x: Tensor,
-    k: int,
-    method: Method,
-    norm: str | None,
-    inverse: bool,
-    windowed: bool,
-    tolerance: float | None,
-    seed: int,
+    x: Tensor, k: int, method: Method, norm: str | None, inverse: bool, tolerance: float | None, seed: int
 ) -> Result:
-    run = _plan_bins(x, method, norm, inverse, windowed)
-    n = check_length(x)
-    k, seed = (
-        check_int("k", k, 1, min(n, MAX_SPARSE_K) if method == "sparse" else n),
-        check_int("seed", seed, 0),
+    run, n = _plan_bins(x, method, norm, inverse), check_length(x)
+    k = check_int("k", k, 1, min(n, MAX_SPARSE_K) if method == "sparse" else n)
+    return _call(run, x, k, method, tolerance, seed)
+
+
+def strongest_tones(x: Tensor, k: int, method: Method, tolerance: float | None, seed: int) -> Found:
+    run, n = _plan_tones(x, method), check_length(x)
+    if n < _LEAST_SAMPLES:
+        raise ValueError(f"x must have at least {_LEAST_SAMPLES} samples for its window, got {n}")
+    return _call(run, x, check_int("k", k, 1, min(n, _MAX_TONES)), method, tolerance, seed)
+
+
+def _call(run: Callable, x: Tensor, k: int, method: Method, tolerance: float | None, seed: int) -> Any:
+    seed = check_int("seed", seed, 0)
+    tolerance = (
+        _TOLERANCES[float_of(x.dtype)] if tolerance is None else check_real("tolerance", tolerance, 0, 1)
     )
-    tolerance = _TOLERANCES[x.dtype] if tolerance is None else check_real("tolerance", tolerance, 0, 1)
     return run(x, k, seed, tolerance) if method == "auto" else run(x, k, seed)
 
 
 @planned
-def _plan_bins(x: Tensor, method: Method, norm: str | None, inverse: bool, windowed: bool) -> Callable:
+def _plan_bins(x: Tensor, method: Method, norm: str | None, inverse: bool) -> Callable:
     check_signal(x)
-    check_choice("method", method, ("auto", "sparse", "dense"))
-    transform: dict[str, Any] = {"norm": check_norm(norm), "inverse": inverse, "windowed": windowed}
+    check_choice("method", method, _METHODS)
+    transform: dict[str, Any] = {"norm": check_norm(norm), "inverse": inverse}
     if method == "auto":
         return auto_op.plan(x, **transform)
     return fft_op.plan(x, **transform, sparse=method == "sparse", tuning=[], edge=0.0)
+
+
+@planned
+def _plan_tones(x: Tensor, method: Method) -> Callable:
+    check_signal(x)
+    check_choice("method", method, _METHODS)
+    return tones_auto_op.plan(x) if method == "auto" else tones_op.plan(x, sparse=method == "sparse")
 
 
 def check_signal(x: Tensor) -> int:

@@ -164,6 +164,7 @@ def _plan_passes(outer: int, levels: int, inner: int, n: int) -> list[_Pass]:
         lines, columns = outer << levels - first, inner << first
         column_bits = min(bits - count, _log2(columns))
         tiles = ceil_div(lines, 1 << bits - column_bits) * ceil_div(columns, 1 << column_bits)
+        # A vector must stay within one line, unless the tile's lines lie end to end in memory.
         has_whole_lines = columns == 1 << column_bits and (inner << levels) % vector == 0
         run = vector if columns % vector == 0 or has_whole_lines else 1
         passes.append(_Pass(tiles, run, (lines, columns, column_bits, levels - first, first, count)))

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
@@ -21,6 +22,7 @@ _NO_ROW = -1
 @op("gf2_rebuild")
 def rebuild_op(shards: Tensor, given: list[int], first: int, count: int, *, k: int, matrix: str) -> Tensor:
     """The `count` shards from number `first`, out of k or more with the `given` numbers."""
+    _check_distinct(given)
     out, wanted = _new_shards(shards, given, first, count), range(first, first + count)
     stripes = math.prod(shards.shape[:-2])
     sources, targets = (each.reshape(stripes, *each.shape[-2:]) for each in (shards, out))
@@ -28,6 +30,12 @@ def rebuild_op(shards: Tensor, given: list[int], first: int, count: int, *, k: i
         rows = reference.rebuild(dict(zip(given, map(to_bytes, source), strict=True)), wanted, k, matrix)
         target.copy_(from_bytes(b"".join(rows), out.device).view(target.shape))
     return out
+
+
+def _check_distinct(given: Sequence[int]) -> None:
+    if len(set(given)) < len(given):
+        repeated = Counter(given).most_common(1)[0][0]
+        raise ValueError(f"indices must name each shard once, got {repeated} more than once")
 
 
 @rebuild_op.fake
@@ -42,14 +50,18 @@ def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
 
     def rebuild(shards: Tensor, given: list[int], first: int, count: int) -> Tensor:
         out, size = _new_shards(shards, given, first, count), shards.shape[-1]
+        groups, recipe = _recipe(tuple(given), first, count, k, matrix)
         if out.numel() == 0:
             return out
         shards = shards if shards.stride(-1) == 1 else shards.contiguous()
         shards = shards if shards.ndim <= 3 else shards.flatten(0, -3)
         stripes, stripe_stride = (len(shards), shards.stride(0)) if shards.ndim == 3 else (1, 0)
-        groups, recipe = _recipe(tuple(given), first, count, k, matrix)
         sizes = groups, len(given), count, size, shards.stride(-2), stripe_stride
         programs = stripes * groups * ceil_div(size, SPAN)
+        if programs >= 1 << 31:
+            raise ValueError(
+                f"a batch of shards this short must have under {(1 << 31) // groups} stripes, got {stripes}"
+            )
         launch(has_whole_vectors(shards))(programs, shards, out, send(recipe, out), *sizes)
         return out
 
@@ -61,6 +73,7 @@ def _recipe(
     given: tuple[int, ...], first: int, count: int, k: int, matrix: str
 ) -> tuple[int, tuple[int, ...]]:
     """The number of groups, and the words that `triton_kernels/gf2/erasure.py` describes."""
+    _check_distinct(given)
     wanted, used = range(first, first + count), reference.best_of(given, k)
     lost = [shard for shard in wanted if shard not in given]
     weights = reference.weights(used, lost, matrix)

@@ -78,8 +78,8 @@ def _plan_wide(arithmetic: Arithmetic) -> Binary:
     return multiply
 
 
-def span_options(spec: Spec, by_vectors: bool, layout_rank: int = 0) -> dict[str, Any]:
-    """Each rank needs a launch of its own. With more registers few warps fit, and with fewer they spill."""
+def span_options(spec: Spec, by_vectors: bool, layout_length: int = 0) -> dict[str, Any]:
+    """With more registers few warps fit, and with fewer they spill. Each layout length is bound apart."""
     return {"num_warps": 1, "maxnreg": 96, "VECTORS": by_vectors}
 
 

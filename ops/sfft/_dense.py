@@ -1,63 +1,70 @@
-"""The dense path: a full FFT and a top-k."""
+"""The dense path: a full FFT, and then its largest bins or its strongest peaks."""
+
+import functools
 
 import torch
 from torch import Tensor
 
-from bitwarp.ops._gpu import multiprocessors
 from bitwarp.ops._launch import Launch
-from bitwarp.ops._memory import Scratch, seen_as
-from bitwarp.ops._steps import Prepare
+from bitwarp.ops._memory import new_tensor, new_vector, seen_as
 from bitwarp.ops._tensors import ceil_div
-from bitwarp.ops.sfft._transform import Result, Transform, quick_result
-from bitwarp.triton_kernels.sfft import dense
-from bitwarp.triton_kernels.sfft.hashing import WINDOW_SIGMAS
+from bitwarp.ops.sfft._largest import Largest
+from bitwarp.ops.sfft._transform import Found, Result, Transform, as_signals, float_of, new_found
+from bitwarp.reference.sfft import SIDELOBES
+from bitwarp.triton_kernels.sfft import choose, heights, samples
 
-_BLOCK, _STATE_SIZE, _MAX_ORDERED = dense.BLOCK.value, dense.STATE_SIZE.value, dense.MAX_ORDERED.value
+_COPIED, _OWNED = samples.COPIED.value, heights.OWNED.value
+_MOST_PARTS = 8192  # of one spectrum, whose norms a single program adds up
+_FEW_LANES, _MANY_LANES = 32, 256
 
 
 class Dense:
     def __init__(self, dtype: torch.dtype, transform: Transform) -> None:
-        self._transform, self._real = transform, dtype.to_real()
-        self._scratch, self._prepare = Scratch(torch.int64, self._real), Prepare()
-        self._launch = Launch(dense.select_largest, num_warps=dense.THREADS.value // 32, cooperative=True)
+        self._transform, self._real = transform, float_of(dtype)
+        self._largest = Largest(self._real.to_complex())
 
     def __call__(self, x: Tensor, k: int) -> Result:
-        (norm, inverse, windowed), n = self._transform, x.shape[-1]
-        if windowed:
-            sigmas = torch.arange(n, dtype=self._real, device=x.device)
-            x = x * sigmas.sub_(n / 2).mul_(WINDOW_SIGMAS.value / n).square_().mul_(-0.5).exp_()
-        spectrum = (torch.fft.ifft if inverse else torch.fft.fft)(x, norm=norm)
-        spectrum = spectrum.resolve_conj().contiguous()  # torch conjugates a real signal's inverse lazily
-        signals = x.numel() // n
-        programs = (
-            1 if signals == 1 and n <= _BLOCK else min(multiprocessors(x) // signals, ceil_div(n, _BLOCK))
+        fft = torch.fft.ifft if self._transform.inverse else torch.fft.fft
+        spectrum = fft(x if x.is_complex() else x.to(self._real), norm=self._transform.norm)
+        return self._largest(
+            spectrum.resolve_conj().contiguous(), k
+        )  # torch conjugates a real inverse lazily
+
+
+class DenseTones:
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._real, real = float_of(dtype), not dtype.is_complex
+        self._windowed, self._largest = self._real if real else dtype, Largest(self._real)
+        self._fft = torch.fft.rfft if real else torch.fft.fft
+        self._window = functools.cache(lambda aligned: Launch(samples.apply_window))
+        self._measure = Launch(heights.measure_peaks, num_warps=2, REAL=real)
+        self._choose = functools.cache(
+            lambda lanes: Launch(
+                choose.choose_tones, num_warps=lanes // 32, SIDELOBES=SIDELOBES, LANES=lanes, REAL=real
+            )
         )
-        return self._select(spectrum, n, k, programs, signals) if programs else _select_many(spectrum, k)
 
-    def _select(self, spectrum: Tensor, n: int, k: int, programs: int, signals: int) -> Result:
-        indices, values, residuals, is_sparse = quick_result(spectrum, k)
-        state, sizes = self._scratch(spectrum, signals * _STATE_SIZE, signals * k)
-        if k > _MAX_ORDERED:
-            sizes = torch.empty_like(indices, dtype=self._real)
-        if programs > 1:
-            self._prepare(state, signals * _STATE_SIZE)
-        out, programs = (
-            (indices, seen_as(values, self._real), residuals, is_sparse),
-            min(programs, dense.MAX_PROGRAMS.value),
+    def __call__(self, x: Tensor, k: int) -> Found:
+        n, real, out = x.shape[-1], self._real, new_found(x, k)
+        spectrum = self._fft(self._under_window(x.reshape(-1, n) if x.ndim > 2 else x))
+        rows, cells = x.numel() // n, max(ceil_div(spectrum.shape[-1], 2), k)
+        parts, bins = min(ceil_div(2 * cells, _OWNED), _MOST_PARTS), seen_as(spectrum, real)
+        peaks, norms = (
+            new_tensor(x, (2 * rows, cells), (cells, 1), real),
+            new_vector(x, rows * parts, torch.float64),
         )
-        self._launch(programs, seen_as(spectrum, self._real), state, sizes, out, n, k, rows=signals)
-        if k > _MAX_ORDERED:
-            indices = indices.gather(-1, sizes.argsort(descending=True, stable=True))
-            torch.gather(spectrum, -1, indices, out=values)
-        return indices, values, residuals, is_sparse
+        self._measure(rows * parts, bins, peaks, norms, n, cells, parts)
+        highest = self._largest(peaks, k)[:2]
+        choose = self._choose(_FEW_LANES if k <= 2 * _FEW_LANES else _MANY_LANES)
+        choose(rows, bins, peaks, norms, highest, out, n, cells, parts, k)
+        return out
 
-
-def _select_many(spectrum: Tensor, k: int) -> Result:
-    """For more signals than multiprocessors. Energies are relative to the largest, so none overflows."""
-    sizes = spectrum.abs()
-    largest, indices = sizes.topk(k)
-    scale = largest[..., :1].where(largest[..., :1] != 0, 1)
-    left = torch.linalg.vector_norm(sizes.scatter_(-1, indices, 0).div_(scale), dim=-1).square_()
-    total = left + (largest / scale).square_().sum(-1)
-    residuals = left / total.clamp_(min=1)
-    return indices, spectrum.gather(-1, indices), residuals, left.new_zeros((), dtype=torch.bool)
+    def _under_window(self, x: Tensor) -> Tensor:
+        n = x.shape[-1]
+        rows, time_bits = x.numel() // n, (min(n, _COPIED) - 1).bit_length()
+        out = new_tensor(x, (rows, n), (n, 1), self._windowed)
+        programs = ceil_div(rows, _COPIED >> time_bits) * ceil_div(n, 1 << time_bits)
+        self._window(x.data_ptr() & 15 == 0)(
+            programs, as_signals(x), seen_as(out, self._real), rows, n, time_bits
+        )
+        return out

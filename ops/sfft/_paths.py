@@ -9,11 +9,10 @@ from torch import Tensor
 from bitwarp.ops._register import op
 from bitwarp.ops.sfft import _tuning
 from bitwarp.ops.sfft._dense import Dense
+from bitwarp.ops.sfft._noisy import NoisyBins
 from bitwarp.ops.sfft._sparse import Sparse
-from bitwarp.ops.sfft._transform import Result, Transform, new_result
+from bitwarp.ops.sfft._transform import Result, Transform, float_of, new_result, worst_residual
 from bitwarp.reference import sfft as reference
-
-_DOUBLES = torch.float64, torch.complex128
 
 
 @op("sfft_fft")
@@ -24,20 +23,17 @@ def fft_op(
     *,
     norm: str,
     inverse: bool,
-    windowed: bool,
     sparse: bool,
     tuning: Sequence[int],
     edge: float,
 ) -> Result:
     """`tuning` is empty, or with `edge` it makes a `Tuning`."""
-    return _run_reference(x, k, Transform(norm, inverse, windowed))
+    return _run_reference(x, k, Transform(norm, inverse))
 
 
 @op("sfft_auto", syncs=True)
-def auto_op(
-    x: Tensor, k: int, seed: int, tolerance: float, *, norm: str, inverse: bool, windowed: bool
-) -> Result:
-    return _run_reference(x, k, Transform(norm, inverse, windowed))
+def auto_op(x: Tensor, k: int, seed: int, tolerance: float, *, norm: str, inverse: bool) -> Result:
+    return _run_reference(x, k, Transform(norm, inverse))
 
 
 fft_op.fake(new_result)
@@ -46,34 +42,33 @@ auto_op.fake(new_result)
 
 @fft_op.planner
 def _(x: Tensor, *, sparse: bool, tuning: Sequence[int], edge: float, **options: Any) -> Callable:
-    transform, double = Transform(**options), x.dtype in _DOUBLES
+    transform = Transform(**options)
     run_dense, run_sparse = Dense(x.dtype, transform), Sparse(x.dtype, transform)
     given = _tuning.Tuning._make([*tuning, edge]) if tuning else None
 
     def run(x: Tensor, k: int, seed: int) -> Result:
         if x.numel() == 0:
             return _run_reference(x, k, transform)
-        return (
-            run_sparse(x, k, given or _tuning.choose(x.shape[-1], k, double), seed)
-            if sparse
-            else run_dense(x, k)
-        )
+        return run_sparse(x, k, given, seed) if sparse else run_dense(x, k)
 
     return run
 
 
 @auto_op.planner
 def _(x: Tensor, **options: Any) -> Callable:
-    transform, double = Transform(**options), x.dtype in _DOUBLES
+    transform = Transform(**options)
     run_dense, run_sparse = Dense(x.dtype, transform), Sparse(x.dtype, transform)
+    run_noisy, in_floats = NoisyBins(x.dtype, transform), float_of(x.dtype) == torch.float32
 
     def run(x: Tensor, k: int, seed: int, tolerance: float) -> Result:
         if x.numel() == 0:
             return _run_reference(x, k, transform)
         if _tuning.sparse_is_faster(n := x.shape[-1], k):
-            result = run_sparse(x, k, _tuning.choose(n, k, double), seed)
-            if (result[2].max() if x.ndim > 1 else result[2]).item() <= tolerance:
+            if (residual := worst_residual(result := run_sparse(x, k, None, seed))) <= tolerance:
                 return result
+            can_measure = in_floats and residual * k < 1 and _tuning.measuring_is_faster(n, k, x.dtype)
+            if can_measure and (measured := run_noisy(x, result)):
+                return measured
         return run_dense(x, k)
 
     return run
@@ -82,7 +77,7 @@ def _(x: Tensor, **options: Any) -> Callable:
 def _run_reference(x: Tensor, k: int, transform: Transform) -> Result:
     out = new_result(x, k)
     if x.numel():
-        samples = x.numpy(force=True) * (reference.window(x.shape[-1]) if transform.windowed else 1)
+        samples = x.numpy(force=True)
         for target, part in zip(
             out, reference.fft(samples, k, transform.norm, transform.inverse), strict=False
         ):

@@ -1,53 +1,29 @@
-"""`torch.ops.bitwarp.sfft_peaks`: tones from the largest bins of a windowed signal."""
-
-from collections.abc import Callable
+"""Tones from a list of the largest bins of a windowed signal."""
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops._launch import Launch
-from bitwarp.ops._memory import Scratch
-from bitwarp.ops._register import op
+from bitwarp.ops._memory import Scratch, seen_as
 from bitwarp.ops._tensors import ceil_div
-from bitwarp.reference import sfft as reference
+from bitwarp.reference.sfft import SIDELOBES
 from bitwarp.triton_kernels.sfft import peaks
 
-_Result = tuple[Tensor, Tensor, Tensor]
 
-
-@op("sfft_peaks")
-def peaks_op(indices: Tensor, values: Tensor, n: int, k: int, *, real: bool) -> _Result:
-    count, outs = indices.shape[-1], _allocate(indices, values, n, k)
-    rows = zip(indices.reshape(-1, count).tolist(), values.reshape(-1, count).tolist(), strict=True)
-    found = indices.new_tensor([reference.tones(*row, n, k, real) for row in rows], dtype=torch.float64)
-    cycles, amplitudes, phases = found.view(*indices.shape[:-1], k, 3).unbind(-1)
-    return outs[0].copy_(cycles), outs[1].copy_(amplitudes), outs[2].copy_(phases)
-
-
-@peaks_op.fake
-def _allocate(indices: Tensor, values: Tensor, n: int, k: int, **options: bool) -> _Result:
-    shape, dtype = (*indices.shape[:-1], k), values.dtype.to_real()
-    cycles = indices.new_empty(shape, dtype=torch.float64)
-    return cycles, cycles.new_empty(shape, dtype=dtype), cycles.new_empty(shape, dtype=dtype)
-
-
-@peaks_op.planner
-def _(indices: Tensor, values: Tensor, *, real: bool) -> Callable:
-    scratch, fit = Scratch(values.dtype.to_real(), torch.float64), Launch(peaks.fit_peaks, REAL=real)
-    choose = Launch(peaks.list_tones, REAL=real, SIDELOBES=reference.SIDELOBES)
-
-    def run(indices: Tensor, values: Tensor, n: int, k: int) -> _Result:
-        indices, values, count, bins = (
-            indices.contiguous(),
-            values.contiguous(),
-            indices.shape[-1],
-            indices.numel(),
+class Peaks:
+    def __init__(self, real: bool) -> None:
+        self._scratch = Scratch(torch.float64, torch.float64, torch.float64)
+        self._fit, self._list = (
+            Launch(peaks.fit_peaks, REAL=real),
+            Launch(peaks.list_tones, SIDELOBES=SIDELOBES),
         )
-        fitted, programs = scratch(indices, bins, bins), bins // count * ceil_div(count, peaks.ROWS.value)
-        fit(programs, indices, values.abs(), *fitted, n, count)
-        choose(
-            programs, (indices, values.angle(), *fitted), out := _allocate(indices, values, n, k), n, count, k
-        )
-        return out
 
-    return run
+    def __call__(self, out: tuple[Tensor, ...], indices: Tensor, values: Tensor, n: int) -> None:
+        """Fill in the cycles, amplitudes and phases. The lists are contiguous, and at least as long."""
+        count, bins = indices.shape[-1], indices.numel()
+        fitted, programs = (
+            tuple(self._scratch(indices, bins, bins, bins)),
+            bins // count * ceil_div(count, peaks.ROWS.value),
+        )
+        self._fit(programs, indices, seen_as(values, values.dtype.to_real()), fitted, n, count)
+        self._list(programs, fitted, out, count, out[0].shape[-1])

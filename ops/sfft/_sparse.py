@@ -10,11 +10,10 @@ from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import Scratch, new_tensor, seen_as
 from bitwarp.ops._steps import Prepare
 from bitwarp.ops._tensors import upload
-from bitwarp.ops.sfft._transform import Result, Transform, quick_result
-from bitwarp.ops.sfft._tuning import Tuning, random_choices
+from bitwarp.ops.sfft._transform import Result, Transform, as_signals, float_of, quick_result
+from bitwarp.ops.sfft._tuning import Tuning, choose, random_choices
 from bitwarp.triton_kernels.sfft import hashing, locate, recover, workspace
 from bitwarp.triton_kernels.sfft.spec import Spec
-from bitwarp.triton_kernels.strided import hide
 
 _MOST_SCRATCH = 1 << 25  # int64s, for the signals of one launch
 
@@ -24,13 +23,14 @@ _shared_spec = functools.cache(Spec)  # a Spec is compared by identity, which is
 
 class Sparse:
     def __init__(self, dtype: torch.dtype, transform: Transform) -> None:
-        self._transform, self._real, self._complex = transform, dtype.to_real(), dtype.to_complex()
+        self._transform, self._real, self._complex = transform, float_of(dtype), float_of(dtype).to_complex()
         self._scratch, self._prepare = Scratch(torch.int64, torch.int64), Prepare()
         self._launches = functools.lru_cache(maxsize=32)(self._bind)
 
-    def __call__(self, x: Tensor, k: int, tuning: Tuning, seed: int) -> Result:
+    def __call__(self, x: Tensor, k: int, tuning: Tuning | None, seed: int) -> Result:
         """Each signal needs a multiprocessor to itself, at the least."""
-        out, n = quick_result(x, k), x.shape[-1]
+        out, n = quick_result(x, k, self._complex), x.shape[-1]
+        tuning = tuning or choose(n, k, self._real == torch.float64)
         table = upload(random_choices(n, tuning.loops, tuning.taps // 2 * tuning.bins, seed), torch.int64, x)
         pitch = workspace.scratch_size(tuning.loops, tuning.bins, tuning.capacity)
         rows, programs = x.numel() // n, multiprocessors(x)
@@ -69,16 +69,10 @@ class Sparse:
         memory = table, *self._scratch(x, states, rows * pitch)
         self._prepare(memory[1], states)
 
-        between, spacing = x.stride(0) if rows > 1 else 0, x.stride(-1)
-        signals = (
-            (seen_as(x, real), hide(2 * between, 2 * spacing), 1)
-            if x.is_complex()
-            else (x, hide(between, spacing), None)
-        )
         folded = new_tensor(x, (rows * loops, bins), (bins, 1), self._complex)
         fold(
             loops * bins // hashing.BLOCK.value,
-            signals,
+            as_signals(x),
             memory,
             seen_as(folded, real),
             pitch,
@@ -100,6 +94,6 @@ class Sparse:
 
 def _heavy_residues(x: Tensor, tuning: Tuning) -> tuple[Tensor, int]:
     """The aliasing pre-filter. In the FFT of every (n / W)-th sample, the tone at f falls in bin f mod W."""
-    aliased = torch.fft.fft(x[:, :: x.shape[1] // tuning.prefilter]).abs()
+    aliased = torch.fft.fft(x[:, :: x.shape[1] // tuning.prefilter].to(float_of(x.dtype).to_complex())).abs()
     heaviest = aliased.topk(min(tuning.heavy_bins, tuning.prefilter), sorted=False).indices
     return aliased.new_zeros(aliased.shape, dtype=torch.uint8).scatter_(1, heaviest, 1), tuning.prefilter

@@ -5,18 +5,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bitwarp.ops._memory import new_tensor
+from bitwarp.ops._memory import new_tensor, seen_as
+from bitwarp.triton_kernels.strided import hide
 
 NORMS = "backward", "ortho", "forward"
 
 Result = tuple[Tensor, Tensor, Tensor, Tensor]
 """The indices, values and residuals, and whether the sparse path gave them."""
+Found = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
+"""The tones' cycles per sample, amplitudes and phases, and then the same last two."""
 
 
 class Transform(NamedTuple):
     norm: str
     inverse: bool
-    windowed: bool
+    windowed: bool = False
 
     @property
     def roots(self) -> int:
@@ -24,17 +27,49 @@ class Transform(NamedTuple):
         return 2 - NORMS.index(self.norm) if self.inverse else NORMS.index(self.norm)
 
 
+def float_of(dtype: torch.dtype) -> torch.dtype:
+    """The real dtype in which such samples are transformed. As in NumPy, integers become doubles."""
+    return torch.float32 if dtype in (torch.float32, torch.complex64) else torch.float64
+
+
+def as_signals(x: Tensor) -> tuple:
+    """One signal or a matrix of them, as `triton_kernels/sfft/samples.py` describes."""
+    between, spacing = x.stride(0) if x.ndim > 1 else 0, x.stride(-1)
+    if x.is_complex():
+        return seen_as(x, x.dtype.to_real()), hide(2 * between, 2 * spacing), 1
+    return x, hide(between, spacing), None
+
+
 def new_result(x: Tensor, k: int, *numbers: object, **options: object) -> Result:
-    batch, dtype = x.shape[:-1], x.dtype.to_complex()
-    indices = x.new_empty(size=(*batch, k), dtype=torch.int64)
-    residuals = x.new_empty(size=batch, dtype=dtype.to_real())
+    return _new_parts(x, k, float_of(x.dtype).to_complex())
+
+
+def _new_parts(x: Tensor, k: int, dtype: torch.dtype) -> Result:
+    indices = x.new_empty(size=(*x.shape[:-1], k), dtype=torch.int64)
+    residuals = x.new_empty(size=x.shape[:-1], dtype=dtype.to_real())
     return indices, torch.empty_like(indices, dtype=dtype), residuals, x.new_empty(size=(), dtype=torch.bool)
 
 
-def quick_result(x: Tensor, k: int) -> Result:
-    """`new_result` for a plan, in which one signal is the case that must be quick."""
+def quick_result(x: Tensor, k: int, dtype: torch.dtype) -> Result:
+    """`new_result` for a plan, with values of this dtype. One signal is the case that must be quick."""
     if x.ndim > 1:
-        return new_result(x, k)
-    dtype = x.dtype.to_complex()
+        return _new_parts(x, k, dtype)
     bins = new_tensor(x, (k,), (1,), torch.int64), new_tensor(x, (k,), (1,), dtype)
     return *bins, new_tensor(x, (), (), dtype.to_real()), new_tensor(x, (), (), torch.bool)
+
+
+def new_found(x: Tensor, k: int, *numbers: object, **options: object) -> Found:
+    cycles, dtype = x.new_empty(size=(*x.shape[:-1], k), dtype=torch.float64), float_of(x.dtype)
+    amplitudes, phases = torch.empty_like(cycles, dtype=dtype), torch.empty_like(cycles, dtype=dtype)
+    return (
+        cycles,
+        amplitudes,
+        phases,
+        x.new_empty(size=x.shape[:-1], dtype=dtype),
+        x.new_empty(size=(), dtype=torch.bool),
+    )
+
+
+def worst_residual(result: Result) -> float:
+    """It syncs."""
+    return (result[2].max() if result[2].ndim else result[2]).item()

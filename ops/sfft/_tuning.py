@@ -1,4 +1,4 @@
-"""The sparse path's parameters, all chosen from n, k and the seed."""
+"""Which path to try, and the sparse path's parameters, all chosen from n, k and the seed."""
 
 import functools
 import math
@@ -6,12 +6,14 @@ import random
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from bitwarp.triton_kernels.sfft import grade, workspace
 
 MAX_N = 1 << 36
 MAX_SPARSE_K = 1 << 16
+MOST_MEASURED = 32  # the frequencies that one pass over a noisy signal measures
 MIN_BINS, MAX_BINS = grade.BLOCK.value, 1 << 22
 MAX_ROUNDS = workspace.MAX_ROUNDS.value
 
@@ -56,6 +58,18 @@ def choose(n: int, k: int, double: bool) -> Tuning:
 def sparse_is_faster(n: int, k: int) -> bool:
     """And by so much that little is lost if the dense path must follow."""
     return n >= 1 << 24 and k <= min(n >> 13, MAX_SPARSE_K)
+
+
+def measuring_is_faster(n: int, k: int, dtype: torch.dtype) -> bool:
+    """For a noisy signal, and by so much that little is lost if the dense path must follow."""
+    return k <= MOST_MEASURED and n >= (1 << 27 if dtype == torch.float32 else 1 << 26)
+
+
+def surveys(n: int) -> list[tuple[int, int]]:
+    """The numbers and lengths of the blocks to try in turn. Longer ones show weaker tones, and cost more."""
+    return [
+        (blocks, length) for blocks, length in [(32, 1 << 16), (16, 1 << 19)] if 16 * blocks * length <= n
+    ]
 
 
 @functools.lru_cache(maxsize=32)

@@ -20,6 +20,7 @@ _HEADER = (
 )
 _FIELD = re.compile(r"GF\(2\^(\d+)\), 1 GiB")
 _PLAN = re.compile(r"equal tones, n = (\S+), k = (\S+)")
+_IN_NOISE = re.compile(r"\d+ tones at (-?\d+) dB, .*")
 _PRODUCT = re.compile(r"Gaussian, (.*), tokens = (\S+)")
 
 
@@ -27,10 +28,11 @@ def update(path: Path, machine: Machine, rows: list[Row]) -> None:
     fields = [row for row in rows if _FIELD.fullmatch(row.input)]
     plans = [row for row in rows if row.op == "sfft.Plan"]
     products = [row for row in rows if _PRODUCT.fullmatch(row.input)]
-    in_grids = fields + products + [row for row in plans if not quoted.seconds_for(machine, row)]
+    in_noise = [row for row in rows if _IN_NOISE.fullmatch(row.input)]
+    in_grids = fields + products + in_noise + [row for row in plans if not quoted.seconds_for(machine, row)]
     listed = [row for row in rows if row not in in_grids]
     parts = {"machine": _machine(machine), "fields": _fields(machine, fields), "map": _map(plans)}
-    parts["products"] = _products(products)
+    parts |= {"products": _products(products), "noise": _noise(in_noise)}
     for family in {row.family for row in rows}:
         body = [_cells(machine, row) for row in listed if row.family == family]
         parts[family] = _table([list(_HEADER), *body])
@@ -93,6 +95,14 @@ def _map(rows: list[Row]) -> str:
         place = _PLAN.sub(r"n = \1", row.input), _PLAN.sub(r"\2", row.input)
         cells[place] = f"{duration(graph)}: {_ratio(dense / graph)} ({_ratio(dense / row.seconds)})"
     return _grid("k", cells)
+
+
+def _noise(rows: list[Row]) -> str:
+    body = [
+        [_IN_NOISE.sub(r"\1 dB", row.input), duration(row.seconds), _ratios(row, row.peer_seconds), row.note]
+        for row in rows
+    ]
+    return _table([["Total SNR", "Time", "Peers in this process", "Path, and tones missed"], *body])
 
 
 def _products(rows: list[Row]) -> str:

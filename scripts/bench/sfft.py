@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from bench import files
+from bench import files, noise
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_count, free_memory
 from bitwarp import sfft
 
@@ -43,6 +43,8 @@ def cases(options: Options) -> Iterator[Case]:
     if options.thorough and ON_GPU and not (options.file or options.size or options.tones):
         yield from (_sparse_case(_equal_tones(n, k), k) for n, k in _SIZES[1:] if _fits(n))
         yield _tones_case(1 << 27, 10)
+        yield noise.tones_case(1 << 27, -20)
+        yield from noise.batch_cases(4096, 4096)
 
 
 def _page_cases() -> Iterator[Case]:
@@ -52,6 +54,10 @@ def _page_cases() -> Iterator[Case]:
         yield _auto_case(_equal_tones(n, k), k, "equal tones")
         yield _auto_case(torch.randn(n, dtype=torch.complex64, device=DEVICE), k, "noise")
     yield _tones_case(1 << 27, 10)
+    yield noise.bins_case(1 << 27, 20)
+    yield from (noise.noise_case(1 << power) for power in (24, 25, 26, 27))
+    yield from noise.batch_cases(4096, 4096)
+    yield from (noise.tones_case(1 << 27, decibels) for decibels in range(40, -50, -10))
 
 
 def _describe(name: str, n: int, k: int) -> str:
@@ -111,9 +117,10 @@ def _auto_case(x: Tensor, k: int, name: str) -> Case:
 
     case = _case("sfft.fft, auto", _describe(name, len(x), k), x, lambda: sfft.fft(x, k), check)
     dense = None if len(x) >= 1 << 24 else lambda: sfft.fft(x, k, "dense")  # the path that it takes
-    return replace(
-        case, no_sync=dense, peers={**case.peers, "fft and topk": lambda: torch.fft.fft(x).abs().topk(k)}
-    )
+    peers = {**case.peers, "fft and topk": lambda: torch.fft.fft(x).abs().topk(k)}
+    if name == "noise" and dense is None:
+        peers["dense"] = lambda: sfft.fft(x, k, "dense")
+    return replace(case, no_sync=dense, peers=peers)
 
 
 def _tones_case(n: int, k: int) -> Case:

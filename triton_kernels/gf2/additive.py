@@ -88,7 +88,16 @@ def _level(values, twiddles, BIT: tl.constexpr, INVERSE: tl.constexpr, F: tl.con
 
 @triton.jit
 def _round(tile, bottom, top, twiddles, place, INVERSE: tl.constexpr, T: tl.constexpr, F: tl.constexpr):
-    """Do the pass's levels from `bottom` to below `top`. The window's other bits are left alone."""
+    """Do the pass's levels from `bottom` to below `top`.
+
+        a slot's bits   | the thread's | the window | the thread's |
+                                       ^ top        ^ `window`
+
+    The window ends at `top`'s bit, so a short round has idle bits at its low end. A thread's number fills
+    the bits on both sides.
+    """
+    FIRST_BIT: tl.constexpr = 0 if INVERSE else T.radix_bits - 1
+    ONWARDS: tl.constexpr = 1 if INVERSE else -1
     window = tl.maximum(place.column_bits + top - T.radix_bits, 0)
     first = 0
     while first << T.radix_bits < place.slots:
@@ -100,13 +109,11 @@ def _round(tile, bottom, top, twiddles, place, INVERSE: tl.constexpr, T: tl.cons
             for limb in tl.static_range(tl.constexpr(F.limbs)):
                 values += (tiles.read(tile, offsets[i], limb, T, F),)
 
-        for turn in tl.static_range(tl.constexpr(T.radix_bits)):
-            level = window - place.column_bits + (turn if INVERSE else T.radix_bits - 1 - turn)
+        for bit in tl.static_range(FIRST_BIT, FIRST_BIT + ONWARDS * T.radix_bits, ONWARDS):
+            level = window + bit - place.column_bits
             if (level >= bottom) & (level < top):
-                own = _twiddles_of(
-                    slot, level, twiddles, place, T.radix_bits - 1 - turn if INVERSE else turn, F
-                )
-                values = _level(values, own, turn if INVERSE else T.radix_bits - 1 - turn, INVERSE, F)
+                own = _twiddles_of(slot, level, twiddles, place, T.radix_bits - 1 - bit, F)
+                values = _level(values, own, bit, INVERSE, F)
 
         for i in tl.static_range(len(values)):
             tiles.write(tile, offsets[i // F.limbs], i % F.limbs, values[i], T, F)
@@ -132,10 +139,14 @@ def butterflies(
     T: tl.constexpr,
     F: tl.constexpr,
 ):
-    """The source and the target may be the same.
+    """Do `levels` from `first_level` up. The source and the target may be the same.
+
+    The data is `lines` of `columns`, where a column is a point's bits below `first_level`, with any
+    dimensions after the transform's. `tile.Place` explains the next two sizes, and `digits` is the table's.
 
     To extend, the target has several *cosets* for each transform: its values at the next points, and the
-    next. The first is left alone, as the caller has it. A source with one coset serves them all.
+    next. The first is left alone, as the caller has it. A source with one coset serves them all. Programs
+    count through the cosets, then along the columns, then down the lines.
     """
     tile = tiles.declare(T, F)
     made = tl.maximum(target_cosets - 1, 1).to(tl.int32)

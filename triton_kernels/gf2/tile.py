@@ -26,7 +26,7 @@ class Tiling:
     """The levels that a thread does in its registers, between two visits to shared memory."""
     threads: int
     run: int
-    """How many neighbouring slots lie side by side in memory, and so move as one vector: 1, 2 or 4."""
+    """How many neighbouring slots lie side by side in memory, and so move as one vector."""
 
 
 class Place(NamedTuple):
@@ -81,7 +81,7 @@ def write(tile, offset, limb, value, T: tl.constexpr, F: tl.constexpr):
 @triton.jit
 def whole_runs(offset, T: tl.constexpr):
     """The same offset, which Triton can then tell is a multiple of `T.run`."""
-    return (offset >> T.run // 2) * T.run
+    return (offset >> (T.run.bit_length() - 1)) * T.run
 
 
 @triton.jit

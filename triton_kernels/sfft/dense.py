@@ -11,6 +11,7 @@ import triton.language as tl
 from bitwarp.triton_kernels import prepare, ptx
 from bitwarp.triton_kernels.barrier import wait_for_all
 from bitwarp.triton_kernels.entry import kernel
+from bitwarp.triton_kernels.sfft.fit import size_of
 
 THREADS = tl.constexpr(512)
 BLOCK = tl.constexpr(8192)
@@ -30,34 +31,43 @@ STATE_SIZE = tl.constexpr(_HISTOGRAMS.value + 6 * _DIGITS.value)
 
 
 @triton.jit
-def _load_sizes(stretch, first):
-    """A block's magnitudes, with no square that could overflow, and their bits. NaN comes out on top."""
-    spectrum_ptr, _, end = stretch
-    DTYPE: tl.constexpr = spectrum_ptr.dtype.element_ty
-    LINE: tl.constexpr = 512 // DTYPE.primitive_bitwidth  # the bins in 128 bytes
-    ptx.prefetch(spectrum_ptr + 2 * tl.minimum(first + BLOCK + tl.arange(0, BLOCK // LINE) * LINE, end - 1))
-    at = tl.arange(0, BLOCK)
-    live = at < tl.minimum(end - first, BLOCK).to(tl.int32)
-    pair_ptr = spectrum_ptr + 2 * first + (2 * at[:, None] + tl.arange(0, 2)[None, :])
-    real, imag = tl.split(tl.abs(tl.load(pair_ptr, mask=live[:, None], other=0)))
-    large, small = tl.where(real > imag, real, imag), tl.where(real > imag, imag, real)
-    ratio = small / tl.where(large == 0, 1, large)
-    size = large * tl.sqrt(tl.fma(ratio, ratio, tl.full((), 1, DTYPE)))
+def load_sizes(first_ptr, count, LENGTH: tl.constexpr, PARTS: tl.constexpr):
+    """The magnitudes of up to `count` bins, and their bits, which are -1 past those. NaN comes out on top."""
+    DTYPE: tl.constexpr = first_ptr.dtype.element_ty
     BITS: tl.constexpr = tl.int64 if DTYPE.is_fp64() else tl.int32
+    at = tl.arange(0, LENGTH)
+    if PARTS == 1:
+        size = tl.load(first_ptr + at, mask=at < count, other=0)
+    else:
+        pair_ptr = first_ptr + (2 * at[:, None] + tl.arange(0, 2)[None, :])
+        real, imag = tl.split(tl.load(pair_ptr, mask=(at < count)[:, None], other=0))
+        size = size_of(real, imag)
     # A NaN may have its sign bit set, and `abs` doesn't clear that in doubles.
     bits = tl.where(size == size, size.to(BITS, bitcast=True), (1 << (BITS.primitive_bitwidth - 1)) - 1)
-    return bits.to(DTYPE, bitcast=True), tl.where(live, bits, -1)
+    return bits.to(DTYPE, bitcast=True), tl.where(at < count, bits, -1)
 
 
 @triton.jit
-def _count_digits(stretch, counters, prefix, open_bits, shift):
+def _load_block(stretch, first, PARTS: tl.constexpr):
+    spectrum_ptr, _, end = stretch
+    LINE: tl.constexpr = (
+        1024 // PARTS // spectrum_ptr.dtype.element_ty.primitive_bitwidth
+    )  # bins in 128 bytes
+    ptx.prefetch(
+        spectrum_ptr + tl.minimum(first + BLOCK + tl.arange(0, BLOCK // LINE) * LINE, end - 1) * PARTS
+    )
+    return load_sizes(spectrum_ptr + first * PARTS, tl.minimum(end - first, BLOCK).to(tl.int32), BLOCK, PARTS)
+
+
+@triton.jit
+def _count_digits(stretch, counters, prefix, open_bits, shift, PARTS: tl.constexpr):
     """This program's histogram of the digit at `shift`, among the bins that start like `prefix`."""
     every_digit = tl.arange(0, _DIGITS)
     ptx.store_shared(counters + 4 * every_digit, tl.zeros([_DIGITS], tl.int32))
     tl.debug_barrier()
     first = stretch[1]
     while first < stretch[2]:
-        bits = _load_sizes(stretch, first)[1]
+        bits = _load_block(stretch, first, PARTS)[1]
         digit = (bits >> shift).to(tl.int32) & (_DIGITS - 1)
         ptx.increment_shared(counters + 4 * tl.where((bits ^ prefix) >> open_bits == 0, digit, _DIGITS))
         first += BLOCK
@@ -66,7 +76,7 @@ def _count_digits(stretch, counters, prefix, open_bits, shift):
 
 
 @triton.jit
-def _find_cut(stretch, counters, state_ptr, k):
+def _find_cut(stretch, counters, state_ptr, k, PARTS: tl.constexpr):
     """The k-th magnitude but for its open bits, how many that tie with it are kept, and about the largest.
 
     It publishes how many of this program's bins lie above that, and how many tie.
@@ -79,7 +89,7 @@ def _find_cut(stretch, counters, state_ptr, k):
     open_bits, wanted, tied = prefix + (BITS.primitive_bitwidth - 1), own_above + k, own_above + k + 1
     while (open_bits > 0) & (tied > wanted):
         shift = tl.maximum(open_bits - _DIGIT_BITS, 0)
-        own = _count_digits(stretch, counters, prefix, open_bits, shift)
+        own = _count_digits(stretch, counters, prefix, open_bits, shift, PARTS)
         tl.atomic_add(histogram_ptr + every_digit, own, mask=own > 0, sem="relaxed")
         wait_for_all(state_ptr)
         counts = tl.load(histogram_ptr + every_digit)
@@ -104,7 +114,7 @@ def _sum_pairs(pairs_ptr, count):
 
 
 @triton.jit
-def _collect(stretch, state_ptr, cut, indices_ptr, sizes_ptr, k):
+def _collect(stretch, state_ptr, cut, indices_ptr, sizes_ptr, k, PARTS: tl.constexpr):
     """Write the bins above the cut, then those that tie. Return the energy left out, and all of it."""
     prefix, open_bits, kept_ties, scale = cut
     next_above, next_tied = _sum_pairs(state_ptr + _COUNTS, tl.program_id(0))
@@ -112,7 +122,7 @@ def _collect(stretch, state_ptr, cut, indices_ptr, sizes_ptr, k):
     left, total = (tl.full((), 0, tl.float64),) * 2
     first = stretch[1]
     while first < stretch[2]:
-        size, bits = _load_sizes(stretch, first)
+        size, bits = _load_block(stretch, first, PARTS)
         above, tied = bits >> open_bits > prefix >> open_bits, bits >> open_bits == prefix >> open_bits
         kept = above | (tied & (next_tied < k))
         both = above.to(tl.int32) + ((kept & tied).to(tl.int32) << 16)  # two counts, for one scan
@@ -131,7 +141,7 @@ def _collect(stretch, state_ptr, cut, indices_ptr, sizes_ptr, k):
 
 
 @triton.jit
-def _put_in_order(spectrum_ptr, indices_ptr, values_ptr, sizes_ptr, k):
+def _put_in_order(spectrum_ptr, indices_ptr, values_ptr, sizes_ptr, k, PARTS: tl.constexpr):
     """Each bin's place is the number of those that are larger, or as large and before it."""
     bits_ptr = sizes_ptr.to(tl.pointer_type(tl.int64 if sizes_ptr.dtype.element_ty.is_fp64() else tl.int32))
     slot = tl.arange(0, MAX_ORDERED)
@@ -146,16 +156,16 @@ def _put_in_order(spectrum_ptr, indices_ptr, values_ptr, sizes_ptr, k):
     place = tl.sum(ahead, 0)
     tl.debug_barrier()  # every index is read before any is overwritten
     tl.store(indices_ptr + place, index, mask=slot < k)
-    for part in tl.static_range(2):
-        value = tl.load(spectrum_ptr + 2 * index + part, mask=slot < k)
-        tl.store(values_ptr + 2 * place + part, value, mask=slot < k)
+    for part in tl.static_range(PARTS):
+        value = tl.load(spectrum_ptr + index * PARTS + part, mask=slot < k)
+        tl.store(values_ptr + place * PARTS + part, value, mask=slot < k)
 
 
 @kernel
-def select_largest(spectrum_ptr, state_ptr, sizes_ptr, out, n: tl.int64, k: tl.int64):
-    """The second index of the grid is the signal's. The launch must be cooperative.
+def select_largest(spectrum_ptr, state_ptr, sizes_ptr, out, n: tl.int64, k: tl.int64, PARTS: tl.constexpr):
+    """A bin has two `PARTS`, or is a magnitude already. The second index of the grid is the signal's.
 
-    A signal's only program clears its state. Several need it cleared beforehand.
+    The launch must be cooperative. A signal's only program clears its state. Several need it cleared first.
     """
     counters, signal = ptx.shared_memory(4 * _DIGITS + 4), tl.program_id(1).to(tl.int64)
     indices_ptr, values_ptr, residuals_ptr, is_sparse_ptr = out
@@ -165,11 +175,11 @@ def select_largest(spectrum_ptr, state_ptr, sizes_ptr, out, n: tl.int64, k: tl.i
     indices_ptr, sizes_ptr = indices_ptr + signal * k, sizes_ptr + signal * k
     length = tl.cdiv(tl.cdiv(n, BLOCK), tl.num_programs(0)) * BLOCK
     start = tl.program_id(0) * length
-    stretch = spectrum_ptr + 2 * (signal * n), start, tl.minimum(start + length, n)
+    stretch = spectrum_ptr + signal * n * PARTS, start, tl.minimum(start + length, n)
 
-    cut = _find_cut(stretch, counters, state_ptr, k)
+    cut = _find_cut(stretch, counters, state_ptr, k, PARTS)
     wait_for_all(state_ptr)
-    left, total = _collect(stretch, state_ptr, cut, indices_ptr, sizes_ptr, k)
+    left, total = _collect(stretch, state_ptr, cut, indices_ptr, sizes_ptr, k, PARTS)
 
     energies_ptr = (state_ptr + _ENERGIES).to(tl.pointer_type(tl.float64))
     tl.store(energies_ptr + 2 * tl.program_id(0), left)
@@ -180,4 +190,4 @@ def select_largest(spectrum_ptr, state_ptr, sizes_ptr, out, n: tl.int64, k: tl.i
         tl.store(residuals_ptr + signal, left / tl.where(total == 0, 1, total))
         tl.store(is_sparse_ptr, False)
         if k <= MAX_ORDERED:
-            _put_in_order(stretch[0], indices_ptr, values_ptr + 2 * (signal * k), sizes_ptr, k)
+            _put_in_order(stretch[0], indices_ptr, values_ptr + signal * k * PARTS, sizes_ptr, k, PARTS)

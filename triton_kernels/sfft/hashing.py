@@ -17,14 +17,13 @@ import math
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import strided
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import INTERPRETED
+from bitwarp.triton_kernels.sfft.samples import pointer_to, window_at
 from bitwarp.triton_kernels.sfft.workspace import PEAK, PROBES, STATE_SIZE
 
 STRIDE, SHIFT, INVERSE, STEPS = (tl.constexpr(column) for column in range(4))
 BLOCK = tl.constexpr(1024 if INTERPRETED else 128)
-WINDOW_SIGMAS = tl.constexpr(9)  # the deviations of `tones`' Gaussian window that the signal spans
 
 _PI = tl.constexpr(math.pi)
 
@@ -63,17 +62,12 @@ def response(distance, S: tl.constexpr):
 
 
 @triton.jit
-def _load_sample(signals, time, n, WINDOWED: tl.constexpr):
-    """`signals` is (pointer, the hidden strides of signals and samples, the imaginary part's or None)."""
-    ptr = signals[0] + tl.program_id(1) * strided.reveal(signals[1][0]) + time * strided.reveal(signals[1][1])
-    real = tl.load(ptr)
-    if signals[2] is None:
-        imag = tl.zeros_like(real)
-    else:
-        imag = tl.load(ptr + signals[2])
+def _load_sample(signals, time, n, DTYPE: tl.constexpr, WINDOWED: tl.constexpr):
+    ptr = pointer_to(signals, tl.program_id(1), time)
+    real = tl.load(ptr).to(DTYPE)
+    imag = tl.zeros_like(real) if signals[2] is None else tl.load(ptr + 1)
     if WINDOWED:
-        sigmas = ((time.to(tl.float64) / n - 0.5) * WINDOW_SIGMAS).to(real.dtype)
-        real, imag = real * tl.exp(-0.5 * sigmas * sigmas), imag * tl.exp(-0.5 * sigmas * sigmas)
+        real, imag = real * window_at(time, n, DTYPE), imag * window_at(time, n, DTYPE)
     return real, imag
 
 
@@ -82,7 +76,8 @@ def fold_samples(
     signals, memory, folded_ptr, pitch, n: tl.int64, bins, S: tl.constexpr, WINDOWED: tl.constexpr
 ):
     """A lane owns one of the B points of one loop, and sums its filtered samples. The grid's second index is
-    the signal's. `memory` is the table, and the state and scratch that `workspace` lays out.
+    the signal's. `samples` describes `signals`. `memory` is the table, and the state and scratch that
+    `workspace` lays out.
 
     The first lanes also fetch the probes' samples. The state's peak gets the bits of the largest sum as a
     double: those order as integers do, with NaN on top.
@@ -93,7 +88,7 @@ def fold_samples(
     signal, first = tl.program_id(1).to(tl.int64), tl.program_id(0) * BLOCK
     lane = first + tl.arange(0, BLOCK)
     if first < PROBES:
-        probe = _load_sample(signals, tl.load(probe_times(table_ptr, S) + lane), n, WINDOWED)
+        probe = _load_sample(signals, tl.load(probe_times(table_ptr, S) + lane), n, DTYPE, WINDOWED)
         probes_ptr = (scratch_ptr + signal * pitch).to(tl.pointer_type(tl.float64))
         tl.store(probes_ptr + 2 * lane, probe[0])
         tl.store(probes_ptr + 2 * lane + 1, probe[1])
@@ -104,7 +99,7 @@ def fold_samples(
     samples = ()
     for _ in tl.static_range(TAPS):
         time = tl.where(time >= n, time - n, time)
-        samples += (_load_sample(signals, time, n, WINDOWED),)
+        samples += (_load_sample(signals, time, n, DTYPE, WINDOWED),)
         time += mulmod(bins, stride, n)
 
     pi = tl.full((), _PI, DTYPE)

@@ -1,7 +1,20 @@
-"""From the bins to the result, in one launch. A signal's programs share each step, and wait after it.
+"""From the bins to the result, in one launch. A signal's programs share each phase, and wait after it.
 
-Tones that collide can cancel, and strong ones hide weak ones. Peeling what a round found uncovers them for
-the next, so rounds go on for as long as they gain something.
+The names on the right are parts of the `workspace`.
+
+    phase             does                                             reads            writes
+    grade.grade       gives each bin a level, and counts the levels    residuals        levels, histogram
+    grade.mark        picks out the heavy bins                         levels           heavy, seeds
+    locate.vote       finds the frequencies that are heavy in          heavy, seeds     candidates
+                      enough loops
+    estimate.refine   values the candidates, and peels them from       residuals,       estimates, changes,
+                      the bins; three times over                       candidates       residuals
+    rank              writes the best k in order                       estimates        the result, changes
+    probe             compares those with samples not yet used         probes, changes  probes
+
+The first four make a *round*. Tones that collide can cancel, and strong ones hide weak ones. Peeling what a
+round found uncovers them for the next, so rounds go on for as long as they gain something. Every program
+works out the same decisions from the histogram, so they all leave the loop together.
 """
 
 import triton
@@ -18,6 +31,11 @@ _PATIENCE = tl.constexpr(2)  # rounds with no gain. The second has another seed 
 
 
 @triton.jit
+def _wait(w):
+    wait_for_all(w.state + ARRIVED)
+
+
+@triton.jit
 def _spare_votes(w, round_, share, heavy, S: tl.constexpr):
     """How many loops a frequency may miss: after the first round one, if few would then pass by chance."""
     if S.votes > 0:
@@ -29,29 +47,36 @@ def _spare_votes(w, round_, share, heavy, S: tl.constexpr):
 
 @triton.jit
 def _find_and_peel(w, shared, spectrum_ptr, residues, heavy, rounds, S: tl.constexpr):
-    """The number of candidates, and the share of the bins' power that is left."""
-    round_, fresh, found, idle = (tl.full((), 0, tl.int32),) * 4
-    known, going = found - 1, round_ == 0
+    """Run the rounds. Returns the number of candidates, and the share of the bins' power that is left."""
+    round_, found = (tl.full((), 0, tl.int32),) * 2
+    fresh = tl.full((), 0, tl.int32)  # which copy of the residuals is up to date
+    known = found - 1  # the candidates there were before the last vote
+    idle = tl.full((), 0, tl.int32)  # rounds in a row that found none, and didn't halve the power
     first_power, power = (tl.full((), 0, tl.float32),) * 2
+    going = round_ == 0
     while going:
         grade.grade(w, shared, spectrum_ptr, fresh, round_, S)
-        wait_for_all(w.state + ARRIVED)
+        _wait(w)
+
         before = power
-        threshold, share, power = grade.summarize(w, round_, heavy, S)
+        threshold, heavy_share, power = grade.summarize(w, round_, heavy, S)
         first_power = tl.where(round_ == 0, power, first_power)
         idle = tl.where((found > known) | (power < 0.5 * before), 0, idle + 1)
-        known, going = found, (share > 0) & (idle < _PATIENCE) & (round_ < rounds) & (found <= w.capacity)
+        known = found
+        going = (heavy_share > 0) & (idle < _PATIENCE) & (round_ < rounds) & (found <= w.capacity)
+
         if going:
-            if found + 2 * heavy <= w.capacity:
+            if found + 2 * heavy <= w.capacity:  # or there may be no room for what a vote finds
                 grade.mark(w, round_, threshold, S)
-                wait_for_all(w.state + ARRIVED)
-                spare = _spare_votes(w, round_, share, heavy, S)
-                locate.vote(w, shared, residues, round_, spare, known, S)
-                wait_for_all(w.state + ARRIVED)
+                _wait(w)
+                locate.vote(
+                    w, shared, residues, round_, _spare_votes(w, round_, heavy_share, heavy, S), known, S
+                )
+                _wait(w)
                 found = tl.minimum(tl.load(w.state + FOUND), w.capacity + 1).to(tl.int32)
             for _ in range(_REFINEMENTS):
                 estimate.refine(w, fresh, tl.minimum(found, w.capacity), S)
-                wait_for_all(w.state + ARRIVED)
+                _wait(w)
                 fresh = 1 - fresh
             round_ += 1
     return found, power / tl.where(first_power > 0, first_power, 1)
@@ -94,9 +119,9 @@ def recover(
     result = indices_ptr + signal * k, values_ptr + 2 * signal * k, scale, inverse
     rank.rank(w, result, kept, k)
     rank.fill_up(w, result, kept, k)
-    wait_for_all(w.state + ARRIVED)
+    _wait(w)
     probe.probe(w, kept, S)
-    wait_for_all(w.state + ARRIVED)
+    _wait(w)
 
     if tl.program_id(0) == 0:
         residual = probe.share_left(w)

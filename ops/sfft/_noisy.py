@@ -1,0 +1,160 @@
+"""The path for long, noisy signals: locate the tones in a sample, and measure them in one pass over it all.
+
+Each function here gives None where it can't be sure of the dense path's answer. They all sync.
+"""
+
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import new_tensor, new_vector, seen_as
+from bitwarp.ops._tensors import ceil_div, upload
+from bitwarp.ops.sfft import _tuning
+from bitwarp.ops.sfft._largest import Largest
+from bitwarp.ops.sfft._peaks import Peaks
+from bitwarp.ops.sfft._survey import Bands, Survey
+from bitwarp.ops.sfft._transform import Found, Result, Transform, new_found
+from bitwarp.reference.sfft import MEAN_WEIGHT, REACH, VARIANCE
+from bitwarp.triton_kernels.sfft import zoom
+from bitwarp.triton_kernels.strided import hide
+
+_LONGEST_SEGMENT = zoom.STEP.value * zoom.STEPS.value
+_LEAST_RESIDUAL = 1e-4  # the pass works in floats, whose rounding must stay far below the noise
+_MARGIN = 1.25  # for the error in the sparse path's estimate of the residual
+_MOST_OUTSIDE = 0.7  # of the weakest tone. A tone between two bins of a block shows at 0.85 of its amplitude
+_LEAST_SHARE = 0.05  # of the strongest tone, of which 0.024 can alias into the edge of another band
+_MOST_SPREAD = 1.5  # the energy near a peak, over a steady tone's
+
+
+class Zoom:
+    """For each frequency, the sums of one signal's segments. And the energy of its spectrum, in parts."""
+
+    def __init__(self, dtype: torch.dtype, windowed: bool) -> None:
+        constants: dict[str, Any] = {"PARTS": 2 if dtype.is_complex else 1, "WINDOWED": windowed}
+        self._launch = functools.cache(
+            lambda width, *kind: Launch(zoom.sum_segments, WIDTH=width, **constants)
+        )
+
+    def __call__(self, x: Tensor, frequencies: Tensor) -> tuple[Tensor, Tensor]:
+        n, count, least = len(x), len(frequencies), ceil_div(len(x), _LONGEST_SEGMENT)
+        unit = 1 << max(0, least.bit_length() - 3)
+        segments = ceil_div(least, unit) * unit  # 4 to 8 times a power of two, for a quick FFT
+        programs = ceil_div(segments, zoom.SEGMENTS.value)
+        sums, energies = (
+            new_tensor(x, (count, segments), (segments, 1), torch.complex64),
+            new_vector(x, programs, torch.float64),
+        )
+        spacing = None if x.is_contiguous() else hide(x.stride(0) * (2 if x.is_complex() else 1))
+        floats = seen_as(x, x.dtype.to_real()) if x.is_complex() else x
+        launch = self._launch(
+            16 if count <= 16 else _tuning.MOST_MEASURED, spacing is None, x.data_ptr() & 15 == 0
+        )
+        launch(
+            programs, floats, spacing, frequencies, seen_as(sums, torch.float32), energies, n, segments, count
+        )
+        return sums, energies.sum() * n
+
+
+class NoisyBins:
+    """The sparse path has found the bins. They are the k largest if each has more energy than the rest."""
+
+    def __init__(self, dtype: torch.dtype, transform: Transform) -> None:
+        self._zoom, self._transform = Zoom(dtype, windowed=False), transform
+
+    def __call__(self, x: Tensor, estimate: Result) -> Result | None:
+        n, (indices, values, residuals, is_sparse) = x.shape[-1], estimate
+        k = indices.shape[-1]
+        if not _dominate(values.cpu(), residuals.cpu() * _MARGIN):
+            return None
+        frequencies = -indices % n if self._transform.inverse else indices
+        rows = zip(x.reshape(-1, n), frequencies.view(-1, k), strict=True)
+        sums, energies = zip(*(self._zoom(row, own.clone()) for row, own in rows), strict=True)
+        bins = torch.stack([each.sum(1, dtype=torch.complex128) for each in sums]).view(indices.shape)
+        sizes, order = bins.abs().sort(descending=True, stable=True)
+        residuals.copy_(1 - sizes.square().sum(-1) / torch.stack(energies).view(residuals.shape))
+        values.copy_(bins.gather(-1, order) / math.sqrt(n) ** self._transform.roots)
+        result = indices.gather(-1, order), values, residuals, is_sparse
+        return result if _dominate(sizes.cpu(), residuals.cpu()) else None
+
+
+def _dominate(values: Tensor, residuals: Tensor) -> bool:
+    sizes, left = abs(values.numpy()), residuals.numpy()
+    if not (sizes > 0).all():
+        return False
+    energies = (sizes / sizes[..., :1]) ** 2
+    return bool(
+        ((left >= _LEAST_RESIDUAL) & (energies[..., -1] / energies.sum(-1) * (1 - left) > left)).all()
+    )
+
+
+class NoisyTones:
+    """The tones are sure if they are steady, and the survey shows nothing else that could be as strong."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._survey, self._zoom = Survey(dtype), Zoom(dtype, windowed=True)
+        self._largest, self._peaks = Largest(torch.complex64), Peaks(real=not dtype.is_complex)
+
+    def __call__(self, x: Tensor, k: int, seed: int) -> Found | None:
+        rows, surveyed, results = x.reshape(-1, x.shape[-1]), [], []
+        for row in rows:
+            if (bands := self._survey(row, k, seed)) is None:
+                return None
+            surveyed.append(bands)
+        for row, bands in zip(rows, surveyed, strict=True):
+            if (result := self._measure(row, k, bands)) is None:
+                return None
+            results.append(result)
+        if x.ndim == 1:
+            return results[0]
+        out = new_found(x, k)
+        for target, parts in zip(out[:4], zip(*results, strict=True), strict=False):
+            target.copy_(torch.stack(parts).view(target.shape))
+        out[4].fill_(True)
+        return out
+
+    def _measure(self, x: Tensor, k: int, bands: Bands) -> Found | None:
+        n, real = len(x), not x.is_complex()
+        indices, values, total = self._largest_in_bands(x, bands, (2 * REACH + 1) * (k + len(bands.centres)))
+        cycles, amplitudes, _, residual, is_sparse = out = new_found(x, k)
+        self._peaks(out[:3], indices, values, n)
+
+        energies = values.abs().double().square()
+        if real:  # a bin counts for its mirror image too
+            energies *= torch.where(2 * indices % n == 0, 1, 2 * (2 * indices < n))
+        is_near = (indices - (cycles[:, None] * n).round() + REACH) % n <= 2 * REACH
+        residual.copy_(1 - (energies * is_near.any(0)).sum() / total)
+        is_sparse.fill_(True)
+
+        left, *numbers = torch.cat([residual[None], amplitudes, (energies * is_near).sum(1)]).tolist()
+        sizes, steady = numbers[:k], (n * MEAN_WEIGHT) ** 2 * math.sqrt(math.pi * VARIANCE)
+        spread = _MOST_SPREAD * steady * (0.5 if real else 1)
+        is_sure = (
+            left >= _LEAST_RESIDUAL
+            and sizes[-1] > max(bands.outside / _MOST_OUTSIDE, _LEAST_SHARE * sizes[0])
+            and all(near < spread * size**2 for size, near in zip(sizes, numbers[k:], strict=True))
+        )
+        return out if is_sure else None
+
+    def _largest_in_bands(self, x: Tensor, bands: Bands, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The bins and their values under the window, and the energy of all the bins that there are."""
+        n, half_width, ordered = len(x), bands.half_width, sorted(bands.centres)
+        gaps = [
+            (above - own - 1) % n + 1 for own, above in zip(ordered, ordered[1:] + ordered[:1], strict=True)
+        ]
+        centres, gaps_below, gaps_above = upload([ordered, gaps[-1:] + gaps[:-1], gaps], torch.int64, x)
+        sums, total = self._zoom(x, centres)
+
+        offset, segments = torch.arange(-half_width, half_width + 1, device=x.device), sums.shape[1]
+        # A segment's sum stands at its middle, and weakens a tone that turns within it.
+        correction = torch.polar(1 / torch.sinc(offset / segments), offset * (-math.pi / segments))
+        is_own = (2 * offset > -gaps_below[:, None]) & (
+            2 * offset <= gaps_above[:, None]
+        )  # bands may overlap
+        places, values = self._largest(
+            (torch.fft.fft(sums)[:, offset] * (correction * is_own)).view(-1), count
+        )[:2]
+        return ((centres[:, None] + offset).view(-1)[places] % n), values, total

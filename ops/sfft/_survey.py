@@ -1,0 +1,92 @@
+"""Roughly where a noisy signal's tones are, from the mean spectrum of some blocks of it."""
+
+import functools
+import math
+import random
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bitwarp.ops._launch import Launch
+from bitwarp.ops._memory import new_tensor, seen_as
+from bitwarp.ops._tensors import ceil_div, upload
+from bitwarp.ops.sfft import _tuning
+from bitwarp.ops.sfft._largest import Largest
+from bitwarp.ops.sfft._transform import as_signals
+from bitwarp.reference.sfft import WINDOW_SIGMAS
+from bitwarp.triton_kernels.sfft import samples
+
+_LOBE = 2  # under the blocks' Hann window, a tone fills this many of their bins on each side
+_GAP = 0.6  # the peaks left out must be at most this share of the k-th
+
+
+class Bands(NamedTuple):
+    """Where to look. In the bins of the whole signal."""
+
+    centres: list[int]
+    half_width: int
+    outside: float
+    """The largest amplitude that the blocks show anywhere else, noise included."""
+
+
+class Survey:
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = torch.complex64 if dtype.is_complex else torch.float32
+        self._gather = functools.cache(lambda aligned: Launch(samples.gather_blocks))
+        self._largest = Largest(torch.float32)
+
+    def __call__(self, x: Tensor, k: int, seed: int) -> Bands | None:
+        """Bands about k peaks or a few more, which stand well above all the rest. It syncs."""
+        n = len(x)
+        for blocks, length in _tuning.surveys(n):
+            strengths = self._strengths(x, blocks, length, seed)
+            centres, sizes = _peaks(strengths, length)
+            count = next((i for i in range(k, len(sizes)) if sizes[i] < _GAP * sizes[k - 1]), None)
+            if count is not None:
+                unit = math.sqrt(blocks) * length / (2 if x.is_complex() else 4)  # the size of a tone of 1
+                half_width = (_LOBE + 1) * ceil_div(n, length)
+                return Bands(
+                    [round(each * n / length) % n for each in centres[:count]],
+                    half_width,
+                    sizes[count] / unit,
+                )
+        return None
+
+    def _strengths(self, x: Tensor, blocks: int, length: int, seed: int) -> dict[int, float]:
+        """The largest bins of the blocks' mean spectrum, largest first."""
+        gathered = new_tensor(x, (blocks, length), (length, 1), self._dtype)
+        starts = upload(_starts(len(x), blocks, length, seed), torch.int64, x)
+        arguments = as_signals(x), starts, seen_as(gathered, torch.float32), length
+        self._gather(x.data_ptr() & 15 == 0)(ceil_div(length, samples.COPIED.value), *arguments, rows=blocks)
+        spectra = torch.fft.fft(gathered) if x.is_complex() else torch.fft.rfft(gathered)
+        count = (2 * _LOBE + 1) * _tuning.MOST_MEASURED + 1
+        indices, sizes = self._largest(torch.linalg.vector_norm(spectra, dim=0), count)[:2]
+        return dict(zip(indices.tolist(), sizes.tolist(), strict=True))
+
+
+def _peaks(strengths: dict[int, float], length: int) -> tuple[list[float], list[float]]:
+    """The places and sizes of the largest bins that lie outside each other's lobes."""
+    centres: list[float] = []
+    sizes: list[float] = []
+    covered: set[int] = set()
+    for index, size in strengths.items():
+        if not 0 < size < math.inf or len(sizes) > _tuning.MOST_MEASURED:
+            break
+        if index not in covered:
+            before, after = (strengths.get((index + step) % length, 0) / size for step in (-1, 1))
+            ratio = min(max(before, after, 0.5), 1)  # it is 1/2 for a tone on the bin, and 1 for one halfway
+            centres.append(index + math.copysign((2 * ratio - 1) / (ratio + 1), after - before))
+            sizes.append(size)
+            covered.update([(index + step) % length for step in range(-_LOBE, _LOBE + 1)])
+    return centres, sizes
+
+
+@functools.lru_cache(maxsize=32)
+def _starts(n: int, blocks: int, length: int, seed: int) -> np.ndarray:
+    """One block in each of as many stretches that weigh the same under `tones`' window."""
+    generator, weight = random.Random(seed), NormalDist(n / 2, n / WINDOW_SIGMAS)
+    middles = [weight.inv_cdf((i + generator.uniform(0.25, 0.75)) / blocks) for i in range(blocks)]
+    return np.clip(np.array(middles, np.int64) - length // 2, 0, n - length)

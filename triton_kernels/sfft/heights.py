@@ -1,0 +1,146 @@
+"""One pass over a dense, windowed spectrum, which measures every peak.
+
+Neighbouring bins can't both be peaks, so bins 2c and 2c + 1 share *cell* c. A signal gets two rows of cells:
+
+    heights   the amplitude of the cell's peak, or zero
+    clear     the same, but only if the peak stands well above its surroundings
+
+One program owns some tiles in a row. A tile has a margin on each side, for its peaks' surroundings. Those are
+the second and third block of 8 bins on each side of the peak's own:
+
+    | margin | bins whose cells it writes | margin |          | X | X |   | peak |   | X | X |
+"""
+
+import triton
+import triton.language as tl
+
+from bitwarp.triton_kernels.entry import kernel
+from bitwarp.triton_kernels.sfft import fit
+
+TILE = tl.constexpr(512)
+_MARGIN = tl.constexpr(32)
+OWNED = tl.constexpr(TILE.value - 2 * _MARGIN.value)
+CONTRAST = tl.constexpr(8)  # how far above its surroundings' mean a clear peak stands
+
+_IN_BLOCK = tl.constexpr(8)
+_EDGE_CELLS = tl.constexpr(4)
+
+
+@triton.jit
+def stored_bins(n, REAL: tl.constexpr):
+    """A real signal's spectrum is stored up to half the rate. The rest is its mirror image."""
+    return n // 2 + 1 if REAL else n
+
+
+@triton.jit
+def bin_at(spectrum_ptr, index, n, REAL: tl.constexpr):
+    """As a pair, for an index less than one spectrum's length outside it."""
+    index = tl.where(index < 0, index + n, tl.where(index >= n, index - n, index))
+    is_image = 2 * index > n if REAL else index < 0
+    pair_ptr = spectrum_ptr + 2 * tl.where(is_image, n - index, index)
+    real, imag = tl.split(tl.load(pair_ptr[:, None] + tl.arange(0, 2)[None, :]))
+    return real, tl.where(is_image, -imag, imag)
+
+
+@triton.jit
+def size_at(spectrum_ptr, index, n, REAL: tl.constexpr):
+    real, imag = bin_at(spectrum_ptr, index, n, REAL)
+    return fit.size_of(real, imag)
+
+
+@triton.jit
+def three_bins(spectrum_ptr, index, n, REAL: tl.constexpr):
+    bins = ()
+    for step in tl.static_range(-1, 2):
+        real, imag = bin_at(spectrum_ptr, index + step, n, REAL)
+        bins += ((real.to(tl.float64), imag.to(tl.float64)),)
+    return bins
+
+
+@triton.jit
+def peak_in(spectrum_ptr, cell, n, REAL: tl.constexpr):
+    """The larger of the cell's bins. A cell past the last stands for the last."""
+    last = stored_bins(n, REAL) - 1
+    first, second = tl.minimum(2 * cell, last), tl.minimum(2 * cell + 1, last)
+    return tl.where(
+        size_at(spectrum_ptr, second, n, REAL) > size_at(spectrum_ptr, first, n, REAL), second, first
+    )
+
+
+@triton.jit
+def energy_of(size, index, n, scale, REAL: tl.constexpr):
+    """In units of `scale` squared, with that of a real signal's mirror image."""
+    share = size.to(tl.float64) * (1 / tl.where(scale > 0, scale, 1))
+    return share * share * (tl.where((index == 0) | (2 * index == n), 1, 2) if REAL else 1)
+
+
+@triton.jit
+def _shifted(values, STEP: tl.constexpr):
+    return tl.gather(values, (tl.arange(0, values.numel) + STEP) & (values.numel - 1), 0)
+
+
+@triton.jit
+def _measure_tile(spectrum_ptr, heights_ptr, first, n, cells, REAL: tl.constexpr):
+    """Returns the magnitudes of the bins that it owns, and their indices."""
+    at, end = tl.arange(0, TILE), stored_bins(n, REAL)
+    index = first - _MARGIN + at
+    nearby = index
+    if n < 2 * TILE:
+        nearby = (index.to(tl.int32) % n.to(tl.int32)).to(tl.int64)
+    size = size_at(spectrum_ptr, nearby, n, REAL)
+    own = tl.where((at >= _MARGIN) & (at < TILE - _MARGIN) & (index < end), size, 0)
+
+    even, odd = tl.split(tl.reshape(size, (TILE // 2, 2)))
+    pair, cell = tl.arange(0, TILE // 2), (first - _MARGIN) // 2 + tl.arange(0, TILE // 2)
+    is_odd = (odd > even) & (2 * cell + 1 < end)
+    before, after = tl.where(is_odd, even, _shifted(odd, -1)), tl.where(is_odd, _shifted(even, 1), odd)
+    middle = tl.where(is_odd, odd, even)
+    height = tl.where(2 * cell < end, fit.lone_peak(before, middle, after, n)[1], 0) * (2 if REAL else 1)
+
+    means = tl.sum(tl.reshape(size * (0.25 / _IN_BLOCK), (TILE // _IN_BLOCK, _IN_BLOCK)), 1)
+    around = _shifted(means, -3) + _shifted(means, -2) + _shifted(means, 2) + _shifted(means, 3)
+    is_clear = middle > tl.gather(around, pair // (_IN_BLOCK // 2), 0) * CONTRAST
+    writes = (pair >= _MARGIN // 2) & (pair < (TILE - _MARGIN) // 2) & (cell < cells)
+    tl.store(heights_ptr + cell, height, mask=writes)
+    tl.store(heights_ptr + cells + cell, tl.where(is_clear, height, 0), mask=writes)
+    return own, index
+
+
+@triton.jit
+def _correct_edges(spectrum_ptr, heights_ptr, start, end, n, cells):
+    """Near 0 and half the rate, a real tone overlaps its mirror image, and needs the full fit."""
+    tl.static_assert(2 * _EDGE_CELLS >= fit.NEAR_EDGE + 2)
+    lane = tl.arange(0, 2 * _EDGE_CELLS)
+    cell = tl.where(lane < _EDGE_CELLS, lane, n // 4 - (lane - _EDGE_CELLS))
+    owned = (2 * cell >= start) & (2 * cell < end) & ((lane < _EDGE_CELLS) | (cell >= _EDGE_CELLS))
+    if tl.max(owned.to(tl.int32)) > 0:
+        index = peak_in(spectrum_ptr, cell, n, True)
+        before, middle, after = three_bins(spectrum_ptr, index, n, True)
+        height = fit.tone_at(index, before, middle, after, n, True).amplitude
+        tl.debug_barrier()
+        is_clear = tl.load(heights_ptr + cells + cell, mask=owned, other=0) > 0
+        tl.store(heights_ptr + cell, height, mask=owned)
+        tl.store(heights_ptr + cells + cell, height, mask=owned & is_clear)
+
+
+@kernel
+def measure_peaks(
+    spectrum_ptr, heights_ptr, norms_ptr, n: tl.int64, cells: tl.int64, programs: tl.int32, REAL: tl.constexpr
+):
+    """Each signal has this many `programs`, and each of those writes the L2 norm of its bins."""
+    signal, part = (tl.program_id(0) // programs).to(tl.int64), tl.program_id(0) % programs
+    spectrum_ptr, heights_ptr = (
+        spectrum_ptr + 2 * signal * stored_bins(n, REAL),
+        heights_ptr + 2 * signal * cells,
+    )
+    length = tl.cdiv(tl.cdiv(2 * cells, OWNED), programs) * OWNED
+    start, norm = part * length, tl.full((), 0, tl.float64)
+    first, end = part * length, tl.minimum(start + length, 2 * cells)
+    while first < end:
+        size, index = _measure_tile(spectrum_ptr, heights_ptr, first, n, cells, REAL)
+        scale = tl.maximum(tl.max(size).to(tl.float64), norm)
+        energy = tl.sum(energy_of(size, index, n, scale, REAL)) + energy_of(norm, 0, n, scale, False)
+        norm, first = tl.sqrt(energy) * scale, first + OWNED
+    tl.store(norms_ptr + tl.program_id(0), norm)
+    if REAL:
+        _correct_edges(spectrum_ptr, heights_ptr, start, end, n, cells)
