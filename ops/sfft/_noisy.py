@@ -5,7 +5,6 @@ Each function here gives None where it can't be sure of the dense path's answer.
 
 import functools
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,16 +12,15 @@ from torch import Tensor
 from bitwarp.ops._launch import Launch
 from bitwarp.ops._memory import new_tensor, new_vector, seen_as
 from bitwarp.ops._tensors import ceil_div, upload
-from bitwarp.ops.sfft import _tuning
 from bitwarp.ops.sfft._largest import Largest
 from bitwarp.ops.sfft._peaks import Peaks
 from bitwarp.ops.sfft._survey import Bands, Survey
-from bitwarp.ops.sfft._transform import Found, Result, Transform, new_found
+from bitwarp.ops.sfft._transform import Found, Result, Transform, as_signals, new_found
 from bitwarp.reference.sfft import MEAN_WEIGHT, REACH, VARIANCE
 from bitwarp.triton_kernels.sfft import zoom
 from bitwarp.triton_kernels.strided import hide
 
-_LONGEST_SEGMENT = zoom.STEP.value * zoom.STEPS.value
+_STEP = zoom.STEP.value
 _LEAST_RESIDUAL = 1e-4  # the pass works in floats, whose rounding must stay far below the noise
 _MARGIN = 1.25  # for the error in the sparse path's estimate of the residual
 _MOST_OUTSIDE = 0.7  # of the weakest tone. A tone between two bins of a block shows at 0.85 of its amplitude
@@ -31,30 +29,35 @@ _MOST_SPREAD = 1.5  # the energy near a peak, over a steady tone's
 
 
 class Zoom:
-    """For each frequency, the sums of one signal's segments. And the energy of its spectrum, in parts."""
+    """For each frequency, the sums of one signal's segments; and the energy of its whole spectrum."""
 
     def __init__(self, dtype: torch.dtype, windowed: bool) -> None:
-        constants: dict[str, Any] = {"PARTS": 2 if dtype.is_complex else 1, "WINDOWED": windowed}
-        self._launch = functools.cache(
-            lambda width, *kind: Launch(zoom.sum_segments, WIDTH=width, **constants)
-        )
+        parts = 2 if dtype.is_complex else 1
+
+        def bind(width: int, *kind_of_x: bool) -> tuple[Launch, Launch]:
+            return (
+                Launch(zoom.write_basis, num_warps=8, WIDTH=width, PARTS=parts),
+                Launch(zoom.sum_segments, WIDTH=width, PARTS=parts, WINDOWED=windowed, STAGES=3),
+            )
+
+        self._launches, self._parts = functools.cache(bind), parts
 
     def __call__(self, x: Tensor, frequencies: Tensor) -> tuple[Tensor, Tensor]:
-        n, count, least = len(x), len(frequencies), ceil_div(len(x), _LONGEST_SEGMENT)
+        n, count, least = len(x), len(frequencies), ceil_div(len(x), _STEP * zoom.STEPS.value)
         unit = 1 << max(0, least.bit_length() - 3)
         segments = ceil_div(least, unit) * unit  # 4 to 8 times a power of two, for a quick FFT
-        programs = ceil_div(segments, zoom.SEGMENTS.value)
-        sums, energies = (
-            new_tensor(x, (count, segments), (segments, 1), torch.complex64),
-            new_vector(x, programs, torch.float64),
+        programs, width = ceil_div(segments, zoom.SEGMENTS.value), max(8, 1 << (count - 1).bit_length())
+        write_basis, sum_segments = self._launches(width, x.is_contiguous(), x.data_ptr() & 15 == 0)
+        write_basis(
+            1, frequencies, basis := new_vector(x, _STEP * self._parts * 2 * width, torch.float32), n, count
         )
-        spacing = None if x.is_contiguous() else hide(x.stride(0) * (2 if x.is_complex() else 1))
-        floats = seen_as(x, x.dtype.to_real()) if x.is_complex() else x
-        launch = self._launch(
-            16 if count <= 16 else _tuning.MOST_MEASURED, spacing is None, x.data_ptr() & 15 == 0
-        )
-        launch(
-            programs, floats, spacing, frequencies, seen_as(sums, torch.float32), energies, n, segments, count
+
+        sums = new_tensor(x, (count, segments), (segments, 1), torch.complex64)
+        energies, floats = new_vector(x, programs, torch.float64), as_signals(x)[0]
+        spacing = None if x.is_contiguous() else hide(x.stride(0) * self._parts)
+        sizes = n, ceil_div(n // _STEP << zoom.FRACTION_BITS.value, segments), segments, count
+        sum_segments(
+            programs, floats, spacing, frequencies, basis, seen_as(sums, torch.float32), energies, *sizes
         )
         return sums, energies.sum() * n
 

@@ -24,7 +24,29 @@ from bitwarp.triton_kernels.sfft.samples import window_at
 
 STEP = tl.constexpr(32)
 STEPS = tl.constexpr(16)
+FRACTION_BITS = tl.constexpr(28)
 SEGMENTS = block_size(64)
+
+
+@kernel
+def write_basis(
+    frequencies_ptr, basis_ptr, n: tl.int64, count: tl.int32, WIDTH: tl.constexpr, PARTS: tl.constexpr
+):
+    """The matrix on the right. Each frequency has two columns, for the sum's real and imaginary part."""
+    column, at = tl.arange(0, WIDTH)[None, :], tl.arange(0, STEP * PARTS)[:, None]
+    cos, sin = turn(
+        tl.load(frequencies_ptr + column, mask=column < count, other=0), at // PARTS, n, tl.float32
+    )
+    pair_ptr, is_imag = basis_ptr + 2 * (at * WIDTH + column), at % PARTS == 1
+    tl.store(pair_ptr, tl.where(is_imag, sin, cos))
+    tl.store(pair_ptr + 1, tl.where(is_imag, cos, -sin))
+
+
+@triton.jit
+def _in_two(value):
+    """Its first 11 bits, which is all that the tensor cores take of a float, and the rest."""
+    high = ((value.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
+    return high, value - high
 
 
 @triton.jit
@@ -34,12 +56,13 @@ def _turned_back(real, imag, cos, sin):
 
 @triton.jit
 def _add_step(sums, floats, basis, phasor):
-    """`sums` is the real and imaginary parts for each frequency, and the squares of the floats."""
-    floats = floats.to(tl.float32)
-    real = tl.dot(floats, basis[0], input_precision="tf32x3")
-    imag = tl.dot(floats, basis[1], input_precision="tf32x3")
+    """`sums` is the real and imaginary parts for each frequency, and the squares of the floats, in fours."""
+    high, low = _in_two(floats)
+    product = tl.dot(high, basis[0], tl.dot(high, basis[1], tl.dot(low, basis[0])))
+    real, imag = tl.split(tl.reshape(product, (SEGMENTS, product.shape[1] // 2, 2)))
     real, imag = _turned_back(real, imag, phasor[0], phasor[1])
-    return sums[0] + real, sums[1] + imag, sums[2] + floats * floats
+    squares = tl.sum(tl.reshape(floats * floats, (SEGMENTS, floats.shape[1] // 4, 4)), 2)
+    return sums[0] + real, sums[1] + imag, sums[2] + squares
 
 
 @kernel
@@ -47,48 +70,47 @@ def sum_segments(
     x_ptr,
     spacing,
     frequencies_ptr,
+    basis_ptr,
     sums_ptr,
     energies_ptr,
     n: tl.int64,
+    mean_steps: tl.int64,
     segments: tl.int32,
     count: tl.int32,
     WIDTH: tl.constexpr,
     PARTS: tl.constexpr,
     WINDOWED: tl.constexpr,
-    STAGES: tl.constexpr = 1,
+    STAGES: tl.constexpr,
 ):
     """Write `count` rows of complex sums, and this program's energy. `WIDTH` is at least `count`.
 
-    `spacing` is the hidden stride between samples, or None if they lie side by side. The window is taken to
-    be level within a segment. The last program also adds the samples after the last whole step.
+    `spacing` is the hidden stride between samples, or None if they lie side by side. `mean_steps` is those of
+    a segment, in fixed point and rounded up. The window is taken to be level within a segment.
     """
     column, at = tl.arange(0, WIDTH)[None, :], tl.arange(0, STEP * PARTS)
     frequency = tl.load(frequencies_ptr + column, mask=column < count, other=0)
-    cos, sin = turn(frequency, (at // PARTS)[:, None], n, tl.float32)
-    is_imag = (at % PARTS == 1)[:, None]
-    basis = tl.where(is_imag, sin, cos), tl.where(is_imag, cos, -sin)
+    basis = _in_two(tl.load(basis_ptr + at[:, None] * (2 * WIDTH) + tl.arange(0, 2 * WIDTH)[None, :]))
     stride = PARTS if spacing is None else strided.reveal(spacing[0])
-    offset = at if spacing is None else at // PARTS * stride + at % PARTS
+    offset = (at if spacing is None else at // PARTS * stride + at % PARTS)[None, :]
 
-    segment, steps = tl.program_id(0).to(tl.int64) * SEGMENTS + tl.arange(0, SEGMENTS)[:, None], n // STEP
-    first, end = segment * steps // segments, (segment + 1) * steps // segments
+    segment = tl.program_id(0).to(tl.int64) * SEGMENTS + tl.arange(0, SEGMENTS)[:, None]
+    first, end = segment * mean_steps >> FRACTION_BITS, (segment + 1) * mean_steps >> FRACTION_BITS
     length = tl.where(segment < segments, end - first, 0).to(tl.int32)
-    step_ptr = x_ptr + first * (STEP * stride) + offset[None, :]
+    step_ptr = x_ptr + first * (stride * STEP) + offset
     none = tl.zeros([SEGMENTS, WIDTH], tl.float32)
-    sums = none, none, tl.zeros([SEGMENTS, STEP * PARTS], tl.float32)
-    phasor = turn(frequency, tl.zeros_like(n), n, tl.float32)
+    sums = none, none, tl.zeros([SEGMENTS, STEP * PARTS // 4], tl.float32)
+    phasor = tl.full([1, WIDTH], 1, tl.float32), tl.zeros([1, WIDTH], tl.float32)
     onwards = turn(frequency, tl.zeros_like(n) + STEP, n, tl.float32)
     for step in tl.range(STEPS, num_stages=STAGES):
-        sums = _add_step(sums, tl.load(step_ptr, mask=step < length, other=0), basis, phasor)
-        step_ptr, phasor = (
-            step_ptr + STEP * stride,
-            _turned_back(phasor[0], phasor[1], onwards[0], -onwards[1]),
-        )
+        floats = tl.load(step_ptr + step * (stride * STEP), mask=step < length, other=0).to(tl.float32)
+        sums = _add_step(sums, floats, basis, phasor)
+        phasor = _turned_back(phasor[0], phasor[1], onwards[0], -onwards[1])
 
-    if (tl.program_id(0) == tl.num_programs(0) - 1) & (n % STEP > 0):
+    if (tl.program_id(0) == tl.num_programs(0) - 1) & (n % STEP > 0):  # the samples after the last whole step
         live = (segment == segments - 1) & (at // PARTS < n % STEP)[None, :]
-        tail = tl.load(x_ptr + (segment * 0 + steps) * (STEP * stride) + offset[None, :], mask=live, other=0)
-        sums = _add_step(sums, tail, basis, turn(frequency, length * STEP, n, tl.float32))
+        tail = tl.load(x_ptr + end * (stride * STEP) + offset, mask=live, other=0).to(tl.float32)
+        last_length = tl.max(tl.where(segment == segments - 1, length, 0))
+        sums = _add_step(sums, tail, basis, turn(frequency, last_length * STEP, n, tl.float32))
 
     cos, sin = turn(frequency, first * STEP, n, tl.float32)
     real, imag = _turned_back(sums[0], sums[1], cos, sin)
