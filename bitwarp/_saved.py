@@ -18,7 +18,7 @@ CLASSES = {
     "gf2": ["Bitsliced", "Field", "Polynomials", "ReedSolomon"],
     "nn": ["Report"],
     "rabin": ["Capture", "Chunks", "Decoder", "Encoder", "FileChunks", "Fingerprints", "Index"],
-    "sfft": ["Plan", "Spectrum", "Tones"],
+    "sfft": ["Plan", "Recording", "Spectrum", "Tones"],
     "vlc": ["Codebook", "Encoded", "StoredTensor"],
 }
 

@@ -106,6 +106,7 @@ print(type(saved["book"]) is bitwarp.vlc.Codebook)
         "Encoder",
         "FileChunks",
         "Index",
+        "Recording",
         "ReedSolomon",
         "Report",
         "Routed",
@@ -158,6 +159,7 @@ def every_result_type():
         *others,
         bucket.route(TEXT, 256),
         rabin.FileChunks(TEXT, TEXT, TEXT),
+        sfft.Recording(TEXT.float()[None], 8000.0, None, len(TEXT)),
         rabin.Capture(TEXT, TEXT, TEXT, {"udp": 1}, 0),
     ]
 

@@ -1,5 +1,7 @@
 """The sparse FFT: the largest bins of a spectrum, from a small share of the samples."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -13,8 +15,9 @@ from bitwarp.ops.sfft._paths import fft_op
 from bitwarp.ops.sfft._peaks import peaks_op
 from bitwarp.ops.sfft._tuning import MAX_N, MAX_SPARSE_K, choose
 from bitwarp.sfft._checks import DTYPES, Method, check_norm, check_signal, largest_bins, override
+from bitwarp.sfft._recordings.reader import read_part
 
-__all__ = ["Plan", "Spectrum", "Tones", "fft", "ifft", "tones"]
+__all__ = ["Plan", "Recording", "Spectrum", "Tones", "fft", "ifft", "read_recording", "tones"]
 
 _MAX_TONES = 2048
 _BINS_PER_TONE = 14  # under the window, a tone's other bins lie 90 dB or more below its peak
@@ -270,3 +273,61 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"Plan({', '.join(f'{name}={value!r}' for name, value in self.parameters.items())})"
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """The samples of a file, or of a part of it, and what the file says of them."""
+
+    samples: Tensor
+    """(channels, n), with full scale at 1. They are in doubles only if singles can't hold the file's."""
+    sample_rate: float | None = None
+    """In Hz."""
+    center_frequency: float | None = None
+    """The frequency in Hz that a radio was tuned to, which lies at 0 in the samples."""
+    total_samples: int | None = None
+    """How many samples of each channel the whole file has."""
+
+    def to(self, device: torch.device | str | int) -> Self:
+        """The same recording on another device."""
+        return moved(self, device)
+
+
+register_result(
+    Recording, "bitwarp.sfft.Recording", ["samples"], ["sample_rate", "center_frequency", "total_samples"]
+)
+
+
+def read_recording(
+    path: str | os.PathLike,
+    *,
+    format: str | None = None,
+    start: int = 0,
+    count: int | None = None,
+    axes: Sequence[str] | None = None,
+    device: Device = None,
+) -> Recording:
+    """Read WAV, FLAC, .npy, raw IQ, or SigMF by either of its files.
+
+    FLAC, and WAV that isn't integer PCM, need the `audio` extra. A file that is cut off gives its whole
+    samples and a warning, or is refused if it is FLAC or .npy.
+
+    Args:
+        format: "wav", "flac", "npy" or "sigmf"; for raw samples "cf32", "cf64", "cs16", "cs8", "cu8", or a
+            SigMF datatype such as "ri16_le". By default the suffix decides.
+        start, count: The part to read, in samples of one channel. It ends early where the file does, and
+            takes memory in proportion to its own size.
+        axes: Which axis of a .npy array is "time", "channel" and "iq". By default one axis is time, a real
+            (n, 2) is I and Q, and other shapes are refused. `("time", "iq")` also makes one complex channel
+            of the two real ones in any other format.
+        device: Where the samples lie, by default torch's default device.
+
+    Example:
+        >>> torch.tensor([0, 64, -128, 0, 32, 32], dtype=torch.int8).numpy().tofile("radio.cs8")
+        >>> r = read_recording("radio.cs8", start=1)
+        >>> r.samples.tolist(), r.sample_rate, r.total_samples
+        ([[(-1+0j), (0.25+0.25j)]], None, 3)
+    """
+    place = as_device(device)
+    samples, rate, center, total = read_part(path, format, start, count, axes)
+    return Recording(torch.from_numpy(samples).to(place), rate, center, total)

@@ -1,0 +1,571 @@
+"""`sfft.read_recording`, on files written from the formats' specifications, and by soundfile and NumPy."""
+
+import hashlib
+import io
+import itertools
+import json
+import math
+import os
+import struct
+import sys
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils import _pytree as pytree
+
+from bitwarp import sfft
+from support import DATA, data_file
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+MANY = settings(max_examples=150)
+CONTAINERS = ["RIFF", "RIFX", "RF64", "BW64"]
+DATATYPES = [
+    shape + number
+    for shape in "rc"
+    for number in [
+        "i8",
+        "u8",
+        *(a + b for a in ("f32", "f64", "i32", "i16", "u32", "u16") for b in ("_le", "_be")),
+    ]
+]
+FIELD = DATA / "field" / "expected.json"
+
+
+@pytest.fixture
+def read(tmp_path):
+    """`read_recording` of a file with this name and content, and perhaps SigMF's metadata beside it."""
+
+    def read(name, content, meta=None, **options):
+        (tmp_path / name).write_bytes(content)
+        if meta is not None:
+            text = meta if isinstance(meta, bytes) else json.dumps(meta).encode()
+            (tmp_path / name).with_suffix(".sigmf-meta").write_bytes(text)
+        return sfft.read_recording(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("bitwarp.sfft._recordings.plain.BLOCK_NUMBERS", 1)
+    monkeypatch.setattr("bitwarp.sfft._recordings.plain._LEAST_BLOCK", 7)
+
+
+def same(recording, expected):
+    np.testing.assert_array_equal(recording.samples.numpy(), expected)
+    return recording.samples.is_contiguous()
+
+
+def noise(*shape):
+    """Exact in 8 bits."""
+    return np.random.default_rng(0).integers(-128, 128, shape) / 128
+
+
+def stored(x, dtype):
+    """Values at full scale 1 as such numbers."""
+    dtype = np.dtype(dtype)
+    if dtype.kind in "iu":
+        x = (x + (dtype.kind == "u")) * 2.0 ** (8 * dtype.itemsize - 1)
+    return x.astype(dtype)
+
+
+def wav(x, width=2, container="RIFF", *, floats=False, extensible=False, size=None, riff=None, after=b""):
+    """x is (channels, n). `size` and `riff` replace the true sizes of the data and of the file."""
+    order, endian = (">", "big") if container == "RIFX" else ("<", "little")
+    if floats:
+        data = x.T.astype(f"{order}f{width}").tobytes()
+    else:
+        numbers = (int(each * 2 ** (8 * width - 1)) + 128 * (width == 1) for each in x.T.flat)
+        data = b"".join(each.to_bytes(width, endian, signed=width > 1) for each in numbers)
+
+    def chunk(name, body):
+        return name + struct.pack(f"{order}I", len(body)) + body + bytes(len(body) % 2)
+
+    tag, block, is_long = 3 if floats else 1, len(x) * width, container in ("RF64", "BW64")
+    fields = 0xFFFE if extensible else tag, len(x), 8000, 8000 * block, block, 8 * width
+    fmt = struct.pack(f"{order}2H2I2H", *fields)
+    if extensible:
+        fmt += struct.pack(f"{order}2H2I2H", 22, 8 * width, 0, tag, 0, 16) + bytes.fromhex("800000aa00389b71")
+    size = len(data) if size is None else size
+    body = chunk(b"JUNK", b"even") + chunk(b"fmt ", fmt) + b"data"
+    body += struct.pack(f"{order}I", 0xFFFFFFFF if is_long else size) + data + bytes(len(data) % 2) + after
+    riff = 4 + 36 * is_long + len(body) if riff is None else riff
+    if is_long:
+        body, riff = chunk(b"ds64", struct.pack("<3QI", riff, size, x.shape[1], 0)) + body, 0xFFFFFFFF
+    return container.encode() + struct.pack(f"{order}I", riff) + b"WAVE" + body
+
+
+def encoded(x, format, subtype):
+    pytest.importorskip("soundfile").write(file := io.BytesIO(), x.T, 8000, subtype, format=format)
+    return file.getvalue()
+
+
+def npy(array, version=None):
+    np.lib.format.write_array(file := io.BytesIO(), np.asanyarray(array), version)
+    return file.getvalue()
+
+
+def sigmf(captures=(), annotations=(), **fields):
+    def core(each):
+        return {f"core:{key}": value for key, value in each.items()}
+
+    return {
+        "global": core({"datatype": "ri16_le", "version": "1.2.0", **fields}),
+        "captures": [core(each) for each in captures],
+        "annotations": [core(each) for each in annotations],
+    }
+
+
+@pytest.fixture(params=[False, True], ids=["integers", "floats"])
+def floats(request):
+    """Integers are read in place, and floats by libsndfile."""
+    if request.param:
+        pytest.importorskip("soundfile")
+    return request.param
+
+
+@pytest.mark.parametrize("name", json.loads(FIELD.read_text())["recordings"] if FIELD.exists() else ["any"])
+def test_recordings_from_the_field(anywhere, name):
+    expected = json.loads(data_file("field/expected.json").read_text())["recordings"][name]
+    if name == "float32.wav":
+        pytest.importorskip("soundfile")
+    r = sfft.read_recording(data_file(f"field/{name}"), device=anywhere)
+    assert (list(r.samples.shape), r.samples.is_complex()) == (expected["shape"], expected["complex"])
+    assert r.sample_rate == expected["sample_rate"]
+    found = sfft.tones(r.samples, **expected["call"])
+    for tone in expected["tones"]:
+        at = tone["channel"], (found.frequencies[tone["channel"]] - tone["frequency"]).abs().argmin()
+        assert abs(found.frequencies[at].item() - tone["frequency"]) <= expected["frequency_tolerance"]
+        assert found.amplitudes[at].item() == pytest.approx(tone["amplitude"], rel=0.01)
+        assert abs(math.remainder(found.phases[at].item() - tone["phase"], math.tau)) < 0.1
+
+
+def test_the_integer_tensor_from_the_field(anywhere):
+    expected = json.loads(data_file("field/expected.json").read_text())["recordings"]["int16.npy"]
+    x = torch.from_numpy(np.load(data_file("field/int16.npy"))).to(anywhere)
+    found, [tone] = sfft.tones(x, **expected["call"]), expected["tones"]
+    assert abs(found.frequencies.item() - tone["frequency"]) <= expected["frequency_tolerance"]
+    assert found.amplitudes.item() == pytest.approx(expected["amplitude_as_integers"], rel=0.01)
+    assert sorted(sfft.fft(x, 2).indices.tolist()) == [87, 913]
+
+
+@MANY
+@given(
+    st.sampled_from(CONTAINERS),
+    st.integers(1, 8),
+    st.booleans(),
+    st.integers(1, 5),
+    st.integers(0, 40),
+    st.data(),
+)
+def test_any_part_of_any_wav(read, small_blocks, floats, container, width, extensible, channels, n, data):
+    width, x = (8 if width > 4 else 4) if floats else width, noise(channels, n)
+    after = data.draw(st.sampled_from([b"", b"LIST\0\0\0\0"]))
+    riff = data.draw(st.sampled_from([None, 0, 36, 0xFFFFFFFF]))
+    content = wav(x, width, container, floats=floats, extensible=extensible, riff=riff, after=after)
+    start, count = data.draw(st.integers(0, n)), data.draw(st.none() | st.integers(0, 50))
+    r = read("a.wav", content, start=start, count=count)
+    assert same(r, x[:, start:][:, :count])
+    assert r.samples.dtype == (torch.float64 if width > 3 + floats else torch.float32)
+    assert (r.sample_rate, r.center_frequency, r.total_samples) == (8000, None, n)
+
+
+@pytest.mark.parametrize(
+    ("format", "subtype"),
+    [
+        *itertools.product(
+            ["WAV", "WAVEX", "RF64"], ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "DOUBLE", "ULAW"]
+        ),
+        *itertools.product(["WAV"], ["ALAW", "IMA_ADPCM", "MS_ADPCM", "GSM610", "G721_32", "NMS_ADPCM_32"]),
+        *itertools.product(["FLAC"], ["PCM_S8", "PCM_16", "PCM_24"]),
+    ],
+)
+def test_what_soundfile_writes_is_read_as_it_reads_it(read, monkeypatch, format, subtype):
+    x = np.sin(np.arange(9001) * [[0.1], [0.37]])[: 1 if subtype[0] in "GN" else 2] * 0.9
+    content, name = encoded(x, format, subtype), "a.flac" if format == "FLAC" else "a.wav"
+    monkeypatch.setattr("bitwarp.sfft._recordings.decoded.BLOCK_NUMBERS", 1000)
+    expected = sys.modules["soundfile"].read(io.BytesIO(content), 10**5, always_2d=True)[0].T
+    assert same(read(name, content), expected)
+    assert same(read(name, content, start=4567, count=3000), expected[:, 4567:7567])
+    assert same(read(name, content, start=expected.shape[1]), expected[:, :0])
+    with pytest.raises((UserWarning, ValueError), match=f"{name}: it is cut off"):
+        read(name, content[:-50], count=10)
+
+
+def test_integer_wav_needs_no_extra_and_the_rest_names_it(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "soundfile", None)
+    assert same(read("a.WAV", wav(x := noise(2000, 3), 3, extensible=True)), x)
+    for name, content in ("a.wav", wav(noise(1, 3), 4, floats=True)), ("a.flac", b"fLaC"):
+        with pytest.raises(ModuleNotFoundError, match=rf"{name}: .*pip install '.\[audio\]'"):
+            read(name, content)
+
+
+def test_wav_headers_as_writers_bend_them(read):
+    content = wav(x := noise(2, 10), 3)
+    for old, new in [
+        (b"JUNK\4", b"JUNK\3"),  # a chunk of odd size, and its padding
+        (struct.pack("<2H", 6, 24), struct.pack("<2H", 6, 20)),  # 20 bits in 3 bytes
+        (struct.pack("<2H", 6, 24), struct.pack("<2H", 0, 24)),  # no block size
+    ]:
+        assert same(read("a.wav", content.replace(old, new, 1)), x)
+    as_by_sox = wav(x, 3, "RIFX", extensible=True).replace(b"\0\0\0\1\0\0\0\x10", b"\0\1\0\0\0\0\x10\0", 1)
+    assert same(read("a.wav", as_by_sox), x)
+    assert same(read("a.wav", content + b"ID3\3" + bytes(30)), x)
+    assert read("a.wav", content.replace(struct.pack("<I", 8000), bytes(4), 1)).sample_rate is None
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_a_wav_cut_anywhere_is_never_whole(read, floats, container):
+    content = wav(x := noise(2, 5), 4, container, floats=floats)
+    for size in range(len(content)):
+        if size < len(content) - 40:
+            with pytest.raises(ValueError, match=r"a.wav: .*(cut off|empty|not a WAV)"):
+                read("a.wav", content[:size])
+        else:
+            n = (size - len(content) + 40) // 8
+            with pytest.warns(
+                UserWarning, match=f"a.wav: it is cut off after {n} .* claims 40 bytes"
+            ) as seen:
+                assert same(read("a.wav", content[:size]), x[:, :n])
+            assert [each.filename for each in seen] == [__file__]
+
+
+@pytest.mark.parametrize(
+    ("container", "size"),
+    [
+        *itertools.product(["RIFF", "RIFX"], [0, 0x7FFF0000, 0x7FFFF000, 0x80000000, 0xFFFFFFFF]),
+        *itertools.product(["RF64"], [0, 2**63 - 1, 2**64 - 1]),
+    ],
+)
+def test_an_unknown_size_is_no_cut(read, floats, container, size):
+    content = wav(x := noise(2, 9), 4, container, floats=floats, size=size, riff=size)
+    assert same(read("a.wav", content), x)
+    with pytest.warns(UserWarning, match="cut off within a sample, after 8"):
+        assert same(read("a.wav", content[:-3]), x[:, :8])
+
+
+def test_sizes_that_are_wrong_but_no_placeholders(read, floats):
+    x = noise(1, 9)
+    with pytest.warns(UserWarning, match="claims 3,000,000,000 bytes"):
+        assert same(read("a.wav", wav(x, 4, floats=floats, size=3 * 10**9)), x)
+    with pytest.warns(UserWarning, match="out of date: the last 20 bytes"):
+        assert same(read("a.wav", wav(x, 4, floats=floats, size=16, riff=64)), x[:, :4])
+
+
+def test_flac_of_unknown_length(read):
+    content = bytearray(encoded(x := noise(2, 9000), "FLAC", "PCM_16"))
+    content[22:26] = bytes(4)
+    assert same(read("a.flac", content), x)
+    assert same(read("a.flac", content, start=5000), x[:, 5000:])
+    with pytest.raises(ValueError, match="cut off or damaged"):
+        read("a.flac", content[:-100])
+
+
+def test_flac_that_is_cut_between_frames_or_damaged(read):
+    content = bytearray(encoded(noise(1, 8192), "FLAC", "PCM_16"))
+    with pytest.raises(ValueError, match="its header claims 12,288 samples"):
+        read("a.flac", content[:22] + (12288).to_bytes(4) + content[26:])
+    content[1000] ^= 1
+    with pytest.raises(ValueError, match="cut off or damaged"):
+        read("a.flac", content)
+
+
+@pytest.mark.parametrize("width", [2, 4])
+def test_two_channels_as_i_and_q(read, width):
+    content = wav(x := noise(2, 9), width)
+    assert same(read("a.wav", content, axes=("time", "iq"), start=2), [x[0, 2:] + 1j * x[1, 2:]])
+    assert same(read("a.wav", content, axes=["time", "iq"], count=0), x[:1, :0])
+    assert same(read("a.wav", content, axes=("time", "channel")), x)
+
+
+@MANY
+@given(
+    st.sampled_from(
+        ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "g", "c8", "c16", "G"]
+    ),
+    st.sampled_from("<>"),
+    st.sampled_from([np.ascontiguousarray, np.asfortranarray]),
+    st.permutations(["channel", "time", "iq"]),
+    st.tuples(st.integers(1, 4), st.integers(0, 30)),
+    st.data(),
+)
+def test_any_part_of_any_array(read, small_blocks, code, order, lay_out, axes, shape, data):
+    x, dtype = noise(*shape, 2), np.dtype(code).newbyteorder(order)
+    expected = x[..., 0] + 1j * x[..., 1]
+    if dtype.kind == "c" or code == "u1" or data.draw(st.booleans()):
+        axes = [each for each in axes if each != "iq"]
+        x = expected = expected if dtype.kind == "c" else expected.real
+    array = lay_out(stored(x, dtype).transpose([["channel", "time", "iq"].index(each) for each in axes]))
+    start, count = data.draw(st.integers(0, shape[1])), data.draw(st.none() | st.integers(0, 40))
+    content = npy(array, data.draw(st.sampled_from([(1, 0), (2, 0), (3, 0)])))
+    r = read("a.npy", content, axes=axes, start=start, count=count)
+    assert same(r, expected[:, start:][:, :count])
+    assert (r.samples.real.dtype == torch.float32) == np.can_cast(dtype, np.complex64)
+    assert (r.sample_rate, r.total_samples) == (None, shape[1])
+
+
+def test_arrays_whose_axes_are_plain(read):
+    x = noise(9, 2)
+    for array in x[:, 0], x[:, :1], x[None, :, :1]:
+        assert same(read("a.npy", npy(array)), x.T[:1])
+    records = stored(x, ">i2").view([("re", ">i2"), ("im", ">i2")])
+    for array in x, x[None], np.asfortranarray(x), stored(x, "i2"), records, x.view("c16"):
+        assert same(read("a.npy", npy(array)), x.view("c16").T)
+    assert same(read("a.npy", npy(0.5)), [[0.5]])
+    assert same(read("a.npy", npy(x[None]), axes=("time", "channel")), x.T)
+
+
+@pytest.mark.parametrize("datatype", DATATYPES)
+def test_every_sigmf_datatype(read, tmp_path, datatype):
+    x, (bits, _, order) = noise(11, 3, 2 if datatype[0] == "c" else 1), datatype[2:].partition("_")
+    numbers = stored(x, f"{'>' if order == 'be' else '<'}{datatype[1]}{int(bits) // 8}")
+    x = (numbers.astype("f4") - 127.5) / 127.5 if datatype == "cu8" else x
+    expected = (x[..., 0] + 1j * x[..., 1] if datatype[0] == "c" else x[..., 0]).T
+    meta = sigmf(
+        [{"sample_start": 0, "frequency": 915e6}], datatype=datatype, num_channels=3, sample_rate=2.5
+    )
+    by_data = read("a.b.sigmf-data", numbers.tobytes(), meta)
+    for r in by_data, sfft.read_recording(str(tmp_path / "a.b.sigmf-meta")):
+        assert same(r, expected)
+        assert (r.sample_rate, r.center_frequency, r.total_samples) == (2.5, 915e6, 11)
+    assert same(read("a.bin", numbers.tobytes(), format=datatype), expected.T.reshape(1, -1))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "numbers", "expected"),
+    [
+        ("cf32", np.array([0.5, -2], "<f4"), 0.5 - 2j),
+        ("cfile", np.array([0.5, -2], "<f4"), 0.5 - 2j),
+        ("cf64", np.array([0.1, -2], "<f8"), 0.1 - 2j),
+        ("cs16", np.array([16384, -32768], "<i2"), 0.5 - 1j),
+        ("cs8", np.array([64, -128], "i1"), 0.5 - 1j),
+        ("cu8", np.array([255, 0], "u1"), 1 - 1j),
+    ],
+)
+def test_raw_iq(read, suffix, numbers, expected):
+    content = 3 * numbers.tobytes()
+    assert same(read(f"a.{suffix.upper()}", content), [3 * [expected]])
+    assert same(read("a.wav", content, format=suffix, start=1), [2 * [expected]])
+    with pytest.warns(UserWarning, match="cut off within a sample, after 2 whole"):
+        assert same(read(f"a.{suffix}", content[:-1]), [2 * [expected]])
+
+
+@MANY
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.integers(0, 12)), min_size=1, max_size=4),
+    st.integers(1, 5),
+    st.sampled_from([(0, 0), (1000, 1000), (1000, 0)]),
+    st.data(),
+)
+def test_any_part_of_a_dataset_with_headers(read, small_blocks, segments, trailing, offsets, data):
+    starts = [0, *itertools.accumulate(n for _, n in segments)]
+    x, content, captures = noise(starts[-1], 2), b"", []
+    for (header, n), first in zip(segments, starts, strict=False):
+        content += b"h" * header + stored(x[first : first + n], "<i2").tobytes()
+        captures.append({"sample_start": first + offsets[1], "header_bytes": header})
+    meta = sigmf(captures, dataset="a.dat", trailing_bytes=trailing, num_channels=2.0, offset=offsets[0])
+    start, count = data.draw(st.integers(0, len(x))), data.draw(st.none() | st.integers(0, 40))
+    r = read("a.dat", content + b"t" * trailing, meta, format="sigmf", start=start, count=count)
+    assert same(r, x.T[:, start:][:, :count])
+
+
+def test_the_center_frequency_is_that_of_the_part(read):
+    captures = [{"sample_start": at, "frequency": hertz} for at, hertz in [(0, 1e6), (3, 1e6), (6, 2e6)]]
+    arguments = "a.sigmf-data", bytes(20), sigmf([*captures, {"sample_start": 8}])
+    for start, count, expected in (0, 6, 1e6), (6, 2, 2e6), (7, 0, 2e6), (8, 2, None):
+        assert read(*arguments, start=start, count=count).center_frequency == expected
+    with pytest.warns(UserWarning, match="center frequency changes at sample 6"):
+        assert read(*arguments).center_frequency is None
+
+
+@pytest.mark.parametrize(
+    "meta",
+    [
+        sigmf([{"sample_start": 0}, {"sample_start": 9}]),
+        sigmf(annotations=[{"sample_start": 5, "sample_count": 5}]),
+        sigmf(annotations=[{"sample_start": 105, "sample_count": 5}], offset=100),
+        sigmf(sha512=hashlib.sha512(bytes(20)).hexdigest().upper()),
+        sigmf(num_channels=5),
+    ],
+)
+def test_what_shows_that_a_dataset_is_cut(read, meta):
+    read("a.sigmf-data", bytes(20), meta)
+    with pytest.warns(UserWarning, match="a.sigmf-data: it is cut off"):
+        read("a.sigmf-data", bytes(16), meta)
+
+
+def test_only_a_required_extension_is_warned_of(read):
+    for extensions in [{"name": "antenna", "optional": True}], {"antenna": "optional"}:
+        read("a.sigmf-data", bytes(2), sigmf(extensions=extensions))
+    with pytest.warns(UserWarning, match="requires the extension 'packed'"):
+        read("a.sigmf-data", bytes(2), sigmf(extensions=[{"name": "packed", "optional": False}]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_metadata_as_editors_save_it(read, encoding):
+    text = json.dumps(sigmf(author="Zoë", sample_rate=8), indent=2, ensure_ascii=False).replace("\n", "\r\n")
+    assert read("a.sigmf-data", bytes(2), text.encode(encoding)).sample_rate == 8
+
+
+@pytest.mark.parametrize(
+    ("meta", "message"),
+    [
+        (None, "its metadata, a.sigmf-meta, is missing"),
+        (b'{"global": {', "not JSON"),
+        ([], 'no "global"'),
+        (sigmf(datatype="cf32"), "core:datatype must be .* got 'cf32'"),
+        (sigmf(datatype=None), "core:datatype must be"),
+        (sigmf(datatype=3), "core:datatype must be a string"),
+        (sigmf(num_channels=0), "core:num_channels must be a whole number from 1"),
+        (sigmf(sample_rate="1e6"), "core:sample_rate must be a finite number"),
+        (sigmf(sample_rate=math.nan), "core:sample_rate must be a finite number"),
+        (sigmf(sample_rate=0), "core:sample_rate must be above 0"),
+        (sigmf(dataset="folder/a.dat"), "with no folder"),
+        (sigmf(dataset="b.dat"), "its dataset, b.dat, is missing"),
+        (sigmf(dataset="b.dat", metadata_only=True), "no samples"),
+        (sigmf(dataset="a.sigmf-meta"), "describes another file"),
+        (sigmf(trailing_bytes=21), "claim more than its dataset has"),
+        (sigmf([{"sample_start": 0, "header_bytes": 21}]), "claim more than its dataset has"),
+        (sigmf([{"sample_start": 2}, {"sample_start": 1}]), "in the order of"),
+        (sigmf([{"sample_start": 0.5}]), "core:sample_start must be a whole number"),
+        (sigmf() | {"captures": [1]}, "captures must be an array of objects"),
+    ],
+)
+def test_bad_metadata_is_named(read, meta, message):
+    with pytest.raises(ValueError, match=f"a.sigmf-data: .*{message}"):
+        read("a.sigmf-data", bytes(20), meta)
+
+
+MONO = wav(noise(1, 4))
+REFUSALS = [
+    ("a.mp3", b"ID3", {}, "format is unknown from its suffix, '.mp3'"),
+    ("a.cu8", b"ab", {"format": "mp3"}, "format must be one of .* got 'mp3'"),
+    ("a.sigmf", b"tar", {}, "unpack it"),
+    ("a.cu8", b"", {}, "the file is empty"),
+    ("a.cu8", b"ab", {"start": 2}, "start must be from 0 to its 1 samples, got 2"),
+    ("a.wav", MONO[:-2], {"start": 4}, "start must be .* cut off"),
+    ("a.wav", b"RIFF\0\0\0\0AVI LIST", {}, "not a WAV file"),
+    ("a.wav", MONO.replace(b"fmt ", b"fnt "), {}, "no fmt chunk"),
+    ("a.wav", MONO.replace(b"fmt \x10", b"fmt \x02"), {}, "fmt chunk has only 2 bytes"),
+    ("a.wav", MONO.replace(b"\1\0\1\0", b"\1\0\0\0"), {}, "0 channels"),
+    ("a.wav", MONO.replace(b"\x10\0data", b"\x80\0data"), {}, "1 to 64 bits, got 128"),
+    ("a.wav", MONO, {"axes": ("time", "iq")}, "must be 2 real channels"),
+    ("a.wav", MONO, {"axes": ("channel", "time")}, "for its format"),
+    ("a.npy", b"PK\3\4 an archive", {}, "not a usable .npy file"),
+    ("a.npy", npy(np.ones(9))[:-1], {"count": 1}, "cut off: its header claims 72 bytes .* has 71"),
+    ("a.npy", npy(np.ones(9)).replace(b"(9,), ", b"(-9,),"), {}, r"its shape is \(-9,\)"),
+    ("a.npy", npy(np.array([None])), {}, "got object"),
+    ("a.npy", npy(np.ones(3, bool)), {}, "got bool"),
+    ("a.npy", npy(np.ones(3, [("t", "f4"), ("x", "f4")])), {}, "I/Q pairs, got"),
+    ("a.npy", npy(np.ones(3, [("i", "f4"), ("q", "i4")])), {}, "I/Q pairs, got"),
+    ("a.npy", npy(np.ones((2, 2))), {}, "ambiguous"),
+    ("a.npy", npy(np.ones((2, 99))), {}, r"\(2, 99\) is ambiguous.*\('channel', 'time'\)"),
+    ("a.npy", npy(np.ones((99, 2), "c8")), {}, r"ambiguous.*\('time', 'channel'\)"),
+    ("a.npy", npy(np.ones((2, 2, 2, 2))), {}, "more axes"),
+    ("a.npy", npy(np.ones((3, 3))), {"axes": ("time",)}, "must name each axis"),
+    ("a.npy", npy(np.ones((3, 3))), {"axes": ("time", "iq")}, "must have length 2"),
+    ("a.npy", npy(np.ones((3, 2), "c8")), {"axes": ("time", "iq")}, "complex already"),
+    ("a.npy", npy(np.ones((3, 0))), {"axes": ("time", "channel")}, "no channels"),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "options", "message"), REFUSALS, ids=[x[3] for x in REFUSALS])
+def test_bad_files_are_named(read, name, content, options, message):
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        read(name, content, **options)
+
+
+def test_what_soundfile_refuses_is_named(read):
+    pytest.importorskip("soundfile")
+    for name, content, message in [
+        ("a.flac", b"plain text, and no FLAC", "not a usable FLAC file"),
+        ("a.flac", MONO, "not a FLAC file, but WAV"),
+        ("a.wav", MONO.replace(b"\1\0\1\0", b"\x99\0\1\0"), "not a usable WAV file"),
+    ]:
+        with pytest.raises(ValueError, match=f"{name}: it is {message}"):
+            read(name, content)
+    assert read("a.raw", wav(noise(1, 4), 4, floats=True), format="wav").total_samples == 4
+
+
+def test_bad_arguments(read, tmp_path):
+    for options in {"start": 1.0}, {"count": "1"}, {"format": 1}, {"axes": "time"}:
+        with pytest.raises(TypeError, match=next(iter(options))):
+            read("a.wav", MONO, **options)
+    for options in {"start": -1}, {"count": -1}, {"axes": ("x",)}, {"axes": ("iq",)}, {"device": "radio"}:
+        with pytest.raises(ValueError, match=f"{next(iter(options))} must"):
+            read("a.wav", MONO, **options)
+    with pytest.raises(TypeError, match="path must"):
+        sfft.read_recording(io.BytesIO(MONO))
+    with pytest.raises(FileNotFoundError, match=r"absent\.wav"):
+        sfft.read_recording(tmp_path / "absent.wav")
+    os.mkfifo(tmp_path / "pipe.wav")
+    for path in tmp_path, tmp_path / "pipe.wav":
+        with pytest.raises(ValueError, match="must be a regular file"):
+            sfft.read_recording(path)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "floats.wav", "a.flac", "a.npy"])
+@MANY
+@given(st.lists(st.tuples(st.integers(0, 127), st.integers(0, 255)), min_size=1, max_size=3))
+def test_a_damaged_header_gives_samples_or_a_message(read, name, changes):
+    x = noise(2, 50)
+    if name in ("a.wav", "a.npy"):
+        content = bytearray(wav(x, 3, "RF64", extensible=True) if name == "a.wav" else npy(x.T))
+    else:
+        content = bytearray(encoded(x, *(("FLAC", "PCM_16") if name == "a.flac" else ("WAV", "FLOAT"))))
+    for at, byte in changes:
+        content[at] = byte
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            outcome = read(name, content).samples.ndim == 2
+        except (ValueError, ModuleNotFoundError) as error:
+            outcome = name in str(error)
+    assert outcome
+
+
+@pytest.mark.parametrize("name", ["a.cf32", "a.sigmf-data", "a.npy", "rf64.wav", "piped.wav"])
+def test_a_part_of_a_file_too_large_for_memory(tmp_path, floats, name):
+    """The file has 256 GiB, nearly all of it a hole."""
+    n, x = 1 << 35, noise(1000, 2)
+    numbers = stored(x, "<f4" if floats or name == "a.cf32" else "<i4")
+    with (tmp_path / name).open("wb") as file:
+        if name == "a.npy":
+            header = {"descr": numbers.dtype.str, "fortran_order": False, "shape": (n, 2)}
+            np.lib.format.write_array_header_1_0(file, header)
+        elif name.endswith("wav"):
+            container, size = ("RF64", 8 * n) if name == "rf64.wav" else ("RIFF", 0xFFFFFFFF)
+            file.write(wav(x.T[:, :0], 4, container, floats=floats, size=size, riff=size))
+        file.seek(8 * (n - 1000), os.SEEK_CUR)
+        file.write(numbers.tobytes())
+    meta = sigmf(datatype="rf32_le" if floats else "ri32_le", num_channels=2, sha512="0" * 128)
+    (tmp_path / "a.sigmf-meta").write_text(json.dumps(meta))
+    axes = None if name == "a.cf32" else ("time", "iq")
+    tracemalloc.start()
+    try:
+        r = sfft.read_recording(tmp_path / name, start=n - 1000, axes=axes)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
+    assert same(r, x.view("c16").T)
+    assert r.total_samples == n
+
+
+def test_nan_and_silence_are_kept(read):
+    x = np.array([0, 0, math.nan, 1, math.inf, 0], "<f4")
+    assert same(read("a.cf32", x.tobytes()), [x.view("<c8")])
+
+
+def test_a_recording_is_a_result_like_the_others(read, tmp_path):
+    r = read("a.sigmf-data", bytes(8), sigmf([{"sample_start": 0, "frequency": 5}], sample_rate=2))
+    torch.save(r, tmp_path / "saved")
+    for each in torch.load(tmp_path / "saved"), r.to("meta"), pytree.tree_map(torch.neg, r):
+        facts = each.sample_rate, each.center_frequency, each.total_samples
+        assert (type(each), each.samples.shape, facts) == (sfft.Recording, (1, 4), (2, 5, 4))
+    assert read("a.wav", MONO, device="meta").samples.is_meta
+    with torch.device("meta"):
+        assert read("a.wav", MONO).samples.is_meta
