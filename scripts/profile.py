@@ -4,6 +4,7 @@ With no arguments, every family runs on generated input. With a family, it is br
 """
 
 import argparse
+import math
 import os
 import re
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FAMILIES = ("bucket", "rabin", "gf2", "vlc", "sfft", "nn")
 _TAKE_FILES = ("rabin", "vlc", "sfft", "nn")
+_OF_A_RECORDING = ("format", "sample_rate", "axes")
 
 
 def count(text: str) -> int:
@@ -23,6 +25,14 @@ def count(text: str) -> int:
     return 1 << int(match[3]) if match[3] else int(match[1]) << {"": 0, "K": 10, "M": 20, "G": 30}[match[2]]
 
 
+def rate(text: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*(?:E\d+)?)([KMG]?)", text.upper())
+    hertz = float(match[1]) * {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}[match[2]] if match else 0
+    if not 0 < hertz < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a rate in Hz like 8000, 44.1k or 2.4M, got {text!r}")
+    return hertz
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("family", nargs="?", choices=FAMILIES)
@@ -30,7 +40,8 @@ def parse_arguments() -> argparse.Namespace:
         "file",
         nargs="?",
         type=Path,
-        help="any file for rabin and vlc, or a capture for rabin; .npy or .wav for sfft; .safetensors for nn",
+        help="any file for rabin and vlc, or a capture for rabin; WAV, FLAC, .npy, raw IQ or SigMF for sfft; "
+        ".safetensors for nn",
     )
     parser.add_argument(
         "--size",
@@ -39,7 +50,17 @@ def parse_arguments() -> argparse.Namespace:
         "like 64K or 2^20",
     )
     parser.add_argument("--fields", type=count, nargs="+", metavar="N", help="for gf2: each n of GF(2^n)")
-    parser.add_argument("--tones", type=count, metavar="K", help="for sfft: how many bins to find")
+    parser.add_argument("--tones", type=count, metavar="K", help="for sfft: how many bins or tones to find")
+    parser.add_argument("--format", help="for sfft: the file's format, if its suffix doesn't say; like cu8")
+    parser.add_argument(
+        "--sample-rate", type=rate, metavar="HZ", help="for sfft: the file's sample rate; like 8000 or 2.4M"
+    )
+    parser.add_argument(
+        "--axes",
+        type=lambda text: text.split(","),
+        metavar="NAMES",
+        help="for sfft: which axis of the file's array is which; like channel,time or time,iq",
+    )
     parser.add_argument(
         "--plot", type=Path, metavar="IMAGE", help="for sfft: draw the bins over the spectrum"
     )
@@ -65,6 +86,9 @@ def parse_arguments() -> argparse.Namespace:
     for option, family in ("fields", "gf2"), ("tones", "sfft"), ("plot", "sfft"):
         if getattr(arguments, option) and arguments.family not in (None, family):
             parser.error(f"--{option} is for {family}, not {arguments.family}")
+    for option in _OF_A_RECORDING:
+        if getattr(arguments, option) and not (arguments.family == "sfft" and arguments.file):
+            parser.error(f"--{option.replace('_', '-')} needs sfft and a file")
     return arguments
 
 
@@ -78,7 +102,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("--page needs a GPU")
     if arguments.page or arguments.plot:
         require("matplotlib", "plot", "--page" if arguments.page else "--plot")
-    given = {name: getattr(arguments, name) for name in ("file", "size", "fields", "tones", "plot", "page")}
+    names = "file", "size", "fields", "tones", "plot", "page", *_OF_A_RECORDING
+    given = {name: getattr(arguments, name) for name in names}
     options, trace = Options(**given, thorough=bool(arguments.family or arguments.page)), Trace()
     families = [arguments.family] if arguments.family else FAMILIES
     machine, rows = runner.run(families, options, trace if arguments.trace else None)

@@ -1,16 +1,18 @@
 import dataclasses
 import io
 import json
+import os
 import re
 import runpy
 import subprocess
 import sys
+import threading
 import wave
 
 import numpy as np
 import pytest
 
-from bench import files, page, quoted, report, runner
+from bench import files, page, quoted, recording, report, runner
 from bench.case import Options
 from bench.trace import Trace
 from support import ON_GPU, ROOT, data_file
@@ -96,7 +98,7 @@ def test_a_trace_holds_one_call_of_each_case(tmp_path, device):
     _, rows = runner.run(["sfft"], Options(tmp_path / 'a"b\\.npy', tones=2), trace := Trace())
     trace.write(tmp_path / "trace.json")
     names = {event.get("name") for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}
-    assert {f"sfft.Plan on {rows[0].input}", "recover" if ON_GPU else "bitwarp::sfft_fft"} <= names
+    assert {f"sfft.Plan on {rows[1].input}", "recover" if ON_GPU else "bitwarp::sfft_fft"} <= names
 
 
 def test_the_page_keeps_its_prose_and_tells_quoted_peers_apart(tmp_path):
@@ -141,6 +143,8 @@ def test_a_missing_file_gets_one_line(tmp_path):
         ["--size", "5"],
         ["vlc", "--size", "0"],
         ["vlc", "--tones", "3"],
+        ["sfft", "--format", "cu8"],
+        ["sfft", "file", "--sample-rate", "0"],
         ["vlc", "--page"],
         ["--trace", "absent/trace.json"],
     ],
@@ -157,32 +161,96 @@ SIGNALS = {
     "32-bit.wav": wav(4, 1),
     "column.npy": npy(SINE[:, None]),
     "big-endian.npy": npy(SINE.astype(">c8")),
+    "halves.npy": npy(SINE.astype("f2")[None, :, None]),
+    "long-doubles.npy": npy(SINE.astype(np.clongdouble)),
+    "integers.npy": npy((SINE * 2**63).astype("i8")),
 }
 
 
+def load(path, **options):
+    return recording.load(path, Options(**options))
+
+
 @pytest.mark.parametrize("name", SIGNALS)
-def test_signals_as_people_save_them(tmp_path, name):
+def test_signals_as_people_save_them_need_no_extra(tmp_path, monkeypatch, capsys, name):
+    monkeypatch.setitem(sys.modules, "soundfile", None)
     (tmp_path / name).write_bytes(SIGNALS[name])
-    assert files.read_signal(tmp_path / name)[0].numpy(force=True) == pytest.approx(SINE, abs=0.01)
+    for channel in load(tmp_path / name).recording.samples:
+        assert channel.numpy(force=True) == pytest.approx(SINE, abs=0.01)
+    assert capsys.readouterr().err == ""
 
 
 def test_a_recording_is_read_whole():
-    samples, name = files.read_signal(data_file("fft/sine.wav"))
-    assert (name, len(samples) % 48, len(samples) > files.INTERPRETER_LIMIT) == ("sine.wav", 0, True)
+    signal = load(data_file("fft/sine.wav"))
+    n = signal.recording.samples.shape[1]
+    assert (signal.name, n % 48, n > files.INTERPRETER_LIMIT) == ("sine.wav", 0, True)
+
+
+def test_a_recording_too_large_gives_its_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "free_memory", lambda: 1 << 27)
+    with (tmp_path / "long.cs8").open("wb") as file:
+        file.truncate(1 << 38)
+    assert load(tmp_path / "long.cs8").name == "the start of long.cs8"
+
+
+def test_a_recording_comes_through_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[wav(2, 2)], daemon=True).start()
+    assert load(tmp_path / "pipe", format="wav").recording.samples.shape == (2, 1000)
+
+
+def test_a_cut_recording_gets_one_line(tmp_path, capsys):
+    (tmp_path / "half.wav").write_bytes(wav(2, 1)[:1044])
+    assert load(tmp_path / "half.wav").recording.samples.shape == (1, 500)
+    assert re.fullmatch(r".*half.wav: it is cut off after 500 samples.*\n", capsys.readouterr().err)
+
+
+def test_each_channel_has_its_tones_in_hertz(device):
+    text = table("sfft", file=data_file("field/opposite-phase.wav"), tones=2)
+    assert re.search(r"channel +Hz +amplitude +phase\n +0 +1000.5 +0.5 +\S+\n +1 +1000.5 +0.5 +-?3.14", text)
+    assert "WRONG" not in text
+
+
+def test_flags_say_what_a_file_does_not(tmp_path):
+    (tmp_path / "dump").write_bytes(npy(np.stack([0 * SINE, SINE])))
+    flags = "--format", "npy", "--sample-rate", "2.4M", "--axes", "channel,time", "--tones", "2", "--json"
+    result = profile("sfft", tmp_path / "dump", *flags)
+    assert result.returncode == 0, result.stderr
+    tones, plan, _ = json.loads(result.stdout)["results"]
+    assert [(each["channel"], round(each["Hz"])) for each in tones["findings"]] == [(1, 120_000)]
+    assert plan["input"].startswith("channel 1 of dump")
+
+
+@pytest.mark.parametrize(
+    ("fields", "columns"),
+    [
+        ({}, r"cycles per sample +amplitude +phase\n +0 +0.05 "),
+        ({"core:sample_rate": 1000}, r"Hz with the center +amplitude +phase\n +0 +50 +433920050 "),
+    ],
+)
+def test_tones_are_in_the_units_that_the_file_allows(tmp_path, device, fields, columns):
+    SINE.astype("<f8").tofile(tmp_path / "a.sigmf-data")
+    meta = {"global": {"core:datatype": "rf64_le", **fields}, "captures": [{"core:frequency": 433.92e6}]}
+    (tmp_path / "a.sigmf-meta").write_text(json.dumps(meta))
+    assert re.search(columns, table("sfft", file=tmp_path / "a.sigmf-meta", tones=2))
+
+
+def test_a_signal_too_short_for_tones_still_has_its_bins(tmp_path, device):
+    (tmp_path / "short.npy").write_bytes(npy(np.arange(5.0)))
+    text = table("sfft", file=tmp_path / "short.npy")
+    assert ("sfft.Plan" in text, "sfft.tones" in text, "WRONG" in text) == (True, False, False)
 
 
 BAD_SIGNALS = {
     "empty.wav": (b"", "the file is empty"),
-    "text.wav": (b"not a recording", "does not start with RIFF"),
-    "cut.wav": (wav(2, 1)[:30], "not a usable .wav file"),
+    "text.wav": (b"not a recording", "doesn't start with RIFF"),
+    "cut.wav": (wav(2, 1)[:30], "cut off"),
     "silent.wav": (wav(2, 1)[:40] + bytes(4), "no samples"),
-    "half.wav": (wav(2, 1)[:1044], "cut short, at 500 of its 1000 frames"),
     "brace.npy": (npy(SINE).replace(b"}", b" ", 1), "not a usable .npy file"),
-    "float.wav": (wav(4, 1).replace(b"\1\0\1\0", b"\3\0\1\0", 1), "only plain integer PCM"),
-    "cut.npy": (npy(SINE)[:-3], "not a usable .npy file"),
-    "matrix.npy": (npy(np.ones((3, 3))), "expected one dimension"),
+    "cut.npy": (npy(SINE)[:-3], "cut off"),
+    "matrix.npy": (npy(np.ones((3, 3))), "ambiguous"),
     "nan.npy": (npy(np.array([1, np.nan])), "NaN"),
-    "song.mp3": (b"ID3", "reads .npy and .wav files only"),
+    "song.mp3": (b"ID3", "format is unknown"),
 }
 
 
@@ -191,4 +259,4 @@ def test_unusable_signals_are_named(tmp_path, name):
     content, message = BAD_SIGNALS[name]
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=f"{name}: .*{message}"):
-        files.read_signal(tmp_path / name)
+        load(tmp_path / name)

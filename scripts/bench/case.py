@@ -22,6 +22,9 @@ class Options:
     fields: list[int] | None = None
     tones: int | None = None
     plot: Path | None = None
+    format: str | None = None
+    sample_rate: float | None = None
+    axes: list[str] | None = None
     thorough: bool = False
     """Whether this family runs alone, and so has time for more cases."""
     page: bool = False
@@ -35,6 +38,8 @@ class Options:
 class Verdict:
     correct: bool
     note: str = ""
+    findings: list[dict[str, float]] = field(default_factory=list)
+    """What the op found in a user's file, as the rows of a table."""
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Row:
     stage_seconds: dict[str, float]
     upload_seconds: float | None
     changing_seconds: float | None = None
+    findings: list[dict[str, float]] = dataclasses.field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -61,6 +62,8 @@ def as_text(machine: Machine, rows: list[Row]) -> str:
     lines = [title, ", ".join(f"{name} {version}" for name, version in machine.versions.items()), ""]
     lines += _table([header, *(_cells(machine, row) for row in rows)], "<<>>>>><<")
     for row in rows:
+        if row.findings:
+            lines += ["", f"{row.title}, found:", *_findings(row)]
         if row.stage_seconds:
             lines += ["", f"{row.title}, by stage:", *_table(_stages(row), "<>>", indent="  ")]
     return "\n".join(lines)
@@ -86,6 +89,12 @@ def _cells(machine: Machine, row: Row) -> list[str]:
         or "-",
         ("ok" if row.correct else "WRONG") + (f": {row.note}" if row.note else ""),
     ]
+
+
+def _findings(row: Row) -> list[str]:
+    names = list(row.findings[0])
+    cells = [[f"{each[name]:.15g}" for name in names] for each in row.findings]
+    return _table([names, *cells], ">" * len(names), indent="  ")
 
 
 def _stages(row: Row) -> list[list[str]]:

@@ -83,4 +83,5 @@ def _measure(family: str, case: Case, by_stage: bool) -> Row:
         stage_seconds={name: each / case.calls for name, each in stages.items() if by_stage},
         upload_seconds=timing.time_upload(case.inputs) if ON_GPU and by_stage and case.inputs else None,
         changing_seconds=changing,
+        findings=verdict.findings,
     )

@@ -11,14 +11,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from bench import files
+from bench import recording
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_count, free_memory
 from bitwarp import sfft
 
 _MAP_SIZES, _MAP_TONES = [1 << power for power in (20, 22, 24, 27, 29)], [1, 50, 1000, 16000]
 _SIZES = (1 << 27, 1000), (1 << 24, 50), (1 << 29, 1000), (1 << 27, 16000)
 _AUTO_SIZES = (1 << 12, 50), (1 << 16, 50), (1 << 20, 50), (1 << 24, 50), (1 << 27, 1000)
-_FILE_TONES = 16
 _PLOTTED: tuple[Literal["sparse", "dense"], ...] = "dense", "sparse"
 _EXACT = 1e-4  # the relative error allowed on an exactly sparse signal
 _NOT_SPARSE = 0.1
@@ -29,8 +28,9 @@ def cases(options: Options) -> Iterator[Case]:
         yield from _page_cases()
         return
     if options.file:
-        x, name = files.read_signal(options.file)
-        k = options.tones or min(_FILE_TONES, len(x))
+        signal = recording.load(options.file, options)
+        yield from recording.cases(signal)
+        (x, name), k = signal.strongest_channel(), signal.k
     else:
         (n,) = options.sizes([_SIZES[0][0]], 1 << 14)
         k = options.tones or min(n, _SIZES[0][1] if ON_GPU else 8)
