@@ -135,6 +135,34 @@ def test_all_gather_example(backend, ranks):
     )
 
 
+def carriers(monkeypatch, capsys, *arguments):
+    """The frequency, the level and the number of frames of each."""
+    pytest.importorskip("matplotlib")
+    monkeypatch.setattr("sys.argv", ["carriers.py", *map(str, arguments)])
+    runpy.run_path(str(ROOT / "examples" / "carriers.py"), run_name="__main__")
+    rows = re.findall(r"(\S+) Hz +(\S+) dB  in (\d+)", capsys.readouterr().out.replace(",", ""))
+    return [tuple(map(float, row)) for row in rows]
+
+
+def test_carriers_example(fast_device, tmp_path, monkeypatch, capsys):
+    frequencies, levels, frames = zip(*carriers(monkeypatch, capsys, tmp_path / "a.png"), strict=True)
+    assert frequencies == pytest.approx((-312_500, -87_300, 120_042, 355_250), abs=2)
+    assert levels == pytest.approx((-14, -40, -26, -20), abs=0.5)
+    assert frames == (32, 32, 32, pytest.approx(19, abs=2))
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("amplitude", "noise"), [(0.5, 0.1), (0, 0.1), (0, 0)])
+def test_carriers_example_on_a_file(fast_device, tmp_path, monkeypatch, capsys, amplitude, noise):
+    x = amplitude * torch.exp(0.5j * torch.pi * torch.arange(5000))
+    (x + noise * torch.randn_like(x)).numpy().tofile(tmp_path / "a.cf32")
+    arguments = tmp_path / "a.png", tmp_path / "a.cf32", "--frame", 1024
+    found = carriers(monkeypatch, capsys, *arguments, "--sample-rate", 1000)
+    assert found == [pytest.approx((250, -6, 4), abs=0.2)] * (amplitude > 0)
+    with pytest.raises(SystemExit, match="give --sample-rate"):
+        carriers(monkeypatch, capsys, *arguments)
+
+
 def downloaded(name):
     try:
         pytest.importorskip("huggingface_hub").hf_hub_download(name, "model.safetensors")
