@@ -274,7 +274,9 @@ def test_dense_top_k_of_more_signals_than_multiprocessors(dtype):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("dtype", ERROR)
-@pytest.mark.parametrize(("shape", "k"), [((2, 2, 301), 64), *on_gpu(((500, 4096), 8), ((140, 16_384), 3))])
+@pytest.mark.parametrize(
+    ("shape", "k"), [((2, 2, 301), 16), *on_gpu(((200, 99), 64), ((500, 4096), 8), ((140, 16_384), 3))]
+)
 def test_dense_top_k_of_short_rows(device, launches, shape, k, dtype):
     check_dense_top_k(torch.randn(shape, dtype=dtype, device=device), k)
     assert list(launches) == ["take_largest"]

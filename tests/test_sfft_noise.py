@@ -33,7 +33,7 @@ def test_the_segments_add_up_to_the_bins_and_the_energy(device, view, dtype, n):
     frequencies, spectrum = torch.randint(n, (20,), device=device), torch.fft.fft(x.cdouble())
     sums, energy = _noisy.Zoom(dtype, windowed=False)(view(x), frequencies)
     assert (sums.sum(1) - spectrum[frequencies]).abs().max() < 1e-5 * spectrum.abs().mean()
-    assert energy.item() == pytest.approx(spectrum.abs().square().sum().item(), rel=1e-6)
+    assert energy.item() == pytest.approx(spectrum.abs().square().mean().item(), rel=1e-6)
 
 
 @pytest.mark.sanitize

@@ -107,8 +107,9 @@ def solve(field, size):
 def in_noise(x, count):
     """The kernels of the path for noisy signals, which values that they never wrote would send elsewhere."""
     _survey.Survey(x.dtype)._strengths(x, 2, 4096, 0)
-    for windowed in False, True:
-        _noisy.Zoom(x.dtype, windowed)(x, zeros(count, dtype=torch.int64))
+    _noisy.Zoom(x.dtype, windowed=False)(x, zeros(count, dtype=torch.int64))
+    with mock.patch.object(torch.Tensor, "__getitem__", lambda indices, places: places):
+        _noisy.NoisyTones(x.dtype)._measure(x, 1, _survey.Bands(list(range(count)), 20, 0))
 
 
 def every_kernel():

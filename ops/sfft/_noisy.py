@@ -10,17 +10,18 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops._launch import Launch
-from bitwarp.ops._memory import new_tensor, new_vector, seen_as
+from bitwarp.ops._memory import mailbox, new_tensor, new_vector, seen_as
 from bitwarp.ops._tensors import ceil_div, upload
 from bitwarp.ops.sfft._largest import Largest
 from bitwarp.ops.sfft._peaks import Peaks
 from bitwarp.ops.sfft._survey import Bands, Survey
 from bitwarp.ops.sfft._transform import Found, Result, Transform, as_signals, new_found
-from bitwarp.reference.sfft import MEAN_WEIGHT, REACH, VARIANCE
+from bitwarp.reference.sfft import REACH
 from bitwarp.triton_kernels.sfft import zoom
+from bitwarp.triton_kernels.sfft.bands import UNPACKED, unpack_bands, weigh_tones
 from bitwarp.triton_kernels.strided import hide
 
-_STEP = zoom.STEP.value
+_STEP, _UNPACKED = zoom.STEP.value, UNPACKED.value
 _LEAST_RESIDUAL = 1e-4  # the pass works in floats, whose rounding must stay far below the noise
 _MARGIN = 1.25  # for the error in the sparse path's estimate of the residual
 _MOST_OUTSIDE = 0.7  # of the weakest tone. A tone between two bins of a block shows at 0.85 of its amplitude
@@ -29,7 +30,7 @@ _MOST_SPREAD = 1.5  # the energy near a peak, over a steady tone's
 
 
 class Zoom:
-    """For each frequency, the sums of one signal's segments; and the energy of its whole spectrum."""
+    """For each frequency, the sums of one signal's segments; and the energy of all its samples."""
 
     def __init__(self, dtype: torch.dtype, windowed: bool) -> None:
         parts = 2 if dtype.is_complex else 1
@@ -37,7 +38,7 @@ class Zoom:
         def bind(width: int, *kind_of_x: bool) -> tuple[Launch, Launch]:
             return (
                 Launch(zoom.write_basis, num_warps=8, WIDTH=width, PARTS=parts),
-                Launch(zoom.sum_segments, WIDTH=width, PARTS=parts, WINDOWED=windowed, STAGES=3),
+                Launch(zoom.sum_segments, WIDTH=width, PARTS=parts, WINDOWED=windowed, AHEAD=2),
             )
 
         self._launches, self._parts = functools.cache(bind), parts
@@ -59,7 +60,7 @@ class Zoom:
         sum_segments(
             programs, floats, spacing, frequencies, basis, seen_as(sums, torch.float32), energies, *sizes
         )
-        return sums, energies.sum() * n
+        return sums, energies.sum()
 
 
 class NoisyBins:
@@ -78,7 +79,7 @@ class NoisyBins:
         sums, energies = zip(*(self._zoom(row, own.clone()) for row, own in rows), strict=True)
         bins = torch.stack([each.sum(1, dtype=torch.complex128) for each in sums]).view(indices.shape)
         sizes, order = bins.abs().sort(descending=True, stable=True)
-        residuals.copy_(1 - sizes.square().sum(-1) / torch.stack(energies).view(residuals.shape))
+        residuals.copy_(1 - sizes.square().sum(-1) / n / torch.stack(energies).view(residuals.shape))
         values.copy_(bins.gather(-1, order) / math.sqrt(n) ** self._transform.roots)
         result = indices.gather(-1, order), values, residuals, is_sparse
         return result if _dominate(sizes.cpu(), residuals.cpu()) else None
@@ -100,6 +101,7 @@ class NoisyTones:
     def __init__(self, dtype: torch.dtype) -> None:
         self._survey, self._zoom = Survey(dtype), Zoom(dtype, windowed=True)
         self._largest, self._peaks = Largest(torch.complex64), Peaks(real=not dtype.is_complex)
+        self._unpack, self._weigh = Launch(unpack_bands), Launch(weigh_tones, REAL=not dtype.is_complex)
 
     def __call__(self, x: Tensor, k: int, seed: int) -> Found | None:
         rows, surveyed, results = x.reshape(-1, x.shape[-1]), [], []
@@ -120,44 +122,22 @@ class NoisyTones:
         return out
 
     def _measure(self, x: Tensor, k: int, bands: Bands) -> Found | None:
-        n, real = len(x), not x.is_complex()
-        indices, values, total = self._largest_in_bands(x, bands, (2 * REACH + 1) * (k + len(bands.centres)))
-        cycles, amplitudes, _, residual, is_sparse = out = new_found(x, k)
-        self._peaks(out[:3], indices, values, n)
-
-        energies = values.abs().double().square()
-        if real:  # a bin counts for its mirror image too
-            energies *= torch.where(2 * indices % n == 0, 1, 2 * (2 * indices < n))
-        is_near = (indices - (cycles[:, None] * n).round() + REACH) % n <= 2 * REACH
-        residual.copy_(1 - (energies * is_near.any(0)).sum() / total)
-        is_sparse.fill_(True)
-
-        left, *numbers = torch.cat([residual[None], amplitudes, (energies * is_near).sum(1)]).tolist()
-        sizes, steady = numbers[:k], (n * MEAN_WEIGHT) ** 2 * math.sqrt(math.pi * VARIANCE)
-        spread = _MOST_SPREAD * steady * (0.5 if real else 1)
-        is_sure = (
-            left >= _LEAST_RESIDUAL
-            and sizes[-1] > max(bands.outside / _MOST_OUTSIDE, _LEAST_SHARE * sizes[0])
-            and all(near < spread * size**2 for size, near in zip(sizes, numbers[k:], strict=True))
+        n, count, width = len(x), len(bands.centres), 2 * bands.half_width + 1
+        sums, energy = self._zoom(x, centres := upload(sorted(bands.centres), torch.int64, x))
+        indices, values = (new_vector(x, count * width, dtype) for dtype in (torch.int64, torch.complex64))
+        tensors = (
+            seen_as(torch.fft.fft(sums), torch.float32),
+            centres,
+            indices,
+            seen_as(values, torch.float32),
         )
-        return out if is_sure else None
+        self._unpack(ceil_div(width, _UNPACKED), *tensors, n, sums.shape[1], bands.half_width, rows=count)
 
-    def _largest_in_bands(self, x: Tensor, bands: Bands, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The bins and their values under the window, and the energy of all the bins that there are."""
-        n, half_width, ordered = len(x), bands.half_width, sorted(bands.centres)
-        gaps = [
-            (above - own - 1) % n + 1 for own, above in zip(ordered, ordered[1:] + ordered[:1], strict=True)
-        ]
-        centres, gaps_below, gaps_above = upload([ordered, gaps[-1:] + gaps[:-1], gaps], torch.int64, x)
-        sums, total = self._zoom(x, centres)
-
-        offset, segments = torch.arange(-half_width, half_width + 1, device=x.device), sums.shape[1]
-        # A segment's sum stands at its middle, and weakens a tone that turns within it.
-        correction = torch.polar(1 / torch.sinc(offset / segments), offset * (-math.pi / segments))
-        is_own = (2 * offset > -gaps_below[:, None]) & (
-            2 * offset <= gaps_above[:, None]
-        )  # bands may overlap
-        places, values = self._largest(
-            (torch.fft.fft(sums)[:, offset] * (correction * is_own)).view(-1), count
-        )[:2]
-        return ((centres[:, None] + offset).view(-1)[places] % n), values, total
+        places, values = self._largest(values, (2 * REACH + 1) * (k + count))[:2]
+        indices, out, box = indices[places], new_found(x, k), mailbox(x)
+        self._peaks(out[:3], indices, values, n)
+        listed, report = (indices, seen_as(values, torch.float32)), seen_as(box.numbers, torch.float64)
+        self._weigh(1, listed, energy, out, report, n, len(indices), k)
+        residual, strongest, weakest, spread = box.read(x)[0].cast("B").cast("d")[:4]
+        stands_out = weakest > max(bands.outside / _MOST_OUTSIDE, _LEAST_SHARE * strongest)
+        return out if stands_out and spread < _MOST_SPREAD and residual >= _LEAST_RESIDUAL else None

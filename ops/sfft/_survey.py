@@ -3,6 +3,7 @@
 import functools
 import math
 import random
+from collections.abc import Iterator
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -42,17 +43,16 @@ class Survey:
         """Bands about k peaks or a few more, which stand well above all the rest. It syncs."""
         n = len(x)
         for blocks, length in _tuning.surveys(n):
-            strengths = self._strengths(x, blocks, length, seed)
-            centres, sizes = _peaks(strengths, length)
-            count = next((i for i in range(k, len(sizes)) if sizes[i] < _GAP * sizes[k - 1]), None)
-            if count is not None:
-                unit = math.sqrt(blocks) * length / (2 if x.is_complex() else 4)  # the size of a tone of 1
-                half_width = (_LOBE + 1) * ceil_div(n, length)
-                return Bands(
-                    [round(each * n / length) % n for each in centres[:count]],
-                    half_width,
-                    sizes[count] / unit,
-                )
+            centres: list[int] = []
+            sizes: list[float] = []
+            for centre, size in _peaks(self._strengths(x, blocks, length, seed), length):
+                if len(sizes) >= k and size < _GAP * sizes[k - 1]:
+                    unit = math.sqrt(blocks) * length / (2 if x.is_complex() else 4)  # a tone of 1's size
+                    return Bands(centres, (_LOBE + 1) * ceil_div(n, length), size / unit)
+                if len(sizes) == _tuning.MOST_MEASURED:
+                    break
+                centres.append(round(centre * n / length) % n)
+                sizes.append(size)
         return None
 
     def _strengths(self, x: Tensor, blocks: int, length: int, seed: int) -> dict[int, float]:
@@ -67,21 +67,17 @@ class Survey:
         return dict(zip(indices.tolist(), sizes.tolist(), strict=True))
 
 
-def _peaks(strengths: dict[int, float], length: int) -> tuple[list[float], list[float]]:
+def _peaks(strengths: dict[int, float], length: int) -> Iterator[tuple[float, float]]:
     """The places and sizes of the largest bins that lie outside each other's lobes."""
-    centres: list[float] = []
-    sizes: list[float] = []
     covered: set[int] = set()
     for index, size in strengths.items():
-        if not 0 < size < math.inf or len(sizes) > _tuning.MOST_MEASURED:
+        if not 0 < size < math.inf:
             break
         if index not in covered:
             before, after = (strengths.get((index + step) % length, 0) / size for step in (-1, 1))
             ratio = min(max(before, after, 0.5), 1)  # it is 1/2 for a tone on the bin, and 1 for one halfway
-            centres.append(index + math.copysign((2 * ratio - 1) / (ratio + 1), after - before))
-            sizes.append(size)
+            yield index + math.copysign((2 * ratio - 1) / (ratio + 1), after - before), size
             covered.update([(index + step) % length for step in range(-_LOBE, _LOBE + 1)])
-    return centres, sizes
 
 
 @functools.lru_cache(maxsize=32)

@@ -98,6 +98,9 @@ def _mirrored_peak(before, middle, after, j, outwards, size):
 @triton.jit
 def tone_at(index, before, middle, after, n, REAL: tl.constexpr):
     """The bins are doubles. A real tone counts once, at its positive frequency."""
+    if REAL:  # estimates of a bin and of its image differ a little, which must not decide which is the peak
+        is_last = 2 * index + 1 == n
+        after = tl.where(is_last, middle[0], after[0]), tl.where(is_last, -middle[1], after[1])
     size = size_of(middle[0], middle[1])
     shift, amplitude = lone_peak(size_of(before[0], before[1]), size, size_of(after[0], after[1]), n)
     found = amplitude > 0
@@ -140,3 +143,10 @@ def write_tone(out, at, tone, wanted):
     present = tl.where(tone[1] > 0, 1, 0) + 0 * tone[1]
     for i in tl.static_range(3):
         tl.store(out[i] + at, tone[i] * present, mask=wanted)
+
+
+@triton.jit
+def energy_of_tone(amplitude, n, REAL: tl.constexpr):
+    """The sum of the squares of a steady tone's bins, away from the edges. A real one's image is counted."""
+    peak = _times(amplitude * n, _MEAN_WEIGHT)
+    return _times(peak * peak, (_HALF_CIRCLE * _VARIANCE) ** 0.5 / (2 if REAL else 1))

@@ -16,7 +16,7 @@ are a matrix product, which the tensor cores do. One program owns `SEGMENTS` seg
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import strided
+from bitwarp.triton_kernels import ptx, strided
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.sfft.hashing import turn
@@ -80,7 +80,7 @@ def sum_segments(
     WIDTH: tl.constexpr,
     PARTS: tl.constexpr,
     WINDOWED: tl.constexpr,
-    STAGES: tl.constexpr,
+    AHEAD: tl.constexpr,
 ):
     """Write `count` rows of complex sums, and this program's energy. `WIDTH` is at least `count`.
 
@@ -101,7 +101,12 @@ def sum_segments(
     sums = none, none, tl.zeros([SEGMENTS, STEP * PARTS // 4], tl.float32)
     phasor = tl.full([1, WIDTH], 1, tl.float32), tl.zeros([1, WIDTH], tl.float32)
     onwards = turn(frequency, tl.zeros_like(n) + STEP, n, tl.float32)
-    for step in tl.range(STEPS, num_stages=STAGES):
+    line = tl.program_id(0).to(tl.int64) * SEGMENTS * 2 + tl.arange(0, SEGMENTS * 2)
+    line_first = (line // 2 * mean_steps >> FRACTION_BITS) * STEP + line % 2 * (STEP // 2)
+    for step in tl.range(STEPS, num_stages=1):
+        if AHEAD > 0:
+            later = tl.minimum(line_first + tl.minimum(step + AHEAD, STEPS - 1) * STEP, n - 1)
+            ptx.prefetch(x_ptr + later * stride)
         floats = tl.load(step_ptr + step * (stride * STEP), mask=step < length, other=0).to(tl.float32)
         sums = _add_step(sums, floats, basis, phasor)
         phasor = _turned_back(phasor[0], phasor[1], onwards[0], -onwards[1])
