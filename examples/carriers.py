@@ -146,7 +146,7 @@ def run(path: Path, arguments: argparse.Namespace) -> None:
 
     sightings, power = survey(frames_of(path, options, total, size, center), arguments.tones)
     carriers = group(sightings, size, least_frames=min(3, total // size))
-    print(f"{len(carriers)} carriers in {total / rate:.3g} s, in frames of {size:,} samples.")
+    print(f"Carriers in {total / rate:.3g} s, in frames of {size:,} samples: {len(carriers)}")
     for carrier in carriers:
         (frequency, level), frames = middle(carrier), len({each.frame for each in carrier})
         print(f"{center + rate * frequency:16,.0f} Hz {level:6.1f} dB  in {frames} of {total // size} frames")

@@ -17,6 +17,7 @@ MEAN_WEIGHT = math.sqrt(math.tau) / WINDOW_SIGMAS * math.erf(WINDOW_SIGMAS / mat
 
 _NEAR_EDGE = 4  # bins from 0 or half the rate, within which a real tone meets its mirror image
 _LEAST_FROM_EDGE = 0.7  # nearer than this, noise could make a tone of a constant
+_MOST_MISFIT = 0.05  # of the peak
 _CONTRAST = 8  # noise next to never stands this far above the mean of its surroundings
 
 
@@ -107,8 +108,8 @@ def _fit_mirrored(spectrum: NDArray, peak: int) -> tuple[float, float, float] | 
 
         Y[j] = A * n * MEAN_WEIGHT * G(d) * (cos(t) * cosh(j * s) + i * sin(t) * sinh(j * s)), t = p + pi * d.
 
-    Whatever t is, Y[j - 1] + Y[j + 1] = 2 * cosh(s) * Y[j]. That gives d, and Y[j] the rest. At the upper
-    edge distances run downwards, which conjugates Y.
+    Whatever t is, Y[j - 1] + Y[j + 1] = 2 * cosh(s) * Y[j]. That gives d, Y[j] the rest, and Y[j + 1] a
+    check. At the upper edge distances run downwards, which conjugates Y.
     """
     n = len(spectrum)
     edge, outwards = (0, 1) if 4 * peak < n else (n / 2, -1)
@@ -119,12 +120,15 @@ def _fit_mirrored(spectrum: NDArray, peak: int) -> tuple[float, float, float] | 
         turned = (value if outwards > 0 else value.conjugate()) * cmath.exp(1j * math.pi * (j + step))
         return turned * math.exp((j + step) ** 2 / (2 * VARIANCE))
 
-    slope = math.acosh(max(((unfolded(-1) + unfolded(1)) / unfolded(0)).real / 2, 1))
-    distance = slope * VARIANCE
-    if not _LEAST_FROM_EDGE <= distance < j + 2:
-        return None
+    slope = math.acosh(max(((unfolded(-1) + unfolded(1)) / unfolded(0)).real / 2, 1.001))
+    distance, even = slope * VARIANCE, unfolded(0).real / math.cosh(j * slope)
     odd = unfolded(0).imag / math.sinh(j * slope) if j else unfolded(1).imag / math.sinh(slope)
-    share, angle = cmath.polar(complex(unfolded(0).real / math.cosh(j * slope), odd))
+    misfit = unfolded(1) - complex(even * math.cosh((j + 1) * slope), odd * math.sinh((j + 1) * slope))
+    if abs(misfit) * math.exp(-((j + 1) ** 2) / (2 * VARIANCE)) >= _MOST_MISFIT or distance >= j + 2:
+        return None
+    if distance < _LEAST_FROM_EDGE:  # a constant if it peaks on the edge, and else a slow drift
+        return None if j < 1 else (peak, 0, 0)
+    share, angle = cmath.polar(complex(even, odd))
     amplitude = abs(spectrum[peak]) * share * math.exp(distance**2 / (2 * VARIANCE))
     return edge + outwards * distance, amplitude, outwards * (angle - math.pi * distance)
 
@@ -136,10 +140,18 @@ def _stand_clear(sizes: NDArray, peaks: NDArray) -> NDArray:
 
 
 def _is_ripple(spectrum: NDArray, peak: int, stronger: NDArray) -> bool:
-    """It hasn't a steady tone's shape, and the spectrum stays high for most of the way to a stronger peak."""
-    n = len(spectrum)
+    """It hasn't a steady tone's shape, and lies on something wide that reaches to a stronger peak."""
+    n, probes = len(spectrum), np.arange(32)
     before, after = spectrum[[peak - 1, (peak + 1) % n]] / spectrum[peak]
     is_steady = abs(before * after - math.exp(-1 / VARIANCE)) < 0.05
     gap = min([*((stronger - peak) % n), *-((peak - stronger) % n)], key=abs)
-    probes = peak + np.sign(gap) * (np.arange(1, 64, 2) * abs(gap) // 64)
-    return not is_steady and np.mean(_CONTRAST * np.abs(spectrum[probes % n]) < abs(spectrum[peak])) < 0.5
+
+    def count_high(steps: NDArray, share: float) -> int:
+        return int(np.sum(np.abs(spectrum[(peak + steps) % n]) >= share * abs(spectrum[peak])))
+
+    is_wide = max(count_high(side * (6 + 2 * probes[:16]), 1 / 4) for side in (-1, 1)) > 9
+    return (
+        not is_steady
+        and is_wide
+        and count_high(np.sign(gap) * ((2 * probes + 1) * abs(gap) // 64), 1 / _CONTRAST) > 16
+    )

@@ -16,7 +16,7 @@ from support import ON_GPU, by_reference, misaligned, on_gpu, strided, synthesiz
 def at_any_size(monkeypatch):
     monkeypatch.setattr(_tuning, "sparse_is_faster", lambda n, k: True)
     monkeypatch.setattr(_tuning, "measuring_is_faster", lambda n, k, dtype: True)
-    monkeypatch.setattr(_tuning, "surveys", lambda n: [(4, 1 << 16)])
+    monkeypatch.setattr(_tuning, "surveys", lambda n: [(8, 1 << 16)])
 
 
 def both_ways(function, x, k):
@@ -33,7 +33,7 @@ def test_the_segments_add_up_to_the_bins_and_the_energy(device, view, dtype, n):
     frequencies, spectrum = torch.randint(n, (20,), device=device), torch.fft.fft(x.cdouble())
     sums, energy = _noisy.Zoom(dtype, windowed=False)(view(x), frequencies)
     assert (sums.sum(1) - spectrum[frequencies]).abs().max() < 1e-5 * spectrum.abs().mean()
-    assert energy.item() == pytest.approx(spectrum.abs().square().mean().item(), rel=1e-6)
+    assert energy[0].sum().item() == pytest.approx(spectrum.abs().square().mean().item(), rel=1e-6)
 
 
 @pytest.mark.sanitize
@@ -70,14 +70,17 @@ def test_a_batch_of_integers_and_more_tones_than_asked_for(device, at_any_size):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "kind", ["burst", "noise", "few tones", "sweep", "wide range", "NaN", "NaN at the end"]
+    "kind",
+    ["burst", "unseen burst", "alias", "noise", "few tones", "sweep", "wide range", "NaN", "NaN at the end"],
 )
 def test_tones_go_dense_when_unsure(device, at_any_size, kind):
-    n = 1 << 19
+    n = 1 << 23
     time = torch.arange(n, dtype=torch.float64, device=device) / n
     first, second = (synthesize(n, [f], [1], [0], device, False) for f in (1000.3, 90_000.6))
     x = {
         "burst": first + 3 * second * ((time - 0.5).abs() < 0.05),
+        "unseen burst": first + second + 300 * first.conj() * ((time - 0.5).abs() < 0.002),
+        "alias": synthesize(n, [1000.3, 1200.3, 1200.3 + n / 512], [1, 0.1, 1], [0, 0, 0], device, False),
         "noise": torch.randn_like(first),
         "few tones": first,
         "sweep": first + 9 * torch.exp(1j * math.tau * (5e4 * time + 2e4 * time**2)).cfloat(),
@@ -86,7 +89,10 @@ def test_tones_go_dense_when_unsure(device, at_any_size, kind):
     x = with_noise(x, 10)
     if "NaN" in kind:
         x[-1 if "end" in kind else 12_345] = math.nan
-    found, dense = sfft.tones(x, 2), sfft.tones(x, 2, method="dense")
+    if kind == "alias":  # a third peak in the survey, weaker than the tone that shares a band
+        x += 0.09 * second
+    k = 3 if kind == "alias" else 2
+    found, dense = sfft.tones(x, k), sfft.tones(x, k, method="dense")
     assert found.method == "dense"
     torch.testing.assert_close(found.frequencies, dense.frequencies, rtol=0, atol=0, equal_nan=True)
 
@@ -99,6 +105,16 @@ def test_bins_that_outweigh_all_the_rest_are_measured(device, at_any_size, funct
     assert found.method == "sparse"
     assert (found.to_dense() - expected.to_dense()).norm() < 2e-6 * expected.values.norm()
     torch.testing.assert_close(found.residual, expected.residual, rtol=0, atol=3e-6)
+
+
+def test_auto_leaves_the_sparse_path_if_ripples_crowd_out_a_tone(device, monkeypatch):
+    monkeypatch.setattr(_tuning, "sparse_is_faster", lambda n, k: True)
+    n = 4096
+    time = torch.arange(n, device=device) / n
+    wobbling = torch.exp(1j * (math.tau * 1000 * time + 8 * torch.sin(math.tau * 2.2 * time)))
+    x = wobbling + synthesize(n, [300.3], [0.06], [0], device, False)
+    assert sfft.tones(x, 3, method="sparse").residual < 1e-3
+    assert (sfft.tones(x, 3, n).frequencies - 300.3).abs().min() < 0.01
 
 
 def test_bins_that_may_not_be_the_largest_go_dense(device, at_any_size):

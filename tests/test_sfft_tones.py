@@ -159,3 +159,21 @@ def test_scale_does_not_matter(anywhere, dtype, scale):
     x = synthesize(300, [20.3, 90], [1, 0.1], [0, 0], anywhere, False).to(dtype) * scale
     found = sfft.tones(x, 1)
     assert [found.amplitudes.item() / scale, found.residual.item()] == pytest.approx([1, 1 / 101], rel=1e-3)
+
+
+def test_a_chord_that_is_struck_in_the_frame_keeps_its_notes(anywhere):
+    n, time = 4096, torch.arange(4096, device=anywhere) / 4096
+    chord = synthesize(n, [500, 520, 540], [1, 0.9, 0.8], [0, 1, 2], anywhere, True)
+    x = chord * (time > 0.4) * torch.exp(1.2 - 3 * time) + synthesize(n, [1500], [0.01], [0], anywhere, True)
+    assert sfft.tones(x, 3, n).frequencies.tolist() == pytest.approx([500, 520, 540], abs=0.2)
+
+
+def test_a_drift_is_no_tone(anywhere):
+    x = torch.linspace(-5, 5, 999, device=anywhere) + synthesize(999, [300], [1], [0], anywhere, True)
+    assert sfft.tones(x, 1, 999).frequencies.item() == pytest.approx(300, abs=0.01)
+
+
+@pytest.mark.sanitize
+def test_more_places_than_a_spectrum_has_peaks(device):
+    found = sfft.tones(synthesize(1024, [99.5], [1], [0], device, True), 900, 1024)
+    assert found.frequencies.tolist() == pytest.approx([99.5] + [0] * 899, abs=0.01)

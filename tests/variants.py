@@ -109,7 +109,7 @@ def in_noise(x, count):
     _survey.Survey(x.dtype)._strengths(x, 2, 4096, 0)
     _noisy.Zoom(x.dtype, windowed=False)(x, zeros(count, dtype=torch.int64))
     with mock.patch.object(torch.Tensor, "__getitem__", lambda indices, places: places):
-        _noisy.NoisyTones(x.dtype)._measure(x, 1, _survey.Bands(list(range(count)), 20, 0))
+        _noisy.NoisyTones(x.dtype)._measure(x, 1, _survey.Bands(list(range(count)), 20, 0, 1))
 
 
 def every_kernel():

@@ -71,7 +71,10 @@ class Tones(_FromEitherPath):
     phases: Tensor
     """In radians, at the first sample."""
     residual: Tensor
-    """The share of the windowed signal's energy outside the bins of the tones."""
+    """The share of the windowed signal's energy outside the bins of the tones.
+
+    The sparse FFT's estimate also leaves out the other bins that it found.
+    """
     is_sparse: Tensor
     """`method` as a bool scalar on the device."""
 
@@ -139,7 +142,8 @@ def tones(
 
     A tone is `amplitude * exp(1j * (2 pi frequency t + phase))`, or for a real signal its real part, which
     counts once. Tones must lie 8 bins or more from each other, and real ones about a bin from 0 and half
-    the rate unless they are exactly there. A sweep or a wide peak doesn't crowd out a weaker steady tone.
+    the rate unless they are exactly there. Except with "sparse", a sweep or a wide peak doesn't crowd out a
+    weaker steady tone.
 
     Args:
         x, method, tolerance, seed: As for `fft`. The default tolerance allows noise at 30 dB below the tones,

@@ -1,6 +1,6 @@
 """The path for long, noisy signals: locate the tones in a sample, and measure them in one pass over it all.
 
-Each function here gives None where it can't be sure of the dense path's answer. They all sync.
+It gives None where it can't be sure that the dense path would find the same. It syncs.
 """
 
 import functools
@@ -18,7 +18,7 @@ from bitwarp.ops.sfft._survey import Bands, Survey
 from bitwarp.ops.sfft._transform import Found, Result, Transform, as_signals, new_found
 from bitwarp.reference.sfft import REACH
 from bitwarp.triton_kernels.sfft import zoom
-from bitwarp.triton_kernels.sfft.bands import UNPACKED, unpack_bands, weigh_tones
+from bitwarp.triton_kernels.sfft.bands import REPORTED, UNPACKED, unpack_bands, weigh_tones
 from bitwarp.triton_kernels.strided import hide
 
 _STEP, _UNPACKED = zoom.STEP.value, UNPACKED.value
@@ -26,11 +26,13 @@ _LEAST_RESIDUAL = 1e-4  # the pass works in floats, whose rounding must stay far
 _MARGIN = 1.25  # for the error in the sparse path's estimate of the residual
 _MOST_OUTSIDE = 0.7  # of the weakest tone. A tone between two bins of a block shows at 0.85 of its amplitude
 _LEAST_SHARE = 0.05  # of the strongest tone, of which 0.024 can alias into the edge of another band
+_STRETCHES = 256
+_MOST_ALIASED = 1e-3  # of a tone's amplitude
 _MOST_SPREAD = 1.5  # the energy near a peak, over a steady tone's
 
 
 class Zoom:
-    """For each frequency, the sums of one signal's segments; and the energy of all its samples."""
+    """For each frequency, the sums of one signal's segments; and the energies of some stretches of it."""
 
     def __init__(self, dtype: torch.dtype, windowed: bool) -> None:
         parts = 2 if dtype.is_complex else 1
@@ -38,7 +40,7 @@ class Zoom:
         def bind(width: int, *kind_of_x: bool) -> tuple[Launch, Launch]:
             return (
                 Launch(zoom.write_basis, num_warps=8, WIDTH=width, PARTS=parts),
-                Launch(zoom.sum_segments, WIDTH=width, PARTS=parts, WINDOWED=windowed, AHEAD=2),
+                Launch(zoom.sum_segments, WIDTH=width, PARTS=parts, WINDOWED=windowed),
             )
 
         self._launches, self._parts = functools.cache(bind), parts
@@ -54,13 +56,13 @@ class Zoom:
         )
 
         sums = new_tensor(x, (count, segments), (segments, 1), torch.complex64)
-        energies, floats = new_vector(x, programs, torch.float64), as_signals(x)[0]
+        energies, floats = new_vector(x, 2 * programs, torch.float64), as_signals(x)[0]
         spacing = None if x.is_contiguous() else hide(x.stride(0) * self._parts)
         sizes = n, ceil_div(n // _STEP << zoom.FRACTION_BITS.value, segments), segments, count
         sum_segments(
             programs, floats, spacing, frequencies, basis, seen_as(sums, torch.float32), energies, *sizes
         )
-        return sums, energies.sum()
+        return sums, energies.view(2, math.gcd(programs, _STRETCHES), -1).sum(2)
 
 
 class NoisyBins:
@@ -79,7 +81,9 @@ class NoisyBins:
         sums, energies = zip(*(self._zoom(row, own.clone()) for row, own in rows), strict=True)
         bins = torch.stack([each.sum(1, dtype=torch.complex128) for each in sums]).view(indices.shape)
         sizes, order = bins.abs().sort(descending=True, stable=True)
-        residuals.copy_(1 - sizes.square().sum(-1) / n / torch.stack(energies).view(residuals.shape))
+        residuals.copy_(
+            1 - sizes.square().sum(-1) / n / torch.stack(energies)[:, 0].sum(1).view(residuals.shape)
+        )
         values.copy_(bins.gather(-1, order) / math.sqrt(n) ** self._transform.roots)
         result = indices.gather(-1, order), values, residuals, is_sparse
         return result if _dominate(sizes.cpu(), residuals.cpu()) else None
@@ -123,7 +127,7 @@ class NoisyTones:
 
     def _measure(self, x: Tensor, k: int, bands: Bands) -> Found | None:
         n, count, width = len(x), len(bands.centres), 2 * bands.half_width + 1
-        sums, energy = self._zoom(x, centres := upload(sorted(bands.centres), torch.int64, x))
+        sums, energies = self._zoom(x, centres := upload(sorted(bands.centres), torch.int64, x))
         indices, values = (new_vector(x, count * width, dtype) for dtype in (torch.int64, torch.complex64))
         tensors = (
             seen_as(torch.fft.fft(sums), torch.float32),
@@ -137,7 +141,33 @@ class NoisyTones:
         indices, out, box = indices[places], new_found(x, k), mailbox(x)
         self._peaks(out[:3], indices, values, n)
         listed, report = (indices, seen_as(values, torch.float32)), seen_as(box.numbers, torch.float64)
-        self._weigh(1, listed, energy, out, report, n, len(indices), k)
-        residual, strongest, weakest, spread = box.read(x)[0].cast("B").cast("d")[:4]
-        stands_out = weakest > max(bands.outside / _MOST_OUTSIDE, _LEAST_SHARE * strongest)
-        return out if stands_out and spread < _MOST_SPREAD and residual >= _LEAST_RESIDUAL else None
+        self._weigh(1, listed, energies, out, report, n, len(indices), k, energies.shape[1])
+        numbers = box.read(x)[0].cast("B").cast("d")[: REPORTED.value + 2 * k].tolist()
+        return out if _is_sure(numbers, bands, n, sums.shape[1], not x.is_complex()) else None
+
+
+def _is_sure(report: list[float], bands: Bands, n: int, segments: int, real: bool) -> bool:
+    """`weigh_tones` describes the report."""
+    residual, spread, power_range, *tones = report
+    peaks, amplitudes = tones[::2], tones[1::2]
+    strongest, weakest = amplitudes[0], amplitudes[-1]
+    if not (residual >= _LEAST_RESIDUAL and spread < _MOST_SPREAD):
+        return False
+    if not weakest > max(bands.outside / _MOST_OUTSIDE, _LEAST_SHARE * strongest):
+        return False
+    # A burst that fits between two blocks must be this strong to outweigh a tone, and then its power shows.
+    if power_range > (weakest / bands.unseen) ** 2 / (2 if real else 1):
+        return False
+    # Tones that lie a multiple of `segments` bins apart leak into each other, if they are off centre.
+    images = [n - peak for peak in peaks] if real else []
+    for peak, amplitude in zip(peaks, amplitudes, strict=True):
+        off_centre = min([_distance(peak, centre, n) for centre in bands.centres])
+        if off_centre / segments * strongest > _MOST_ALIASED * amplitude:
+            distances = [_distance(peak, other, n) for other in peaks + images]
+            if any(each > 2 * REACH >= _distance(each, 0, segments) for each in distances):
+                return False
+    return True
+
+
+def _distance(a: float, b: float, period: int) -> float:
+    return abs((a - b + period / 2) % period - period / 2)

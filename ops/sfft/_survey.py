@@ -31,6 +31,8 @@ class Bands(NamedTuple):
     half_width: int
     outside: float
     """The largest amplitude that the blocks show anywhere else, noise included."""
+    unseen: float
+    """The largest share of the window's weight that lies between two blocks."""
 
 
 class Survey:
@@ -48,7 +50,7 @@ class Survey:
             for centre, size in _peaks(self._strengths(x, blocks, length, seed), length):
                 if len(sizes) >= k and size < _GAP * sizes[k - 1]:
                     unit = math.sqrt(blocks) * length / (2 if x.is_complex() else 4)  # a tone of 1's size
-                    return Bands(centres, (_LOBE + 1) * ceil_div(n, length), size / unit)
+                    return Bands(centres, (_LOBE + 1) * ceil_div(n, length), size / unit, 1.5 / blocks)
                 if len(sizes) == _tuning.MOST_MEASURED:
                     break
                 centres.append(round(centre * n / length) % n)

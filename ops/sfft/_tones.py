@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bitwarp.ops._memory import mailbox
 from bitwarp.ops._register import op
 from bitwarp.ops.sfft import _tuning
 from bitwarp.ops.sfft._dense import DenseTones
 from bitwarp.ops.sfft._noisy import NoisyTones
 from bitwarp.ops.sfft._peaks import Peaks
 from bitwarp.ops.sfft._sparse import Sparse
-from bitwarp.ops.sfft._transform import Found, Result, Transform, new_found, worst_residual
+from bitwarp.ops.sfft._transform import Found, Transform, new_found, worst_residual
 from bitwarp.reference import sfft as reference
 
 _BINS_PER_TONE = 14  # under the window, a tone's other bins lie 90 dB or more below its peak
@@ -45,8 +46,6 @@ tones_auto_op.fake(new_found)
 
 
 class SparseTones:
-    """In two steps, so that bins that turn out not to be the whole signal aren't fitted."""
-
     def __init__(self, dtype: torch.dtype) -> None:
         self._sparse = Sparse(dtype, Transform("backward", inverse=False, windowed=True))
         self._peaks, self._real = Peaks(real=not dtype.is_complex), not dtype.is_complex
@@ -54,13 +53,11 @@ class SparseTones:
     def count(self, n: int, k: int) -> int:
         return min(n, _BINS_PER_TONE * k * (2 if self._real else 1) + _SPARE_BINS)
 
-    def bins(self, x: Tensor, k: int, seed: int) -> Result:
-        return self._sparse(x, self.count(x.shape[-1], k), None, seed)
-
-    def fit(self, x: Tensor, k: int, bins: Result) -> Found:
-        out = new_found(x, k)[:3]
-        self._peaks(out, bins[0], bins[1], x.shape[-1])
-        return *out, bins[2], bins[3]
+    def __call__(self, x: Tensor, k: int, seed: int, doubts: Tensor | None = None) -> Found:
+        n = x.shape[-1]
+        indices, values, residuals, is_sparse = self._sparse(x, self.count(n, k), None, seed)
+        self._peaks(out := new_found(x, k)[:3], indices, values, n, doubts)
+        return *out, residuals, is_sparse
 
 
 @tones_op.planner
@@ -70,7 +67,7 @@ def _(x: Tensor, *, sparse: bool) -> Callable[..., Found]:
     def run(x: Tensor, k: int, seed: int) -> Found:
         if x.numel() == 0:
             return _run_reference(x, k)
-        return run_sparse.fit(x, k, run_sparse.bins(x, k, seed)) if sparse else run_dense(x, k)
+        return run_sparse(x, k, seed) if sparse else run_dense(x, k)
 
     return run
 
@@ -83,10 +80,12 @@ def _(x: Tensor) -> Callable[..., Found]:
         if x.numel() == 0:
             return _run_reference(x, k)
         if _tuning.sparse_is_faster(n := x.shape[-1], run_sparse.count(n, k)):
-            if worst_residual(bins := run_sparse.bins(x, k, seed)) <= tolerance:
-                return run_sparse.fit(x, k, bins)
-            if _tuning.measuring_is_faster(n, k, x.dtype) and (found := run_noisy(x, k, seed)):
-                return found
+            doubts = (box := mailbox(x)).statuses.zero_()
+            if worst_residual(found := run_sparse(x, k, seed, doubts)) <= tolerance:
+                if not all(box.read(x)[1][:2]):  # or ripples may have crowded out a tone
+                    return found
+            elif _tuning.measuring_is_faster(n, k, x.dtype) and (measured := run_noisy(x, k, seed)):
+                return measured
         return run_dense(x, k)
 
     return run

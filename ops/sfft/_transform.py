@@ -70,6 +70,6 @@ def new_found(x: Tensor, k: int, *numbers: object, **options: object) -> Found:
     )
 
 
-def worst_residual(result: Result) -> float:
+def worst_residual(result: Result | Found) -> float:
     """It syncs."""
-    return (result[2].max() if result[2].ndim else result[2]).item()
+    return (result[-2].max() if result[-2].ndim else result[-2]).item()

@@ -68,7 +68,7 @@ def measuring_is_faster(n: int, k: int, dtype: torch.dtype) -> bool:
 def surveys(n: int) -> list[tuple[int, int]]:
     """The numbers and lengths of the blocks to try in turn. Longer ones show weaker tones, and cost more."""
     return [
-        (blocks, length) for blocks, length in [(32, 1 << 16), (16, 1 << 19)] if 16 * blocks * length <= n
+        (blocks, length) for blocks, length in [(32, 1 << 16), (32, 1 << 18)] if 16 * blocks * length <= n
     ]
 
 

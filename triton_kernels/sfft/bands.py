@@ -11,6 +11,7 @@ from bitwarp.triton_kernels.sfft.choose import REACH
 
 UNPACKED = block_size(512)
 MOST_LISTED = tl.constexpr(1024)
+REPORTED = tl.constexpr(3)
 
 
 @kernel
@@ -44,13 +45,21 @@ def unpack_bands(
 
 @kernel
 def weigh_tones(
-    listed, energy_ptr, out, report_ptr, n: tl.int64, count: tl.int32, k: tl.int32, REAL: tl.constexpr
+    listed,
+    energies_ptr,
+    out,
+    report_ptr,
+    n: tl.int64,
+    count: tl.int32,
+    k: tl.int32,
+    stretches: tl.int32,
+    REAL: tl.constexpr,
 ):
-    """One program writes the residual and the flag for the path, and reports four doubles to the host.
+    """One program writes the residual and the flag for the path, and reports doubles to the host.
 
-    `listed` is the indices and values of the largest bins, and `energy` that of all the signal's samples.
-    The report is the residual, the greatest and least amplitude, and the greatest ratio of the energy near a
-    tone to that of a steady one.
+    `listed` is the indices and values of the largest bins. `energies` is `zoom`'s two rows, summed to some
+    `stretches` of the signal. The report is the residual; the greatest ratio of the energy near a tone to
+    that of a steady one; the range of the stretches' power; and then each tone's peak bin and amplitude.
     """
     cycles_ptr, amplitudes_ptr, _, residual_ptr, is_sparse_ptr = out
     slot = tl.arange(0, MOST_LISTED)
@@ -66,15 +75,20 @@ def weigh_tones(
         peak = tl.floor(tl.load(cycles_ptr + tone) * n + 0.5).to(tl.int64)
         distance = tl.abs(index - tl.where(peak < 0, peak + n, peak))
         is_near = tl.minimum(distance, n - distance) <= REACH
-        steady = fit.energy_of_tone(tl.load(amplitudes_ptr + tone).to(tl.float64), n, REAL)
+        amplitude = tl.load(amplitudes_ptr + tone).to(tl.float64)
+        tl.store(report_ptr + REPORTED + 2 * tone, peak)
+        tl.store(report_ptr + REPORTED + 2 * tone + 1, amplitude)
+        steady = fit.energy_of_tone(amplitude, n, REAL)
         if REAL:  # near an edge, the tone and its image may add up
             steady *= tl.where(tl.minimum(2 * peak, n - 2 * peak) <= 2 * fit.NEAR_EDGE, 2, 1)
         spread = tl.maximum(spread, tl.sum(tl.where(is_near, energy, 0)) / tl.where(steady > 0, steady, 1))
         is_kept, tone = is_kept | is_near, tone + 1
 
-    residual = 1 - tl.sum(tl.where(is_kept, energy, 0)) / (tl.load(energy_ptr) * n)
+    total = tl.sum(tl.load(energies_ptr + slot, mask=slot < stretches, other=0)) * n
+    power = tl.load(energies_ptr + stretches + tl.minimum(slot, stretches - 1)) * stretches / n
+    residual = 1 - tl.sum(tl.where(is_kept, energy, 0)) / total
     tl.store(residual_ptr, residual)
     tl.store(is_sparse_ptr, True)
-    report = residual, tl.load(amplitudes_ptr), tl.load(amplitudes_ptr + k - 1), spread
-    for i in tl.static_range(4):
+    report = residual, spread, tl.max(power) - tl.min(power)
+    for i in tl.static_range(REPORTED):
         tl.store(report_ptr + i, report[i])

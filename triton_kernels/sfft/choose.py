@@ -1,7 +1,11 @@
 """The dense path's tones, from the k highest cells of each of the two rows that `heights` describes.
 
-One program owns a signal. It takes the k strongest peaks, gives the places of ripples to clear peaks that
-were left out, as `reference/sfft.py` defines, and then fits a tone to each.
+One program owns a signal, and works in place on its two lists:
+
+1. Each cell becomes the bin of its peak.
+2. In the first list, the k strongest peaks, *ripples* make way for peaks of the second, the clear ones, that
+   were too weak for the first. `reference/sfft.py` defines both kinds.
+3. Each peak of the first list gets its place by amplitude, its tone, and its share of the signal's energy.
 """
 
 from typing import NamedTuple
@@ -43,13 +47,18 @@ def _cells_to_bins(signal, LANES: tl.constexpr, REAL: tl.constexpr):
 
 @triton.jit
 def _clear_among_strongest(signal, LANES: tl.constexpr):
-    """How many there are. So the next clear peak is the strongest that was left out."""
+    """How many of the second list are in the first too. They lead it, so those that were left out follow."""
     weakest, count, first = tl.load(signal.amplitudes_ptr + signal.k - 1), 0, signal.k
     while first < 2 * signal.k:
         slot = first + tl.arange(0, LANES)
         amplitude = tl.load(signal.amplitudes_ptr + slot, mask=slot < 2 * signal.k, other=-1)
         count, first = count + tl.sum((amplitude >= weakest).to(tl.int32)), first + LANES
     return count
+
+
+@triton.jit
+def _is_high(signal, index, least, REAL: tl.constexpr):
+    return (heights.size_at(signal.spectrum_ptr, index, signal.n, REAL) >= least).to(tl.int32)
 
 
 @triton.jit
@@ -66,10 +75,15 @@ def _is_ripple(signal, slot, clear_ptr, LANES: tl.constexpr, REAL: tl.constexpr)
     probe = tl.arange(0, _GAP_PROBES)
     step = (2 * probe + 1) * (nearest >> 1) // (2 * _GAP_PROBES) * (1 - 2 * (nearest & 1))
     before, middle, after = heights.three_bins(signal.spectrum_ptr, index + probe * 0, n, REAL)
-    sizes = heights.size_at(signal.spectrum_ptr, index + step, n, REAL)
-    low = tl.sum((sizes * heights.CONTRAST < fit.size_of(middle[0], middle[1])).to(tl.int32))
+    size = fit.size_of(middle[0], middle[1])
+    is_joined = tl.sum(_is_high(signal, index + step, size / heights.CONTRAST, REAL)) > _GAP_PROBES // 2
+
+    is_above = probe >= _GAP_PROBES // 2  # bins 6, 8 and so on to 36 away, on each side
+    aside = (6 + 2 * (probe % (_GAP_PROBES // 2))) % n * tl.where(is_above, 1, -1)
+    high = _is_high(signal, index + aside, size / 4, REAL)
+    is_wide = tl.maximum(tl.sum(tl.where(is_above, high, 0)), tl.sum(tl.where(is_above, 0, high))) > 9
     is_steady = tl.max(fit.is_steady(before, middle, after).to(tl.int32))
-    return (2 * low < _GAP_PROBES) & (is_steady == 0) & (tl.load(clear_ptr + index // 2) == 0)
+    return is_joined & is_wide & (is_steady == 0) & (tl.load(clear_ptr + index // 2) == 0)
 
 
 @triton.jit

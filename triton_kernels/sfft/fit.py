@@ -19,6 +19,7 @@ _MEAN_WEIGHT = tl.constexpr(
 
 NEAR_EDGE = tl.constexpr(4)
 _LEAST_FROM_EDGE = tl.constexpr(0.7)
+_MOST_MISFIT = tl.constexpr(0.05)
 _STEADY_RATIO = tl.constexpr(math.exp(-1 / _VARIANCE.value))
 _STEADY_WITHIN = tl.constexpr(0.05)
 
@@ -81,7 +82,7 @@ def _unfold(value, j, outwards, size):
 
 @triton.jit
 def _mirrored_peak(before, middle, after, j, outwards, size):
-    """A real tone with its mirror image: its distance from the edge, its size over `size`, and its phase."""
+    """A real tone and its image: its distance from the edge, size over `size`, phase, and the misfit."""
     here = _unfold(middle, j, outwards, size)
     one, other = _unfold(before, j - outwards, outwards, size), _unfold(after, j + outwards, outwards, size)
     cosh = here[0] * (one[0] + other[0]) + here[1] * (one[1] + other[1])
@@ -89,10 +90,14 @@ def _mirrored_peak(before, middle, after, j, outwards, size):
     growth = cosh + tl.sqrt(cosh * cosh - 1)
     distance, grown = _times(tl.log(growth), _VARIANCE), tl.exp(tl.log(growth) * j)
     even = here[0] / (grown + 1 / grown)
-    odd = tl.where(j > 0, here[1], tl.where(outwards > 0, other[1], one[1]))
+    outer = tl.where(outwards > 0, other[0], one[0]), tl.where(outwards > 0, other[1], one[1])
+    odd = tl.where(j > 0, here[1], outer[1])
     odd /= tl.where(j > 0, grown - 1 / grown, growth - 1 / growth)
     share = tl.sqrt(even * even + odd * odd) * tl.exp(_times(distance * distance, 0.5 / _VARIANCE))
-    return distance, share, outwards * (_angle_of(even, odd) - _times(distance, _HALF_CIRCLE))
+    grown *= growth
+    misfit = size_of(outer[0] - even * (grown + 1 / grown), outer[1] - odd * (grown - 1 / grown))
+    misfit *= tl.exp(_times((j + 1) * (j + 1), -0.5 / _VARIANCE))
+    return distance, share, outwards * (_angle_of(even, odd) - _times(distance, _HALF_CIRCLE)), misfit
 
 
 @triton.jit
@@ -116,8 +121,10 @@ def tone_at(index, before, middle, after, n, REAL: tl.constexpr):
             j = tl.where(is_near, j, 1)
             before = tl.where(is_near, before[0], 0), tl.where(is_near, before[1], 0)
             after = tl.where(is_near, after[0], 0), tl.where(is_near, after[1], 0)
-            distance, share, pair_phase = _mirrored_peak(before, middle, after, j, outwards, size)
-            fits = is_near & (distance >= _LEAST_FROM_EDGE) & (distance < j + 2)
+            distance, share, pair_phase, misfit = _mirrored_peak(before, middle, after, j, outwards, size)
+            fits = is_near & (misfit < _MOST_MISFIT) & (distance < j + 2)
+            amplitude = tl.where(fits & (j >= 1), 0, amplitude)  # a slow drift, unless it is a tone
+            fits &= distance >= _LEAST_FROM_EDGE
             place, phase = (
                 tl.where(fits, edge + distance * outwards, place),
                 tl.where(fits, pair_phase, phase),
@@ -131,6 +138,7 @@ def tone_at(index, before, middle, after, n, REAL: tl.constexpr):
 def is_steady(before, middle, after):
     """Wherever a steady tone lies between bins, before * after / middle^2 is the same real number."""
     size = size_of(middle[0], middle[1])
+    size = tl.where(size > 0, size, 1)
     a, b, c, d = before[0] / size, before[1] / size, after[0] / size, after[1] / size
     real, imag = middle[0] / size, middle[1] / size
     off_real = a * c - b * d - (real * real - imag * imag) * _STEADY_RATIO

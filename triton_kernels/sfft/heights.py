@@ -5,10 +5,12 @@ Neighbouring bins can't both be peaks, so bins 2c and 2c + 1 share *cell* c. A s
     heights   the amplitude of the cell's peak, or zero
     clear     the same, but only if the peak stands well above its surroundings
 
-One program owns some tiles in a row. A tile has a margin on each side, for its peaks' surroundings. Those are
-the second and third block of 8 bins on each side of the peak's own:
+A peak's surroundings are the second and third block of 8 bins on each side of its own:
 
-    | margin | bins whose cells it writes | margin |          | X | X |   | peak |   | X | X |
+    | X | X |   | peak |   | X | X |
+
+One program owns some tiles in a row. It reads each with a margin on both sides, for those surroundings. It
+also writes the norm of its bins, and measures a real signal's cells at the edges again, with the full fit.
 """
 
 import triton
@@ -84,7 +86,7 @@ def _measure_tile(spectrum_ptr, heights_ptr, first, n, cells, REAL: tl.constexpr
     """Returns the magnitudes of the bins that it owns, and their indices."""
     at, end = tl.arange(0, TILE), stored_bins(n, REAL)
     index = first - _MARGIN + at
-    nearby = index
+    nearby = tl.minimum(index, end + _MARGIN)  # with a large k, there are cells past the last bin
     if n < 2 * TILE:
         nearby = (index.to(tl.int32) % n.to(tl.int32)).to(tl.int64)
     size = size_at(spectrum_ptr, nearby, n, REAL)

@@ -1,6 +1,6 @@
 """From the bins to the result, in one launch. A signal's programs share each phase, and wait after it.
 
-The names on the right are parts of the `workspace`.
+The names on the right are parts of the `workspace`. Its `residuals` are what is left in the bins.
 
     phase             does                                             reads            writes
     grade.grade       gives each bin a level, and counts the levels    residuals        levels, histogram

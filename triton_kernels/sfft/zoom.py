@@ -80,12 +80,12 @@ def sum_segments(
     WIDTH: tl.constexpr,
     PARTS: tl.constexpr,
     WINDOWED: tl.constexpr,
-    AHEAD: tl.constexpr,
 ):
-    """Write `count` rows of complex sums, and this program's energy. `WIDTH` is at least `count`.
+    """Write `count` rows of complex sums, and two rows of energies: with the window and without.
 
-    `spacing` is the hidden stride between samples, or None if they lie side by side. `mean_steps` is those of
-    a segment, in fixed point and rounded up. The window is taken to be level within a segment.
+    `WIDTH` is at least `count`. `spacing` is the hidden stride between samples, or None if they lie side by
+    side. `mean_steps` is those of a segment, in fixed point and rounded up. The window is taken to be level
+    within a segment.
     """
     column, at = tl.arange(0, WIDTH)[None, :], tl.arange(0, STEP * PARTS)
     frequency = tl.load(frequencies_ptr + column, mask=column < count, other=0)
@@ -101,12 +101,10 @@ def sum_segments(
     sums = none, none, tl.zeros([SEGMENTS, STEP * PARTS // 4], tl.float32)
     phasor = tl.full([1, WIDTH], 1, tl.float32), tl.zeros([1, WIDTH], tl.float32)
     onwards = turn(frequency, tl.zeros_like(n) + STEP, n, tl.float32)
-    line = tl.program_id(0).to(tl.int64) * SEGMENTS * 2 + tl.arange(0, SEGMENTS * 2)
-    line_first = (line // 2 * mean_steps >> FRACTION_BITS) * STEP + line % 2 * (STEP // 2)
-    for step in tl.range(STEPS, num_stages=1):
-        if AHEAD > 0:
-            later = tl.minimum(line_first + tl.minimum(step + AHEAD, STEPS - 1) * STEP, n - 1)
-            ptx.prefetch(x_ptr + later * stride)
+    half = tl.program_id(0).to(tl.int64) * SEGMENTS * 2 + tl.arange(0, SEGMENTS * 2)  # of a segment's step
+    half_start = (half // 2 * mean_steps >> FRACTION_BITS) * STEP + half % 2 * (STEP // 2)
+    for step in tl.range(STEPS, num_stages=1):  # a prefetch does better than Triton's pipeline
+        ptx.prefetch(x_ptr + tl.minimum(half_start + tl.minimum(step + 1, STEPS - 1) * STEP, n - 1) * stride)
         floats = tl.load(step_ptr + step * (stride * STEP), mask=step < length, other=0).to(tl.float32)
         sums = _add_step(sums, floats, basis, phasor)
         phasor = _turned_back(phasor[0], phasor[1], onwards[0], -onwards[1])
@@ -120,6 +118,7 @@ def sum_segments(
     cos, sin = turn(frequency, first * STEP, n, tl.float32)
     real, imag = _turned_back(sums[0], sums[1], cos, sin)
     energy = tl.sum(sums[2], 1, keep_dims=True)
+    tl.store(energies_ptr + tl.num_programs(0) + tl.program_id(0), tl.sum(energy.to(tl.float64)))
     if WINDOWED:
         weight = window_at((first + end) * (STEP // 2), n, tl.float32)
         real, imag, energy = real * weight, imag * weight, energy * weight * weight
