@@ -145,3 +145,10 @@ def read(tmp_path):
         return rabin.read_capture(tmp_path / "file", *arguments)
 
     return read
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Recordings are converted a few samples at a time."""
+    monkeypatch.setattr("bitwarp.sfft._recordings.plain.BLOCK_NUMBERS", 1)
+    monkeypatch.setattr("bitwarp.sfft._recordings.plain._LEAST_BLOCK", 7)

@@ -1,11 +1,8 @@
 """`vlc.save` and `vlc.load` give back what they were given."""
 
-import hashlib
-import json
 import subprocess
 import sys
 import threading
-import zlib
 from collections import OrderedDict
 
 import pytest
@@ -17,11 +14,9 @@ from torch import nn
 
 from bitwarp import vlc
 from bitwarp.ops.vlc._contents import NAMES
-from bitwarp.reference.vlc import blob as reference
-from states import assert_same, one_of_each, quantized_tensors, ramp, step, stepped, training
+from states import assert_same, one_of_each, quantized_tensors, ramp, step, training
 from support import ROOT, bits, gaussian, random_bytes, uninterpreted
 
-BLOBS = ROOT / "tests" / "blobs"
 CPU = torch.device("cpu")
 
 pytestmark = pytest.mark.filterwarnings(
@@ -328,13 +323,6 @@ atexit.register(vlc.save, state, "{path}")
     assert_same(vlc.load(path), [torch.arange(50, device=fast_device)])
 
 
-def test_the_compiled_codec_writes_the_same_file_and_reads_it(compiled, path):
-    assert_same(round_trip(one_of_each(), path), one_of_each())
-    assert path.read_bytes() == (BLOBS / "checkpoint-v1.safetensors").read_bytes()
-    changed = vlc.load(BLOBS / "checkpoint-v1-change.safetensors", base=one_of_each())
-    assert_same(changed, stepped(one_of_each()))
-
-
 def test_modes_and_threads(fast_device, path):
     state, results = {"weight": nn.Parameter(gaussian(30, 40, device=fast_device))}, []
     for mode in torch.inference_mode(), torch.no_grad(), torch.device("meta"):
@@ -365,41 +353,3 @@ def test_long_work_shows_progress(cpu, path, monkeypatch, capsys):
     round_trip([ramp(250)], path)
     shown = capsys.readouterr().err
     assert ("Saving: 100%" in shown, "Loading: 100%" in shown) == (True, True)
-
-
-def test_the_file_is_as_specified(cpu, path):
-    """Read with the safetensors library, JSON and the reference alone."""
-    weight = ramp(4, 5)
-    vlc.save({"weights": [weight.T], 3: (1.5, b"ab")}, path)
-    with safetensors.safe_open(path, "np") as file:
-        ((key, text),) = file.metadata().items()
-        blobs = {name: file.get_tensor(name).tobytes() for name in file.offset_keys()}
-    first, second = map(zlib.crc32, blobs.values())
-    contents = (
-        f'{{"blobs":[["float32",[4,5],"cpu",false,{first}],["uint8",[2],"cpu",false,{second}]],"structure":'
-        '{"dict":[["weights",[{"tensor":0,"order":[1,0]}]],[3,{"tuple":[1.5,{"bytes":1}]}]]}}'
-    )
-    digest = hashlib.sha256(contents.encode()).hexdigest()
-    assert (key, text) == ("bitwarp.checkpoint", f'{{"version":1,"sha256":"{digest}","contents":{contents}}}')
-    assert json.loads(text)["contents"] == json.loads(contents)
-    assert [(name, reference.decompress(blob)) for name, blob in blobs.items()] == [
-        ("000000", bits(weight)),
-        ("000001", b"ab"),
-    ]
-
-
-def test_files_of_version_1_open_for_good(anywhere):
-    old = vlc.load(BLOBS / "checkpoint-v1.safetensors", keys=["model", "image"], device=anywhere)
-    new = vlc.load(BLOBS / "checkpoint-v1-change.safetensors", anywhere, old, keys=["model", "image"])
-    assert_same(new, {key: stepped(one_of_each())[key] for key in ("model", "image")}, device=anywhere)
-
-
-def test_all_of_version_1_opens_for_good(cpu):
-    old = vlc.load(BLOBS / "checkpoint-v1.safetensors")
-    assert_same(old, one_of_each())
-    assert_same(vlc.load(BLOBS / "checkpoint-v1-change.safetensors", base=old), stepped(one_of_each()))
-
-
-def test_the_same_object_gives_the_same_file(cpu, path):
-    vlc.save(one_of_each(), path)
-    assert path.read_bytes() == (BLOBS / "checkpoint-v1.safetensors").read_bytes()

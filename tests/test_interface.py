@@ -96,27 +96,12 @@ print(torch.compile(assign, fullgraph=True, backend="eager")(torch.arange(3)).to
 def test_saved_results_open_before_their_families_are_loaded():
     program = """
 import torch, bitwarp
-saved = torch.load("v1-results.pt") | torch.load("v1-more-results.pt")
+saved = torch.load("v1-results.pt") | torch.load("v1-more-results.pt") | torch.load("v1.1-results.pt")
 print(*{type(each).__name__ for each in [*saved.values(), *saved["fields"]]})
 print(type(saved["book"]) is bitwarp.vlc.Codebook)
 """
     names = {name for names in _saved.CLASSES.values() for name in names}
-    later = {
-        "Decoder",
-        "Encoder",
-        "FileChunks",
-        "Index",
-        "Recording",
-        "ReedSolomon",
-        "Report",
-        "Routed",
-        "StoredTensor",
-    }  # than those files
-    assert set(in_new_process(program).split()) == names - later | {
-        "Status",
-        "list",
-        "True",
-    }
+    assert set(in_new_process(program).split()) == names | {"Status", "list", "True"}
     classes = {name for family in FAMILIES for name in family.__all__ if name[0].isupper()}
     assert names == classes - {"CompressedLinear"}  # like any module, it needs `weights_only=False`
 
@@ -129,7 +114,11 @@ def test_functions_pickled_by_the_first_release_open_for_good():
 
 
 def test_saved_results_name_nothing_private(cpu):
-    strings = [arg for _, arg, _ in pickletools.genops(pickle.dumps(results())) if isinstance(arg, str)]
+    strings = [
+        arg
+        for _, arg, _ in pickletools.genops(pickle.dumps(results() | results_new_in_1_1()))
+        if isinstance(arg, str)
+    ]
     private = {each for each in strings if re.match(r"bitwarp\.(ops|reference)|_", each)}
     assert private == {"_rebuild_tensor_v2", "_load_from_bytes"}  # these two are torch's
 
@@ -149,6 +138,36 @@ def test_results_saved_by_the_first_release_open_for_good(cpu, pickled):
     assert (saved["spectrum"].indices.tolist(), saved["spectrum"].method) == ([0], "dense")
     assert (saved["fields"], saved["status"]) == (fresh["fields"], fresh["status"])
     assert saved["plan"].parameters.items() >= {"n": 1000, "k": 3, "seed": 7}.items()
+
+
+def results_new_in_1_1():
+    encoder, decoder, index = rabin.Encoder(99, "cpu"), rabin.Decoder(99, "cpu"), rabin.Index("cpu")
+    decoder.decode(*encoder.encode(TEXT, torch.tensor([0, 90])))
+    index.add(TEXT[:64].view(2, 32))
+    return {
+        "routed": bucket.route(TEXT % 4, 4),
+        "code": gf2.ReedSolomon(10, 4, "cauchy"),
+        "report": nn.compress_model(torch.nn.Sequential(torch.nn.Linear(2, 2))),
+        "encoder": encoder,
+        "decoder": decoder,
+        "file chunks": rabin.FileChunks(TEXT, torch.tensor([0, len(TEXT)]), torch.tensor([0])),
+        "index": index,
+        "recording": sfft.Recording(TEXT[None] / 256, 8000.0, 1e8),
+        "stored": vlc.StoredTensor(torch.half, (2, 3), torch.device("cpu"), 112, False, 0),
+    }
+
+
+def test_results_saved_by_release_1_1_open_for_good(cpu):
+    saved, fresh = torch.load(BLOBS / "v1.1-results.pt"), results_new_in_1_1()
+    for name in "code", "report", "stored":
+        assert saved[name] == fresh[name]
+    for name in "routed", "file chunks":
+        torch.testing.assert_close(saved[name], fresh[name])
+    assert torch.equal(saved["index"].digests, fresh["index"].digests)
+    assert torch.equal(saved["recording"].samples, fresh["recording"].samples)
+    assert (saved["recording"].sample_rate, saved["recording"].center_frequency) == (8000, 1e8)
+    wire = saved["encoder"].encode(TEXT, torch.tensor([0, 90]))
+    assert torch.equal(saved["decoder"].decode(*wire)[0], TEXT[:90])
 
 
 def every_result_type():

@@ -56,7 +56,7 @@ def test_digests_that_are_alike_do_not_crowd_together(anywhere, word):
     digests[:, word] = torch.arange(2000) << 48
     index = rabin.Index(anywhere)
     assert index.add(digests.view(torch.uint8)).tolist() == list(range(2000))
-    assert (index._arrays[1] == 0).nonzero()[:, 0].diff().max() < 150
+    assert (index._arrays.table == 0).nonzero()[:, 0].diff().max() < 150
 
 
 @pytest.mark.gpu

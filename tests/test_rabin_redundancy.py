@@ -122,6 +122,12 @@ def test_a_wire_and_ends_of_version_1_open_for_good(anywhere):
     assert as_packets(*saved["decoder"].decode(*saved["encoder"].encode(*as_batch(last, anywhere)))) == last
 
 
+def test_a_saved_end_of_a_later_format_is_refused():
+    end = rabin.Decoder(99, "cpu")
+    with pytest.raises(ValueError, match="has format version 2, and this bitwarp reads 1"):
+        end.__setstate__(end.__getstate__() | {"version": 2})
+
+
 def wire_size(encoder, packets):
     return len(encoder.encode(*as_batch(packets, encoder.device))[0])
 

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -12,7 +12,6 @@ from torch import Tensor
 from bitwarp._checks import (
     INTEGERS,
     as_int,
-    check_choice,
     check_int,
     check_polynomial,
     check_tensor,
@@ -22,8 +21,8 @@ from bitwarp._checks import (
 from bitwarp._devices import Device, as_device
 from bitwarp._results import moved, register_result
 from bitwarp.gf2 import _matrices
-from bitwarp.gf2._checks import check_indices, check_points, check_shards
 from bitwarp.gf2._conversion import pack, unpack
+from bitwarp.gf2._erasure import ErasureCode
 from bitwarp.gf2._hashes import ghash, polyval
 from bitwarp.gf2._operands import (
     UNSIGNED,
@@ -31,6 +30,7 @@ from bitwarp.gf2._operands import (
     as_signed,
     broadcast,
     check_packed,
+    check_points,
     common_shape,
     element_shape,
     like_operands,
@@ -42,13 +42,11 @@ from bitwarp.ops._register import Op
 from bitwarp.ops._tensors import INT_OF_SIZE
 from bitwarp.ops.gf2._additive import extend_op, fft_op, ifft_op
 from bitwarp.ops.gf2._elementwise import add_op, clmul_op, mul_op, square_op
-from bitwarp.ops.gf2._erasure import rebuild_op
 from bitwarp.ops.gf2._fold import dot_op, evaluate_op, sum_op
 from bitwarp.ops.gf2._packed import dtype_of, limb_shape
 from bitwarp.ops.gf2._power import div_op, pow_each_op, pow_op
 from bitwarp.ops.gf2._sliced_product import clmul_bitsliced_op, mul_bitsliced_op
 from bitwarp.ops.gf2._transpose import bitslice_op, planes_shape, unbitslice_op
-from bitwarp.reference.gf2 import erasure
 from bitwarp.reference.gf2 import field as reference
 
 __all__ = ["Bitsliced", "Field", "Polynomials", "ReedSolomon", "clmul", "ghash", "polyval"]
@@ -346,8 +344,7 @@ class Field(Polynomials):
         return like_operands(extend_op(as_signed(values), factor, modulus=self._modulus, dim=dim), values)
 
 
-@dataclass(frozen=True)
-class ReedSolomon:
+class ReedSolomon(ErasureCode):
     """An erasure code: k shards of data and m of parity, any k of which give the data back.
 
     Shards are the rows of a uint8 tensor, and any dimensions in front are a batch of stripes.
@@ -362,35 +359,6 @@ class ReedSolomon:
         >>> code.decode(shards[[3, 1]], [3, 1]).tolist()
         [[1, 2], [3, 4]]
     """
-
-    k: int
-    m: int
-    matrix: str = "vandermonde"
-
-    def __post_init__(self) -> None:
-        k, m = check_int("k", self.k, 1), check_int("m", self.m, 0)
-        if k + m > erasure.MOST_SHARDS:
-            raise ValueError(f"k + m must be at most {erasure.MOST_SHARDS}, got {k} + {m}")
-        check_choice("matrix", self.matrix, erasure.MATRICES)
-        object.__setattr__(self, "k", k)
-        object.__setattr__(self, "m", m)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        ReedSolomon.__init__(self, state["k"], state["m"], state["matrix"])
-
-    def encode(self, data: Tensor) -> Tensor:
-        """The parity, of shape (..., m, size), for data of shape (..., k, size)."""
-        check_shards("data", data, self.k, "data shard")
-        return rebuild_op(data, list(range(self.k)), self.k, self.m, k=self.k, matrix=self.matrix)
-
-    def decode(self, shards: Tensor, indices: Iterable[int] | Tensor) -> Tensor:
-        """The k data shards, from k or more of any kind, in any order.
-
-        `indices` has each row's number: 0 to k - 1 for data, and from k on for parity.
-        """
-        given = check_indices(indices, self.k, self.m)
-        check_shards("shards", shards, len(given), "of the indices")
-        return rebuild_op(shards, given, 0, self.k, k=self.k, matrix=self.matrix)
 
 
 @constant_when_compiled

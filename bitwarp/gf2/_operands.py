@@ -9,6 +9,7 @@ from torch import Tensor
 from bitwarp._checks import check_int, check_tensor
 from bitwarp.ops._plans import planned
 from bitwarp.ops._register import Op
+from bitwarp.ops.gf2._additive import MOST_POINTS
 from bitwarp.ops.gf2._packed import dtype_of, limb_shape
 
 UNSIGNED = {torch.int16: torch.uint16, torch.int32: torch.uint32, torch.int64: torch.uint64}
@@ -102,3 +103,16 @@ def move_last(a: Tensor, dim: int, n: int) -> Tensor:
     rank = a.ndim - (n > 64)
     dim = check_dim("a", dim, rank)
     return a if dim == rank - 1 else a.movedim(dim, rank - 1)
+
+
+def check_points(name: str, a: Tensor, dim: int, n: int, factor: int = 1) -> int:
+    """Return `dim`, counted from the front."""
+    shape = check_packed(name, a, n)
+    dim = check_dim(name, dim, len(shape))
+    length = shape[dim]
+    if length < 1 or length & (length - 1) != 0:
+        raise ValueError(f"{name} must have a power of two as its length along dim, got {length}")
+    if (points := length * factor) > min(1 << n, MOST_POINTS):
+        limit = f"GF(2^{n}) has elements, {1 << n}" if 1 << n <= MOST_POINTS else "2^32"
+        raise ValueError(f"a transform must have no more points than {limit}, got {points}")
+    return dim

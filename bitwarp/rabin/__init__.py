@@ -20,15 +20,13 @@ from bitwarp.ops._gpu import check_gpu
 from bitwarp.ops._plans import planned
 from bitwarp.ops._tensors import INT64_MAX
 from bitwarp.ops.rabin._chunking import XET
-from bitwarp.ops.rabin._decoding import decode_into_op, decode_op
-from bitwarp.ops.rabin._encoding import encode_into_op, encode_op
 from bitwarp.ops.rabin._fingerprints import fingerprints_into_op, fingerprints_op
 from bitwarp.rabin._captures.batches import Batch, read_batches
 from bitwarp.rabin._captures.source import PathOrFile
 from bitwarp.rabin._checks import check_chunking, check_not_empty, check_packets, check_sampling
 from bitwarp.rabin._chunks import RESTIC_POLY, chunk, chunk_into, xet_chunks, xet_chunks_into
 from bitwarp.rabin._contents import digests, digests_into, duplicates, duplicates_into
-from bitwarp.rabin._end import End
+from bitwarp.rabin._end import Receiver, Sender
 from bitwarp.rabin._files import OnError, chunk_paths
 from bitwarp.rabin._index import DigestSet
 from bitwarp.rabin._pieces import check_pieces, chunk_pieces
@@ -64,7 +62,6 @@ __all__ = [
 
 _PACKET_POLY = 0xBFE6B8A5BF378D83
 _MAX_STREAMS = 32
-_PLAIN, _WIRE = ("data", "offsets"), ("wire", "wire_offsets")
 
 
 class Fingerprints(NamedTuple):
@@ -162,7 +159,7 @@ class Index(DigestSet):
     """
 
 
-class Encoder(End):
+class Encoder(Sender):
     """The sending end of a link. It replaces bytes that it has sent before by references to them.
 
     Args:
@@ -177,54 +174,14 @@ class Encoder(End):
         ([1014, 10], True)
     """
 
-    _INDEXED = True
 
-    def encode(self, data: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """The wire's bytes and int64 offsets, with one wire packet for each packet. It syncs for their size.
-
-        Packets are as for `fingerprints`, and may lie on the CPU. The decoder must get each batch whole, once
-        and in order.
-        """
-        return encode_op(*self._uploaded(_PLAIN, data, offsets), *self._memory)
-
-    def encode_into(self, wire: Tensor, wire_offsets: Tensor, data: Tensor, offsets: Tensor) -> Tensor:
-        """`encode` with no sync. It fills the start of `wire`.
-
-        `len(data) + len(offsets) + 12` bytes always hold the wire.
-
-        Returns a `Status` tensor: `BAD_DATA` for invalid offsets, and `OVERFLOW` if the wire doesn't fit.
-        `wire_offsets[-1]` is its size even then. With either, the encoder stays as it was.
-        """
-        check_packets(data, offsets, self.device)
-        self._check_buffers(_WIRE, wire, wire_offsets, offsets)
-        return encode_into_op(data, offsets, wire, wire_offsets, *self._memory)
-
-
-class Decoder(End):
+class Decoder(Receiver):
     """The receiving end of a link.
 
     Args:
         store_bytes: The encoder's, or more. It takes that much memory.
         device: Where it works, and its results lie. By default the GPU, if there is one.
     """
-
-    def decode(self, wire: Tensor, wire_offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """The packets end to end, and their int64 offsets. It syncs for their size, and for its verdict.
-
-        The wire may lie on the CPU. A batch that is damaged, or isn't the next, raises `ValueError` and
-        leaves the decoder as it was. Give it the right batch then, or `reset` both ends.
-        """
-        return decode_op(*self._uploaded(_WIRE, wire, wire_offsets), *self._memory)
-
-    def decode_into(self, data: Tensor, offsets: Tensor, wire: Tensor, wire_offsets: Tensor) -> Tensor:
-        """`decode` with no sync. It fills the start of `data`.
-
-        Returns a `Status` tensor: `BAD_DATA` where `decode` raises, and `OVERFLOW` if the packets don't fit.
-        `offsets[-1]` is their size even then. With either, the decoder stays as it was.
-        """
-        check_packets(wire, wire_offsets, self.device, _WIRE)
-        self._check_buffers(_PLAIN, data, offsets, wire_offsets)
-        return decode_into_op(wire, wire_offsets, data, offsets, *self._memory)
 
 
 def fingerprints(
@@ -395,7 +352,7 @@ def chunk_files(
 
 
 def read_capture(path: PathOrFile, content: str = "frames", *, device: Device = None) -> Capture:
-    """Read a pcap or pcapng file, plain or compressed with gzip or zstd. It needs the `pcap` extra.
+    """Read a pcap or pcapng file, plain or in gzip, zstd, xz or bzip2. It needs the `pcap` extra.
 
     A capture that is cut off, or damaged part way, gives the whole packets before that and a warning.
     A compressed file that fails its own checks is refused, as any of its bytes may be wrong.

@@ -1,7 +1,7 @@
 """What an `Index` does: hold its arrays, grow them, and store and check its digests."""
 
 import hashlib
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -16,6 +16,14 @@ _SLOTS_A_KEY = 2
 _REHASHED = 1 << 22  # digests at a time, which bounds the scratch memory of growing
 
 
+class _Arrays(NamedTuple):
+    keys: Tensor
+    """The digests by number, and room for more."""
+    table: Tensor
+    size: Tensor
+    """How many digests there are, as a scalar on the device."""
+
+
 class DigestSet:
     """It takes 48 bytes for each digest that it has room for, and grows by half or more when it is full."""
 
@@ -24,16 +32,16 @@ class DigestSet:
 
     @property
     def device(self) -> torch.device:
-        return self._arrays[0].device
+        return self._arrays.keys.device
 
     @property
     def digests(self) -> Tensor:
         """A copy of all of them, by number. It syncs."""
-        return self._arrays[0][: len(self)].clone()
+        return self._arrays.keys[: len(self)].clone()
 
     def __len__(self) -> int:
         """It syncs."""
-        return int(self._arrays[2])
+        return int(self._arrays.size)
 
     def add(self, digests: Tensor) -> Tensor:
         """Each one's number, in int64, after adding those that are new. It syncs, to know whether to grow.
@@ -43,7 +51,7 @@ class DigestSet:
         digests = self._uploaded(digests)
         numbers = digests.new_empty(digests.shape[0], dtype=torch.int64)
         if add_into_op(digests, numbers, *self._arrays):
-            grown = self._with_room(max(int(numbers.max()) + 1, len(self._arrays[0]) * 3 // 2))
+            grown = self._with_room(max(int(numbers.max()) + 1, len(self._arrays.keys) * 3 // 2))
             add_into_op(digests, numbers, *grown)
             self._arrays = grown
         return numbers
@@ -59,17 +67,17 @@ class DigestSet:
 
     def find(self, digests: Tensor) -> Tensor:
         """Each one's number, or -1 if it isn't there. It adds nothing, and on its device never syncs."""
-        return find_op(self._uploaded(digests), *self._arrays[:2])
+        return find_op(self._uploaded(digests), self._arrays.keys, self._arrays.table)
 
     def reserve(self, capacity: int) -> None:
         """Make room for this many digests in all. A CUDA graph that uses the index is void once it grows."""
-        if check_int("capacity", capacity, 0) > len(self._arrays[0]):
+        if check_int("capacity", capacity, 0) > len(self._arrays.keys):
             self._arrays = self._with_room(capacity)
 
     def to(self, device: torch.device | str | int) -> Self:
         """A copy on that device."""
         index = object.__new__(type(self))
-        index._arrays = _holding(self._arrays[0][: len(self)].to(as_device(device)), len(self))
+        index._arrays = _holding(self._arrays.keys[: len(self)].to(as_device(device)), len(self))
         return index
 
     def __repr__(self) -> str:
@@ -91,8 +99,8 @@ class DigestSet:
                         return
         raise ValueError("the saved index is damaged: its digests don't match their checksum, or repeat")
 
-    def _with_room(self, capacity: int) -> tuple[Tensor, Tensor, Tensor]:
-        return _holding(self._arrays[0][: len(self)], capacity)
+    def _with_room(self, capacity: int) -> _Arrays:
+        return _holding(self._arrays.keys[: len(self)], capacity)
 
     def _uploaded(self, digests: Tensor) -> Tensor:
         on_host = isinstance(digests, Tensor) and digests.is_cpu
@@ -100,15 +108,14 @@ class DigestSet:
         return digests.to(self.device)
 
 
-def _blank(capacity: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The keys, the table and the count."""
+def _blank(capacity: int, device: torch.device) -> _Arrays:
     with torch.inference_mode(False):  # or they could be added to in that mode alone
         keys = torch.zeros((capacity, SIZE), dtype=torch.uint8, device=device)
         table = keys.new_zeros(_SLOTS_A_KEY * capacity + 1, dtype=torch.int64)
-        return keys, table, table.new_zeros(())
+        return _Arrays(keys, table, table.new_zeros(()))
 
 
-def _holding(digests: Tensor, capacity: int) -> tuple[Tensor, Tensor, Tensor]:
+def _holding(digests: Tensor, capacity: int) -> _Arrays:
     arrays = _blank(capacity, digests.device)
     for part in digests.split(_REHASHED):
         add_into_op(part, part.new_empty(len(part), dtype=torch.int64), *arrays)

@@ -53,13 +53,11 @@ def _(digests: Tensor, keys: Tensor, table: Tensor) -> Tensor:
 
 @find_op.planner
 def _(*tensors: Tensor) -> Callable:
-    look_up = Launch(kernels.find_digests)
+    find = Launch(kernels.find_digests)
 
     def run(digests: Tensor, keys: Tensor, table: Tensor) -> Tensor:
         numbers = new_vector(digests, rows := digests.shape[0], torch.int64)
-        look_up(
-            ceil_div(rows, _ROWS), aligned(digests), numbers, keys, table, None, rows, table.numel(), SEED
-        )
+        find(ceil_div(rows, _ROWS), aligned(digests), numbers, keys, table, None, rows, table.numel(), SEED)
         return numbers
 
     return run
@@ -90,14 +88,14 @@ add_into_op.fake(fake_status)
 @add_into_op.planner
 def _(*tensors: Tensor) -> Callable:
     scratch, clear, totals = Scratch(torch.int64, torch.int64, torch.int64), Prepare(), RunningTotals()
-    look_up, mark, commit = Launch(kernels.find_digests), Launch(kernels.mark_firsts), Launch(kernels.commit)
+    find, mark, commit = Launch(kernels.find_digests), Launch(kernels.mark_firsts), Launch(kernels.commit)
 
     def run(digests: Tensor, numbers: Tensor, keys: Tensor, table: Tensor, count: Tensor) -> Tensor:
         digests, status, rows = aligned(digests), blank_status(digests), digests.shape[0]
         own_table, marks, state = scratch(digests, 2 * rows, rows + 1, TOTALS_STATE)
         programs, hashing = ceil_div(rows, _ROWS), (table.numel(), SEED)
         clear(own_table, 2 * rows)
-        look_up(programs, digests, numbers, keys, table, own_table, rows, *hashing)
+        find(programs, digests, numbers, keys, table, own_table, rows, *hashing)
         mark(programs or 1, numbers, own_table, marks, state, count, rows)
         totals(marks, rows + 1, state)
         commit(

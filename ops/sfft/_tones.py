@@ -16,7 +16,7 @@ from bitwarp.ops.sfft._sparse import Sparse
 from bitwarp.ops.sfft._transform import Found, Transform, new_found, worst_residual
 from bitwarp.reference import sfft as reference
 
-_BINS_PER_TONE = 14  # under the window, a tone's other bins lie 90 dB or more below its peak
+_BINS_PER_TONE = 2 * reference.REACH  # the nearest to it. Its others lie 90 dB or more below its peak
 _SPARE_BINS = 32
 
 

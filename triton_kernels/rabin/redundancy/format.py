@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 VERSION = tl.constexpr(1)
-HEADER_SIZE, NUMBER_AT, CHECKSUM_AT = tl.constexpr(13), tl.constexpr(1), tl.constexpr(5)
+HEADER_SIZE, CHECKSUM_AT = tl.constexpr(13), tl.constexpr(5)
 WIDE = tl.constexpr(255)
 NARROW_FIELD, WIDE_FIELD = tl.constexpr(2), tl.constexpr(5)
 LONGEST = tl.constexpr(1 << 14)  # bytes that one reference copies

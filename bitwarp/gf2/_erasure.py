@@ -1,0 +1,63 @@
+"""What a `ReedSolomon` does: check its sizes, its shards and their numbers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bitwarp._checks import check_choice, check_int, check_iterable, check_tensor
+from bitwarp.ops.gf2._erasure import rebuild_op
+from bitwarp.reference.gf2 import erasure
+
+
+@dataclass(frozen=True)
+class ErasureCode:
+    k: int
+    m: int
+    matrix: str = "vandermonde"
+
+    def __post_init__(self) -> None:
+        k, m = check_int("k", self.k, 1), check_int("m", self.m, 0)
+        if k + m > erasure.MOST_SHARDS:
+            raise ValueError(f"k + m must be at most {erasure.MOST_SHARDS}, got {k} + {m}")
+        check_choice("matrix", self.matrix, erasure.MATRICES)
+        object.__setattr__(self, "k", k)
+        object.__setattr__(self, "m", m)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        ErasureCode.__init__(self, state["k"], state["m"], state["matrix"])
+
+    def encode(self, data: Tensor) -> Tensor:
+        """The parity, of shape (..., m, size), for data of shape (..., k, size)."""
+        _check_shards("data", data, self.k, "data shard")
+        return rebuild_op(data, list(range(self.k)), self.k, self.m, k=self.k, matrix=self.matrix)
+
+    def decode(self, shards: Tensor, indices: Iterable[int] | Tensor) -> Tensor:
+        """The k data shards, from k or more of any kind, in any order.
+
+        `indices` has each row's number: 0 to k - 1 for data, and from k on for parity.
+        """
+        given = _check_indices(indices, self.k, self.m)
+        _check_shards("shards", shards, len(given), "of the indices")
+        return rebuild_op(shards, given, 0, self.k, k=self.k, matrix=self.matrix)
+
+
+def _check_shards(name: str, shards: Any, rows: int, meaning: str) -> None:
+    check_tensor(name, shards, [torch.uint8])
+    if shards.ndim < 2 or shards.shape[-2] != rows:
+        raise ValueError(
+            f"{name} must have shape (..., {rows}, size), a row for each {meaning}, got {tuple(shards.shape)}"
+        )
+
+
+def _check_indices(indices: Iterable[int] | Tensor, k: int, m: int) -> list[int]:
+    """The op refuses a repeated one. Doing that here would compile each pattern anew."""
+    if isinstance(indices, (set, frozenset)):
+        raise TypeError("indices must be in the order of the shards, got a set, which has no order")
+    listed = check_iterable("indices", indices.tolist() if isinstance(indices, Tensor) else indices)
+    numbers = [check_int("each of indices", index, 0, k + m - 1) for index in listed]
+    if len(numbers) < k:
+        raise ValueError(f"indices must name at least k = {k} shards, got {len(numbers)}")
+    return numbers
