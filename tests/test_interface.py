@@ -64,6 +64,23 @@ def test_the_interface_is_as_listed():
     assert list(interface()) == (ROOT / "tests" / "interface.txt").read_text().splitlines()
 
 
+def test_every_call_of_the_first_release_still_binds():
+    """A signature may gain parameters with defaults, as long as no old one moves."""
+
+    def parameters(line):
+        names = {"torch": torch}
+        return inspect.signature(eval(f"lambda {line.partition('(')[2][:-1]}: 0", names)).parameters
+
+    today = {line.partition("(")[0]: line for line in interface()}
+    for line in (BLOBS / "v1-interface.txt").read_text().splitlines():
+        if (new_line := today[line.partition("(")[0]]) != line:
+            old, new = parameters(line), parameters(new_line)
+            by_position = [name for name, each in old.items() if each.kind != each.KEYWORD_ONLY]
+            assert list(new)[: len(by_position)] == by_position, line
+            assert all(new[name] == each for name, each in old.items()), line
+            assert all(each.default is not each.empty for name, each in new.items() if name not in old), line
+
+
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_public_names_have_their_source_and_their_help(family):
     for name in family.__all__:

@@ -114,7 +114,7 @@ def test_a_wav_cut_anywhere_is_never_whole(read, floats, container):
                 UserWarning, match=f"a.wav: it is cut off after {n} .* claims 40 bytes"
             ) as seen:
                 assert same(read("a.wav", content[:size]), x[:, :n])
-            assert [each.filename for each in seen] == [__file__]
+            assert [each.filename for each in seen] == [read_written.__code__.co_filename]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from torch import Tensor
 from bitwarp._checks import INTEGERS, check_choice, check_int, check_no_grad, check_real, check_tensor
 from bitwarp.ops._plans import planned
 from bitwarp.ops.sfft._paths import auto_op, fft_op
-from bitwarp.ops.sfft._tones import tones_auto_op, tones_op
+from bitwarp.ops.sfft._tone_paths import tones_auto_op, tones_op
 from bitwarp.ops.sfft._transform import NORMS, Found, Result, float_of
 from bitwarp.ops.sfft._tuning import MAX_BINS, MAX_N, MAX_ROUNDS, MAX_SPARSE_K, MIN_BINS, Tuning
 
