@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test tritons lint sanitize
+.PHONY: run test compile tritons lint sanitize
 .PRECIOUS: .venv/installed-%
 
 run: .venv/installed
 	@$(BIN)/python scripts/profile.py $(ARGS)
 
 test: .venv/installed-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -m 'not compiles' $(ARGS)
+
+compile: .venv/installed-test
+	$(BIN)/python -m pytest -m compiles $(ARGS)
 
 tritons: triton-oldest triton-newest
 

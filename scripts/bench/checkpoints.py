@@ -58,6 +58,28 @@ def file_cases(size: int) -> Iterator[Case]:
         )
 
 
+def round_trip_case(elements: int) -> Case:
+    """A small one, for the run of every family."""
+    weight = gaussian(elements)
+
+    def run() -> Tensor:
+        with tempfile.TemporaryDirectory() as folder:
+            vlc.save(weight, path := Path(folder, "run.safetensors"), progress=False)
+            return vlc.load(path, progress=False)
+
+    name = f"bfloat16, {describe_bytes(weight.nbytes)}"
+    return Case(
+        "vlc.save and load",
+        name,
+        run,
+        lambda loaded: Verdict(torch.equal(loaded, weight)),
+        weight.nbytes,
+        "B",
+        None,
+        [],
+    )
+
+
 def cpu_cases() -> Iterator[Case]:
     """They need the `cpu` extra. The blob must be the GPU's."""
     if not importlib.util.find_spec("numba"):

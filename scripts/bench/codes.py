@@ -37,7 +37,7 @@ def cases(options: Options, size: int) -> Iterator[Case]:
     yield from itertools.islice(_erasure_cases(length), None if ON_GPU else 1)
     if not ON_GPU:
         yield _solve_case(gf2.Field(8), 4, False)
-        yield next(_transform_cases(gf2.Field(8), 1, 4))
+        yield next(_transform_cases(gf2.Field(8), 1, 64))
         return
     if options.thorough:
         yield from _erasure_cases(length + 1)

@@ -26,12 +26,15 @@ _SAMPLED = 20  # ranges that the reference checks, where the blake3 package is m
 
 def cases(options: Options) -> Iterator[Case]:
     if not ON_GPU:
-        yield from [_digests_case(noise(3000), 100, 1500, "packets")] if options.thorough else []
+        yield _digests_case(noise(3000), 100, 1500, "packets")
+        yield _index_case(64)
     elif not options.size:
         data = noise(1 << 30)
         yield _digests_case(data, 32 << 10, 96 << 10, "chunks of about 64 KiB")
         if options.thorough:
             yield from _thorough_cases(data)
+        else:
+            yield _index_case(1 << 24)
 
 
 def _thorough_cases(data: Tensor) -> Iterator[Case]:
@@ -92,7 +95,7 @@ def _index_case(count: int) -> Case:
     expected = ((earliest == rows).cumsum(0) - 1)[earliest]
     before = torch.cuda.memory_allocated()
     (index := rabin.Index(DEVICE)).add(digests)
-    note = f"{(torch.cuda.memory_allocated() - before) / len(index):.0f} bytes an entry"
+    note = f"{(torch.cuda.memory_allocated() - before) / len(index):.0f} bytes an entry" if ON_GPU else ""
     return Case(
         "rabin.Index.add",
         f"{describe_count(count)} digests, half of them new",

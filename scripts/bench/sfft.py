@@ -38,6 +38,8 @@ def cases(options: Options) -> Iterator[Case]:
     yield _sparse_case(x, k, name, exactly_sparse=not options.file)
     if options.thorough:
         yield _auto_case(x, k, name)
+    else:
+        yield noise.tones_case(1 << 27, -20) if ON_GPU and _fits(1 << 27) else _tones_case(1 << 12, 3)
     if options.plot:
         _plot(options.plot, x, k, name)
     if options.thorough and ON_GPU and not (options.file or options.size or options.tones):

@@ -33,7 +33,9 @@ def cases(options: Options) -> Iterator[Case]:
         else:
             yield from _stream_cases(_source_text(size), "source text")
         yield from blobs.cases(blobs.gaussian(max(1, size // 2)), "bfloat16")
-    if options.thorough and ON_GPU and not options.size:
+    if not options.thorough:
+        yield checkpoints.round_trip_case(1 << 25 if ON_GPU else 1024)
+    elif ON_GPU and not options.size:
         yield from blobs.other_cases(min(1 << 28, _default_size()))
         yield from checkpoints.file_cases(2 * _default_size())
         yield from checkpoints.cpu_cases()
