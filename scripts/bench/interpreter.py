@@ -61,7 +61,7 @@ def _remember_types() -> None:
             blocks[key] = dict(vars(block))
         vars(block).update(blocks[key])
 
-    tl.tensor.__init__ = lambda tensor, handle, type: vars(tensor).update(members(type), handle=handle)
+    tl.tensor.__init__ = lambda tensor, handle, type: tensor.__dict__.update(members(type), handle=handle)
     tl.block_type.__init__ = new_block
 
 
