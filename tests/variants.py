@@ -287,7 +287,7 @@ def _sfft():
         sfft.fft(x, 99, "dense")
         for view, count in (x, 3), (strided(x), 20):
             in_noise(view, count)
-    for n in 16, 2000, 4000, 8000, 16_000:
+    for n in 16, 2000, 4000, 16_000:
         sfft.fft(zeros(2, n, dtype=torch.complex128), 3)
     overrides = {"location_loops": 16, "estimation_loops": 16, "votes": 9, "taps": 32, "prefilter": 10}
     sfft.Plan(1000, 3, torch.complex128, "cpu", **overrides)(zeros(1000, dtype=torch.complex128))

@@ -14,7 +14,7 @@ from bitwarp.ops.sfft._transform import Result, quick_result
 from bitwarp.triton_kernels.sfft import dense, short
 
 _BLOCK, _STATE_SIZE, _MAX_ORDERED = dense.BLOCK.value, dense.STATE_SIZE.value, dense.MAX_ORDERED.value
-_SHORT_LENGTHS = 256, 1024, 2048, 4096, 8192, 16384  # each is compiled apart
+_SHORT_LENGTHS = 256, 1024, 2048, 4096, 16384  # each is compiled apart
 _FEW = 16  # up to here, taking them out one at a time is quicker even for a single row
 
 
