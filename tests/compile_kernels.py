@@ -21,8 +21,9 @@ import variants
 from bitwarp import triton_kernels
 from layouts import check_layouts
 
-# On every architecture, a program gets this much unless its launch opts in to more, which ours don't.
-SHARED_LIMIT = 48 << 10
+# On every architecture, a program gets this much unless its launch opts in to more. Triton does so only if
+# its own share is larger, and never for ours.
+SHARED_LIMIT, OPTED_IN_LIMIT = 48 << 10, 99 << 10
 INTERPRETER_ONLY = {"_in_scratch", "_as_floats"}
 
 
@@ -37,7 +38,8 @@ def check_limits(compiled):
     threads = 32 * compiled.metadata.num_warps
     assert compiled.asm["cubin"]
     assert len(ours) <= 1, "shared memory is declared twice"
-    assert sum(map(int, ours)) + compiled.metadata.shared <= SHARED_LIMIT, (ours, compiled.metadata.shared)
+    limit = SHARED_LIMIT if ours else OPTED_IN_LIMIT
+    assert sum(map(int, ours)) + compiled.metadata.shared <= limit, (ours, compiled.metadata.shared)
     assert (compiled.metadata.maxnreg or 0) * threads <= stand_in.REGISTERS
     check_layouts(compiled.asm["ttgir"], threads)
 

@@ -1,5 +1,6 @@
 """What each of two gloo ranks does for test_checkpoint_distributed.py."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -51,4 +52,7 @@ if __name__ == "__main__":
         state["model"]["weight"].zero_()
         saving.result()
         check(folder, shift)
+    dist.barrier()
     dist.destroy_process_group()
+    sys.stdout.flush()
+    os._exit(0)  # the mesh keeps gloo's threads alive, and they can abort while Python shuts down

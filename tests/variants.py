@@ -144,6 +144,7 @@ def every_kernel():
     small.fft(elements(small, 4))
     small.pow(elements(small, 1000), rows)
     solve(gf2.Field(8), 200)
+    solve(gf2.Field(33), 4)
     with clmad.disabled():
         large.inv(large.tensor([1]))
 
