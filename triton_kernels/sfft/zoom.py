@@ -112,7 +112,7 @@ def sum_segments(
     if (tl.program_id(0) == tl.num_programs(0) - 1) & (n % STEP > 0):  # the samples after the last whole step
         live = (segment == segments - 1) & (at // PARTS < n % STEP)[None, :]
         tail = tl.load(x_ptr + end * (stride * STEP) + offset, mask=live, other=0).to(tl.float32)
-        last_length = tl.max(tl.where(segment == segments - 1, length, 0))
+        last_length = n // STEP - ((segments - 1) * mean_steps >> FRACTION_BITS)
         sums = _add_step(sums, tail, basis, turn(frequency, last_length * STEP, n, tl.float32))
 
     cos, sin = turn(frequency, first * STEP, n, tl.float32)
