@@ -117,7 +117,7 @@ def sum_segments(
 
     cos, sin = turn(frequency, first * STEP, n, tl.float32)
     real, imag = _turned_back(sums[0], sums[1], cos, sin)
-    energy = tl.sum(sums[2], 1, keep_dims=True)
+    energy = sums[2]
     tl.store(energies_ptr + tl.num_programs(0) + tl.program_id(0), tl.sum(energy.to(tl.float64)))
     if WINDOWED:
         weight = window_at((first + end) * (STEP // 2), n, tl.float32)
