@@ -20,8 +20,8 @@ _TOLERANCES = {torch.float32: 1e-8, torch.float64: 1e-14}
 DTYPES = torch.complex64, torch.complex128, torch.float32, torch.float64, *INTEGERS, torch.uint64, torch.bool
 _METHODS = "auto", "sparse", "dense"
 _MAX_LOOPS = 16
-_MAX_TONES = 2048
-_LEAST_SAMPLES = 16
+MAX_TONES = 2048
+LEAST_SAMPLES = 16
 
 
 def largest_bins(
@@ -34,9 +34,9 @@ def largest_bins(
 
 def strongest_tones(x: Tensor, k: int, method: Method, tolerance: float | None, seed: int) -> Found:
     run, n = _plan_tones(x, method), check_length(x)
-    if n < _LEAST_SAMPLES:
-        raise ValueError(f"x must have at least {_LEAST_SAMPLES} samples for its window, got {n}")
-    return _call(run, x, check_int("k", k, 1, min(n, _MAX_TONES)), method, tolerance, seed)
+    if n < LEAST_SAMPLES:
+        raise ValueError(f"x must have at least {LEAST_SAMPLES} samples for its window, got {n}")
+    return _call(run, x, check_int("k", k, 1, min(n, MAX_TONES)), method, tolerance, seed)
 
 
 def _call(run: Callable, x: Tensor, k: int, method: Method, tolerance: float | None, seed: int) -> Any:
@@ -49,7 +49,7 @@ def _call(run: Callable, x: Tensor, k: int, method: Method, tolerance: float | N
 
 @planned
 def _plan_bins(x: Tensor, method: Method, norm: str | None, inverse: bool) -> Callable:
-    check_signal(x)
+    _check_signal(x)
     check_choice("method", method, _METHODS)
     transform: dict[str, Any] = {"norm": check_norm(norm), "inverse": inverse}
     if method == "auto":
@@ -59,18 +59,17 @@ def _plan_bins(x: Tensor, method: Method, norm: str | None, inverse: bool) -> Ca
 
 @planned
 def _plan_tones(x: Tensor, method: Method) -> Callable:
-    check_signal(x)
+    _check_signal(x)
     check_choice("method", method, _METHODS)
     return tones_auto_op.plan(x) if method == "auto" else tones_op.plan(x, sparse=method == "sparse")
 
 
-def check_signal(x: Tensor) -> int:
-    """Return its length."""
+def _check_signal(x: Tensor) -> None:
     check_tensor("x", x, DTYPES)
     check_no_grad("x", x)
     if x.ndim == 0:
         raise ValueError("x must have at least one dimension, got a scalar")
-    return check_length(x)
+    check_length(x)
 
 
 def check_length(x: Tensor) -> int:

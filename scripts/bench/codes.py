@@ -56,7 +56,7 @@ def cases(options: Options, size: int) -> Iterator[Case]:
         yield _conversion_case()
 
 
-def _elements(field: gf2.Field, *shape: int) -> Tensor:
+def random_elements(field: gf2.Field, *shape: int) -> Tensor:
     zero = field.tensor(0)
     return noise(*shape[:-1], shape[-1] * zero.nbytes).view(field.dtype).view(*shape, *zero.shape)
 
@@ -97,7 +97,7 @@ def _value_at(field: gf2.Field, coefficients: Tensor, x: int) -> int:
 
 
 def _transform_cases(field: gf2.Field, rows: int, length: int) -> Iterator[Case]:
-    a = _elements(field, rows, length)
+    a = random_elements(field, rows, length)
     name = f"GF(2^{field.n}), {f'{rows:,} transforms of ' * (rows > 1)}{describe_count(length)} points"
 
     def check(coefficients: Tensor, values: Tensor) -> Verdict:
@@ -115,9 +115,9 @@ def _transform_cases(field: gf2.Field, rows: int, length: int) -> Iterator[Case]
 
 
 def _solve_case(field: gf2.Field, size: int, with_peer: bool) -> Case:
-    a, x = _elements(field, size, size), _elements(field, size)
+    a, x = random_elements(field, size, size), random_elements(field, size)
     while field.rank(a) < size:
-        a = _elements(field, size, size)
+        a = random_elements(field, size, size)
     b, out = field.matmul(a, x), torch.empty_like(x)
 
     def check(result: Tensor) -> Verdict:
@@ -153,7 +153,7 @@ def _time_galois(field: gf2.Field, a: Tensor, b: Tensor) -> float:
 
 def _conversion_case() -> Case:
     field = gf2.Field(64)
-    packed = _elements(field, 10**6)
+    packed = random_elements(field, 10**6)
     run = partial(field.tensor, field.tolist(packed), DEVICE)
     return Case(
         "gf2 tensor", "GF(2^64), a list of a million ints", run, _equals(packed), 10**6, "element", None, []

@@ -36,9 +36,8 @@ def _sample(count: int) -> Tensor:
 
 
 def _field_cases(field: gf2.Field, size: int, thorough: bool) -> Iterator[Case]:
-    zero = field.tensor(0)
-    count = max(1, size // zero.nbytes)
-    a, b = noise(2, count * zero.nbytes).view(field.dtype).view(2, count, *zero.shape)
+    count = max(1, size // field.tensor(0).nbytes)
+    a, b = codes.random_elements(field, 2, count)
     x, y, sample = field.bitslice(a), field.bitslice(b), _sample(count)
     firsts, seconds = field.tolist(a[sample]), field.tolist(b[sample])
     products = [reference.mul(*pair, field.modulus) for pair in zip(firsts, seconds, strict=True)]

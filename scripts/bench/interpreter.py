@@ -77,10 +77,9 @@ def _remember_operands(semantic: Any) -> None:
 
     def prepare_once(left: Any, right: Any, *flags: bool, **named: bool) -> Any:
         key = kind_of(left), kind_of(right), flags, *named.items()
-        if (constants := known.get(key)) is not None:
-            return left if constants[0] is None else constants[0], right if constants[
-                1
-            ] is None else constants[1]
+        if key in known:
+            new_left, new_right = known[key]
+            return left if new_left is None else new_left, right if new_right is None else new_right
         pairs = list(zip((left, right), prepared := prepare(left, right, *flags, **named), strict=True))
         if all(new is old or type(old) in (int, float, bool) for old, new in pairs):
             if len(known) >= _MOST_KNOWN:

@@ -16,11 +16,12 @@ from torch import Tensor
 
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_count, free_memory
 from bitwarp import sfft
+from bitwarp.sfft._checks import LEAST_SAMPLES, MAX_TONES
 
 # The sparse FFT reads only a sample of a signal, so the interpreter can afford many more than of other items.
 _INTERPRETER_SAMPLES = 1 << 20
 _BYTES_PER_SAMPLE = 128  # the checks need several times the signal, which may be in complex doubles
-_DEFAULT_TONES, _MOST_TONES, _LEAST_SAMPLES = 16, 2048, 16
+_DEFAULT_TONES = 16
 
 
 class Signal(NamedTuple):
@@ -40,7 +41,7 @@ def load(path: Path, options: Options) -> Signal:
     most = free_memory() // _BYTES_PER_SAMPLE if ON_GPU else _INTERPRETER_SAMPLES
     with warnings.catch_warnings(record=True, action="always") as caught, _as_regular_file(path) as file:
         read = partial(sfft.read_recording, file, format=options.format, axes=options.axes, device=DEVICE)
-        whole = read(count=max(most // len(read(count=0).samples), _LEAST_SAMPLES))
+        whole = read(count=max(most // len(read(count=0).samples), LEAST_SAMPLES))
     for message in dict.fromkeys(str(each.message) for each in caught):
         print(message, file=sys.stderr)
     n = whole.samples.shape[1]
@@ -59,8 +60,8 @@ def load(path: Path, options: Options) -> Signal:
 def cases(signal: Signal) -> Iterator[Case]:
     """All channels are one batch. A signal that is too short for `tones` has no case here."""
     x, rate = signal.recording.samples, signal.recording.sample_rate
-    (channels, n), k = x.shape, min(signal.k, _MOST_TONES)
-    if n < _LEAST_SAMPLES:
+    (channels, n), k = x.shape, min(signal.k, MAX_TONES)
+    if n < LEAST_SAMPLES:
         return
     run = partial(sfft.tones, x, k, rate or 1.0)
 
