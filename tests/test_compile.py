@@ -32,6 +32,11 @@ def test_every_variant_fits(family):
     compile_kernels(90, family)
 
 
+def test_every_additive_fft_fits_before_hopper():
+    """There Triton 3.9 takes up to 16 KiB to rearrange a tile on its way out, and on sm_90 only 4."""
+    compile_kernels(80, "gf2_fft")
+
+
 def test_kernels_have_the_same_cache_keys_in_every_process():
     """Whatever order it meets them in. Otherwise each process would compile them anew."""
     code = (

@@ -236,14 +236,21 @@ def _gf2_packed():
             gf2.polyval(zeros(16), zeros(99), zeros(99))
 
 
+def _gf2_fft():
+    """Its tile leaves Triton the least shared memory, and Triton's need depends on the element's size."""
+    for n, path in itertools.product([5, 16, 32, 64, 128, 163, 2048], PATHS):
+        field = gf2.Field(n)
+        with path():
+            field.extend(elements(field, 4), 2)
+            field.fft(elements(field, 4, 3), 0)
+
+
 def _gf2_jobs():
     for size in 16, 17:
         gf2.ReedSolomon(1, 1).encode(zeros(1, size))
     for n, path in itertools.product([5, 32, 64, 128, 163, 2048], PATHS):
         field = gf2.Field(n)
         with path():
-            field.extend(elements(field, 4), 2)
-            field.fft(elements(field, 4, 3), 0)
             field.pow(elements(field, 3), torch.arange(3))
             for size in (4, 40, 200) if n in (5, 128) else (200,):
                 solve(field, size)
@@ -305,5 +312,5 @@ def _nn(tilings=None):
 
 EVERY_VARIANT = {
     each.__name__[1:]: each
-    for each in (_bucket, _rabin, _gf2_packed, _gf2_jobs, _gf2_bitsliced, _vlc, _sfft, _nn)
+    for each in (_bucket, _rabin, _gf2_packed, _gf2_fft, _gf2_jobs, _gf2_bitsliced, _vlc, _sfft, _nn)
 }

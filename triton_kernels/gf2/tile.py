@@ -49,7 +49,8 @@ def _slot_size(n: int) -> int:
 
 @triton.jit
 def declare(T: tl.constexpr, F: tl.constexpr):
-    return ptx.shared_memory(triton.next_power_of_2(F.limbs) * (2**T.bits + 1) * _slot_size(F.n))
+    """The last plane has no spare slot, so a single plane leaves all of the 16 KiB that Triton may take."""
+    return ptx.shared_memory((triton.next_power_of_2(F.limbs) * (2**T.bits + 1) - 1) * _slot_size(F.n))
 
 
 @triton.jit
@@ -64,7 +65,7 @@ def offset_of(slot, T: tl.constexpr, F: tl.constexpr):
 
 @triton.jit
 def _address(tile, offset, limb, T: tl.constexpr, F: tl.constexpr):
-    """A plane has one spare slot, which puts an element's limbs in different banks."""
+    """A spare slot between planes puts an element's limbs in different banks."""
     return tile + offset + limb * ((2**T.bits + 1) * _slot_size(F.n))
 
 
