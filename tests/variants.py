@@ -237,8 +237,8 @@ def _gf2_packed():
 
 
 def _gf2_fft():
-    """Its tile leaves Triton the least shared memory, and Triton's need depends on the element's size."""
-    for n, path in itertools.product([5, 16, 32, 64, 128, 163, 2048], PATHS):
+    """Its tile and Triton's own share can fill all 48 KiB, and that share depends on the element's size."""
+    for n, path in itertools.product([5, 16, 32, 64, 128, 163, 256, 512, 1024, 2048], PATHS):
         field = gf2.Field(n)
         with path():
             field.extend(elements(field, 4), 2)
