@@ -26,9 +26,8 @@ class Dense:
     def __call__(self, x: Tensor, k: int) -> Result:
         fft = torch.fft.ifft if self._transform.inverse else torch.fft.fft
         spectrum = fft(x if x.is_complex() else x.to(self._real), norm=self._transform.norm)
-        return self._largest(
-            spectrum.resolve_conj().contiguous(), k
-        )  # torch conjugates a real inverse lazily
+        spectrum = spectrum.resolve_conj()  # torch conjugates a real signal's inverse lazily
+        return self._largest(spectrum.contiguous(), k)
 
 
 class DenseTones:
@@ -49,10 +48,8 @@ class DenseTones:
         spectrum = self._fft(self._under_window(x.reshape(-1, n) if x.ndim > 2 else x))
         rows, cells = x.numel() // n, max(ceil_div(spectrum.shape[-1], 2), k)
         parts, bins = min(ceil_div(2 * cells, _OWNED), _MOST_PARTS), seen_as(spectrum, real)
-        peaks, norms = (
-            new_tensor(x, (2 * rows, cells), (cells, 1), real),
-            new_vector(x, rows * parts, torch.float64),
-        )
+        peaks = new_tensor(x, (2 * rows, cells), (cells, 1), real)
+        norms = new_vector(x, rows * parts, torch.float64)
         self._measure(rows * parts, bins, peaks, norms, n, cells, parts)
         highest = self._largest(peaks, k)[:2]
         choose = self._choose(_FEW_LANES if k <= 2 * _FEW_LANES else _MANY_LANES)

@@ -13,10 +13,8 @@ from bitwarp.triton_kernels.sfft import peaks
 class Peaks:
     def __init__(self, real: bool) -> None:
         self._scratch = Scratch(torch.float64, torch.float64, torch.float64, torch.int8)
-        self._fit, self._list = (
-            Launch(peaks.fit_peaks, REAL=real),
-            Launch(peaks.list_tones, SIDELOBES=SIDELOBES),
-        )
+        self._fit = Launch(peaks.fit_peaks, REAL=real)
+        self._list = Launch(peaks.list_tones, SIDELOBES=SIDELOBES)
 
     def __call__(
         self, out: tuple[Tensor, ...], indices: Tensor, values: Tensor, n: int, doubts: Tensor | None = None
@@ -26,9 +24,7 @@ class Peaks:
         Every call gives `doubts`, which `list_tones` describes, or none does.
         """
         count, bins = indices.shape[-1], indices.numel()
-        fitted, programs = (
-            tuple(self._scratch(indices, bins, bins, bins, bins)),
-            bins // count * ceil_div(count, peaks.ROWS.value),
-        )
+        fitted = tuple(self._scratch(indices, bins, bins, bins, bins))
+        programs = bins // count * ceil_div(count, peaks.ROWS.value)
         self._fit(programs, indices, seen_as(values, values.dtype.to_real()), fitted, n, count)
         self._list(programs, fitted, out, doubts, count, out[0].shape[-1])

@@ -45,10 +45,8 @@ class Sparse:
 
     def _bind(self, tuning: Tuning, *aligned: bool) -> tuple[Launch, Launch]:
         """The parts of a batch differ in which of their tensors are `aligned`."""
-        depth, staged = (
-            120 if self._real == torch.float64 else 70,
-            tuning.bins <= locate.MAX_STAGED_BINS.value,
-        )
+        depth = 120 if self._real == torch.float64 else 70  # levels of 1.5 dB
+        staged = tuning.bins <= locate.MAX_STAGED_BINS.value
         spec = _shared_spec(
             tuning.loops, tuning.location_loops, tuning.votes, tuning.taps, tuning.edge_width, depth, staged
         )

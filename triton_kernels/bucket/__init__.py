@@ -1,1 +1,9 @@
-"""A stable counting sort: find the range, count each tile, scan the counts, scatter. `small` fuses them."""
+"""A stable counting sort, in three steps.
+
+    assign    finds the keys' range, and from it each key's bucket
+    count     counts each tile's rows of each bucket, and sums those counts
+    scatter   moves the rows
+
+For few rows, `small` does all three in one launch. `route` adds the padding and the slots that a
+mixture-of-experts layer needs.
+"""

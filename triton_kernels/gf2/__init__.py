@@ -1,5 +1,14 @@
-"""Binary-field arithmetic.
+"""Binary-field arithmetic, on elements in two forms.
 
-Bitsliced (`transpose`, `unrolled`, `blocked`): a polynomial is a tuple of planes, each one word per thread.
-Packed (the rest): it is a tuple of limbs, or shares a word with its neighbours; see `elements`.
+*Bitsliced*, a polynomial is a tuple of planes, each one word per thread. `transpose` converts to this form
+and back. `unrolled` multiplies in small fields, and `blocked` in large ones.
+
+*Packed*, a polynomial is a tuple of `limbs`, or one of the `lanes` of a word. `elements` hides which, and
+`spec` is what these kernels know of their field:
+
+    elementwise        sums, products and powers of elements
+    fold               sums, dot products and polynomial values along a dimension
+    matmul, erasure    constants times long rows, which a warp holds as `spans` and looks up by `nibbles`
+    elimination        ranks and solutions, in a working copy of the `rows`
+    additive           the additive FFT, in a `tile` of shared memory
 """

@@ -32,6 +32,7 @@ def rebuild_shards(
     VECTORS: tl.constexpr,
     F: tl.constexpr,
 ):
+    """Each stripe has `given` shards of `size` bytes, and gets `wanted` ones, end to end in `out`."""
     stripe, group, start = own_span(groups, size)
     left = spans.bytes_left(size, start)
     shards_ptr += stripe * stripe_stride + start

@@ -49,7 +49,7 @@ def _slot_size(n: int) -> int:
 
 @triton.jit
 def declare(T: tl.constexpr, F: tl.constexpr):
-    """The last plane has no spare slot, so a single plane leaves all of the 16 KiB that Triton may take."""
+    """No spare slot follows the last plane. One plane is then 32 KiB, and Triton may need the other 16."""
     return ptx.shared_memory((triton.next_power_of_2(F.limbs) * (2**T.bits + 1) - 1) * _slot_size(F.n))
 
 

@@ -8,6 +8,8 @@ warp, owns a region.
 A file's regions are numbered from its own number plus `its offset // span`. That leaves it enough numbers,
 and those left over are empty. Without offsets, the buffer is one file.
 
+The launches are `survey` from the guesses, `mend`, `survey` again, a running total, and `write_ends`.
+
 `hits` is the bitmap and each segment's first rank, and `tables` is `entries`, `walked` and `counts`:
 `entries[r + 1]` is always where the walk from `walked[r]` left region r, after `counts[r + 1]` chunks.
 """

@@ -2,7 +2,8 @@
 
 Packets may be of any length, so each is cut every `PIECE` bytes. A program owns `PIECES` pieces, and reads a
 stretch of words from each at a time. The packets' first pieces come first. After them, each multiple of
-`PIECE` in the data stands for one more piece of the packet that it lies in, which so gets enough.
+`PIECE` in the data stands for one more piece of the packet that it lies in. A packet covers at least as many
+of those multiples as it needs further pieces, so no table of pieces is built.
 """
 
 from typing import NamedTuple

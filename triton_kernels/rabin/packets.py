@@ -20,8 +20,8 @@ def checked(start, end, size):
 def before(offsets_ptr, entry, num_packets, size):
     """`checked` of the packet that ends at each entry of the offsets.
 
-    Entry 0 takes an empty packet at the first offset, which so has a verdict even if there is no packet.
-    Entries past the last repeat that.
+    Entry 0 takes an empty packet at the first offset, so that offset is checked even if there is no packet.
+    Entries past the last repeat the last.
     """
     entry = tl.minimum(entry, num_packets)
     return checked(tl.load(offsets_ptr + tl.maximum(entry - 1, 0)), tl.load(offsets_ptr + entry), size)

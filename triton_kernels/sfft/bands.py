@@ -18,9 +18,10 @@ REPORTED = tl.constexpr(3)
 def unpack_bands(
     spectra_ptr, centres_ptr, indices_ptr, values_ptr, n: tl.int64, segments: tl.int32, half_width: tl.int32
 ):
-    """The grid's second index is the band's. Row b of `spectra` is the FFT of the sums about centre b.
+    """One program lists `UNPACKED` bins of one band. The grid's second index is the band's.
 
-    The centres are in order. Where two bands overlap, a bin goes to the nearer, and is zero in the other.
+    Row b of `spectra` is the FFT of the sums about centre b. The centres are in order. Where two bands
+    overlap, a bin goes to the nearer, and is zero in the other.
     """
     band, bands, width = tl.program_id(1), tl.num_programs(1), 2 * half_width + 1
     centre = tl.load(centres_ptr + band)

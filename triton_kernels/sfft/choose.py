@@ -63,6 +63,11 @@ def _is_high(signal, index, least, REAL: tl.constexpr):
 
 @triton.jit
 def _is_ripple(signal, slot, clear_ptr, LANES: tl.constexpr, REAL: tl.constexpr):
+    """Whether this peak is only a part of something wide.
+
+    It is if the spectrum stays high on the way to the nearest stronger peak, and on one side of this one. A
+    clear peak, or one with a steady tone's shape, is never a ripple.
+    """
     index, n = tl.load(signal.peaks_ptr + slot), signal.n
     nearest, first = 2 * n, 0  # twice the distance to a stronger peak, plus 1 if that lies below
     while first < slot:
@@ -88,7 +93,7 @@ def _is_ripple(signal, slot, clear_ptr, LANES: tl.constexpr, REAL: tl.constexpr)
 
 @triton.jit
 def _replace_ripples(signal, clear_ptr, LANES: tl.constexpr, REAL: tl.constexpr):
-    """From the weakest up. Most signals have no clear peak left out, and skip the loop."""
+    """Put waiting clear peaks in the ripples' places, weakest ripple first. Mostly no peak is waiting."""
     slot, waiting = signal.k - 1, signal.k + _clear_among_strongest(signal, LANES)
     amplitude = tl.load(signal.amplitudes_ptr + waiting, mask=waiting < 2 * signal.k, other=0)
     while (slot > 0) & (amplitude > signal.least):
@@ -105,11 +110,8 @@ def _replace_ripples(signal, clear_ptr, LANES: tl.constexpr, REAL: tl.constexpr)
 @triton.jit
 def _standing(signal, slot, index, amplitude):
     """Each peak's place by amplitude, and its distances to the next tone below and above it."""
-    place, below, above = (
-        tl.zeros_like(slot),
-        tl.zeros_like(index) + signal.n,
-        tl.zeros_like(index) + signal.n + 1,
-    )
+    place = tl.zeros_like(slot)
+    below, above = tl.zeros_like(index) + signal.n, tl.zeros_like(index) + signal.n + 1
     rival = 0
     while rival < signal.k:
         other = tl.load(signal.amplitudes_ptr + rival)
@@ -124,7 +126,7 @@ def _standing(signal, slot, index, amplitude):
 
 @triton.jit
 def _own_energy(signal, index, below, above, norm, REAL: tl.constexpr):
-    """The share of the signal's in the bins that are within `REACH` of each peak, and nearest to it."""
+    """The share of the signal's energy in the bins within `REACH` of each peak, and nearest to it."""
     energy = tl.zeros(index.shape, tl.float64)
     for step in range(-REACH, REACH + 1):
         is_own = (2 * step > -below) & (2 * step <= above)
@@ -142,9 +144,8 @@ def _whole_norm(norms_ptr, count, LANES: tl.constexpr):
         at = first + tl.arange(0, LANES * _NORMS)
         parts = tl.load(norms_ptr + at, mask=at < count, other=0)
         scale = tl.maximum(tl.max(parts), norm)
-        energy = tl.sum(heights.energy_of(parts, 0, 0, scale, False)) + heights.energy_of(
-            norm, 0, 0, scale, False
-        )
+        energy = tl.sum(heights.energy_of(parts, 0, 0, scale, False))
+        energy += heights.energy_of(norm, 0, 0, scale, False)
         norm, first = tl.sqrt(energy) * scale, first + LANES * _NORMS
     return norm
 
@@ -175,7 +176,7 @@ def choose_tones(
     _replace_ripples(signal, heights_ptr + (2 * row + 1) * cells, LANES, REAL)
 
     norm = _whole_norm(norms_ptr + row * num_norms, num_norms, LANES)
-    unless_finite = 0 * norm
+    unless_finite = 0 * norm  # zero, or NaN, which then spreads to all the results
     left, first = tl.where(norm == 0, 0, 1) + unless_finite, 0
     while first < k:
         slot = first + tl.arange(0, LANES)
@@ -186,10 +187,8 @@ def choose_tones(
         left -= tl.sum(tl.where(is_tone, _own_energy(signal, index, below, above, norm, REAL), 0))
         before, middle, after = heights.three_bins(spectrum_ptr, index, n, REAL)
         tone = fit.tone_at(index, before, middle, after, n, REAL)
-        place, amplitude = (
-            tl.where(unless_finite == 0, place, slot),
-            tl.where(is_tone, amplitude, 0) + unless_finite,
-        )
+        place = tl.where(unless_finite == 0, place, slot)
+        amplitude = tl.where(is_tone, amplitude, 0) + unless_finite
         fit.write_tone(out, row * k + place, (tone.cycles, amplitude, tone.phase), slot < k)
         first += LANES
     tl.store(out[3] + row, tl.where(left < 0, 0, left))

@@ -50,12 +50,10 @@ def load_sizes(first_ptr, count, LENGTH: tl.constexpr, PARTS: tl.constexpr):
 @triton.jit
 def _load_block(stretch, first, PARTS: tl.constexpr):
     spectrum_ptr, _, end = stretch
-    LINE: tl.constexpr = (
-        1024 // PARTS // spectrum_ptr.dtype.element_ty.primitive_bitwidth
-    )  # bins in 128 bytes
-    ptx.prefetch(
-        spectrum_ptr + tl.minimum(first + BLOCK + tl.arange(0, BLOCK // LINE) * LINE, end - 1) * PARTS
-    )
+    BIN_BITS: tl.constexpr = PARTS * spectrum_ptr.dtype.element_ty.primitive_bitwidth
+    LINE: tl.constexpr = 1024 // BIN_BITS  # the bins in a cache line
+    ahead = tl.minimum(first + BLOCK + tl.arange(0, BLOCK // LINE) * LINE, end - 1)
+    ptx.prefetch(spectrum_ptr + ahead * PARTS)
     return load_sizes(spectrum_ptr + first * PARTS, tl.minimum(end - first, BLOCK).to(tl.int32), BLOCK, PARTS)
 
 
@@ -77,9 +75,10 @@ def _count_digits(stretch, counters, prefix, open_bits, shift, PARTS: tl.constex
 
 @triton.jit
 def _find_cut(stretch, counters, state_ptr, k, PARTS: tl.constexpr):
-    """The k-th magnitude but for its open bits, how many that tie with it are kept, and about the largest.
+    """Fix the k-th largest magnitude's digits, until all the bins that tie are wanted or no digit is left.
 
-    It publishes how many of this program's bins lie above that, and how many tie.
+    Returns those digits, the number of *open* bits below them, how many of the ties are kept, and roughly the
+    largest magnitude. It also publishes how many of this program's bins lie above the cut, and how many tie.
     """
     DTYPE: tl.constexpr = stretch[0].dtype.element_ty
     BITS: tl.constexpr = tl.int64 if DTYPE.is_fp64() else tl.int32
@@ -164,6 +163,9 @@ def _put_in_order(spectrum_ptr, indices_ptr, values_ptr, sizes_ptr, k, PARTS: tl
 @kernel
 def select_largest(spectrum_ptr, state_ptr, sizes_ptr, out, n: tl.int64, k: tl.int64, PARTS: tl.constexpr):
     """A bin has two `PARTS`, or is a magnitude already. The second index of the grid is the signal's.
+
+    `out` is the indices, the values, the residuals, and the flag for the path. `sizes` gets the kept bins'
+    magnitudes, unsorted.
 
     The launch must be cooperative. A signal's only program clears its state. Several need it cleared first.
     """

@@ -42,7 +42,7 @@ def size_of(real, imag):
 
 @triton.jit
 def _times(value, CONSTANT: tl.constexpr):
-    """Triton would round the constant to a float."""
+    """Multiply at the value's own precision. With `*`, Triton would round the constant to a float."""
     return value * tl.full((), CONSTANT, value.dtype)
 
 
@@ -125,10 +125,8 @@ def tone_at(index, before, middle, after, n, REAL: tl.constexpr):
             fits = is_near & (misfit < _MOST_MISFIT) & (distance < j + 2)
             amplitude = tl.where(fits & (j >= 1), 0, amplitude)  # a slow drift, unless it is a tone
             fits &= distance >= _LEAST_FROM_EDGE
-            place, phase = (
-                tl.where(fits, edge + distance * outwards, place),
-                tl.where(fits, pair_phase, phase),
-            )
+            place = tl.where(fits, edge + distance * outwards, place)
+            phase = tl.where(fits, pair_phase, phase)
             amplitude = tl.where(fits, _times(size / n * share, 2 / _MEAN_WEIGHT), amplitude)
     cycles = place / n.to(tl.float64)
     return Tone(cycles if REAL else _wrap(cycles, 1), amplitude, _wrap(phase, 2 * _HALF_CIRCLE))

@@ -36,6 +36,7 @@ def grade(w, counters, spectrum_ptr, fresh, round_, S: tl.constexpr):
         else:
             value = tl.load(w.residuals + fresh * copy + both)
         power = tl.sum(tl.reshape(value.to(tl.float32) * value.to(tl.float32), (BLOCK, 2)), 1) + 1
+        # A float's exponent and first mantissa bit count half doublings. The exponent of 1 is 127.
         level = tl.minimum((power.to(tl.int32, bitcast=True) >> 22) - 2 * 127, LEVELS - 1)
         tl.store(w.levels + first + tl.arange(0, BLOCK), level)
         ptx.increment_shared(counters + 4 * level)

@@ -36,7 +36,7 @@ def stored_bins(n, REAL: tl.constexpr):
 
 @triton.jit
 def bin_at(spectrum_ptr, index, n, REAL: tl.constexpr):
-    """As a pair, for an index less than one spectrum's length outside it."""
+    """A bin's real and imaginary parts. The index may lie up to n outside the spectrum, and wraps around."""
     index = tl.where(index < 0, index + n, tl.where(index >= n, index - n, index))
     is_image = 2 * index > n if REAL else index < 0
     pair_ptr = spectrum_ptr + 2 * tl.where(is_image, n - index, index)
@@ -131,10 +131,8 @@ def measure_peaks(
 ):
     """Each signal has this many `programs`, and each of those writes the L2 norm of its bins."""
     signal, part = (tl.program_id(0) // programs).to(tl.int64), tl.program_id(0) % programs
-    spectrum_ptr, heights_ptr = (
-        spectrum_ptr + 2 * signal * stored_bins(n, REAL),
-        heights_ptr + 2 * signal * cells,
-    )
+    spectrum_ptr += 2 * signal * stored_bins(n, REAL)
+    heights_ptr += 2 * signal * cells
     length = tl.cdiv(tl.cdiv(2 * cells, OWNED), programs) * OWNED
     start, norm = part * length, tl.full((), 0, tl.float64)
     first, end = part * length, tl.minimum(start + length, 2 * cells)

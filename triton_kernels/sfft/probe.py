@@ -32,10 +32,8 @@ def probe(w, found, S: tl.constexpr):
             first += _BLOCK
 
         scale = tl.where(peak(w) == 0, 1, peak(w))  # so that no square overflows or vanishes
-        sample_real, sample_imag = (
-            tl.load(w.probes + 2 * row) / scale,
-            tl.load(w.probes + 2 * row + 1) / scale,
-        )
+        sample_real = tl.load(w.probes + 2 * row) / scale
+        sample_imag = tl.load(w.probes + 2 * row + 1) / scale
         error_real = sample_real - tl.sum(real, 1).to(tl.float64) / FULL_SCALE
         error_imag = sample_imag - tl.sum(imag, 1).to(tl.float64) / FULL_SCALE
         tl.debug_barrier()  # every lane has read what one of them now writes

@@ -13,6 +13,7 @@ MOST_TAKEN = tl.constexpr(64)
 
 @kernel
 def take_largest(spectrum_ptr, out, n: tl.int32, k: tl.int32, LENGTH: tl.constexpr, PARTS: tl.constexpr):
+    """One program owns a row of n bins, at most `LENGTH`. `out` is as for `dense.select_largest`."""
     indices_ptr, values_ptr, residuals_ptr, is_sparse_ptr = out
     row, at, slot = tl.program_id(0).to(tl.int64), tl.arange(0, LENGTH), tl.arange(0, MOST_TAKEN)
     spectrum_ptr += row * n * PARTS

@@ -11,6 +11,13 @@ are a matrix product, which the tensor cores do. One program owns `SEGMENTS` seg
     segment 0   | . . . . . . . . |   | c  c  c |
     segment 1   | . . . . . . . . | x | .  .  . |  x the turn at the step's start
     ...                               | .  .  . |
+
+For a quick FFT, the number of segments is 4 to 8 times a power of two, which seldom divides the number of
+steps. So segment s starts at step floor(s * mean), where the mean length is kept in fixed point, with
+`FRACTION_BITS` after the point. The last segment also takes the samples after the last whole step.
+
+A step reads only a short piece of each segment, so it first asks the L2 cache for the next step's pieces.
+A complex piece takes two cache lines, and so each is asked for in halves.
 """
 
 import triton
@@ -32,7 +39,7 @@ SEGMENTS = block_size(64)
 def write_basis(
     frequencies_ptr, basis_ptr, n: tl.int64, count: tl.int32, WIDTH: tl.constexpr, PARTS: tl.constexpr
 ):
-    """The matrix on the right. Each frequency has two columns, for the sum's real and imaginary part."""
+    """One program writes the matrix on the right. A frequency has a real and an imaginary column."""
     column, at = tl.arange(0, WIDTH)[None, :], tl.arange(0, STEP * PARTS)[:, None]
     cos, sin = turn(
         tl.load(frequencies_ptr + column, mask=column < count, other=0), at // PARTS, n, tl.float32
@@ -44,7 +51,7 @@ def write_basis(
 
 @triton.jit
 def _in_two(value):
-    """Its first 11 bits, which is all that the tensor cores take of a float, and the rest."""
+    """Split a float into its first 11 bits, which is all that the tensor cores take, and the rest."""
     high = ((value.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
     return high, value - high
 
@@ -93,6 +100,7 @@ def sum_segments(
     stride = PARTS if spacing is None else strided.reveal(spacing[0])
     offset = (at if spacing is None else at // PARTS * stride + at % PARTS)[None, :]
 
+    # Sum the steps, each turned back to its segment's start.
     segment = tl.program_id(0).to(tl.int64) * SEGMENTS + tl.arange(0, SEGMENTS)[:, None]
     first, end = segment * mean_steps >> FRACTION_BITS, (segment + 1) * mean_steps >> FRACTION_BITS
     length = tl.where(segment < segments, end - first, 0).to(tl.int32)
@@ -115,6 +123,7 @@ def sum_segments(
         last_length = n // STEP - ((segments - 1) * mean_steps >> FRACTION_BITS)
         sums = _add_step(sums, tail, basis, turn(frequency, last_length * STEP, n, tl.float32))
 
+    # Turn the sums back to the signal's start, and weigh them.
     cos, sin = turn(frequency, first * STEP, n, tl.float32)
     real, imag = _turned_back(sums[0], sums[1], cos, sin)
     energy = sums[2]

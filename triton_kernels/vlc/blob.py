@@ -17,6 +17,7 @@ from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.vlc import checksum
 from bitwarp.triton_kernels.vlc.format import (
     BASED_RECORD_SIZE,
+    BLOB_CODE_BITS,
     CHECKSUM_WORD,
     CODE_SIZE,
     LEAST_STRIPE,
@@ -24,13 +25,15 @@ from bitwarp.triton_kernels.vlc.format import (
     MOST_STRIPES,
     RECORD_SIZE,
     SCHEME_SIZE,
+    SEGMENT,
     SIZE_WORD,
     TILE,
 )
 from bitwarp.triton_kernels.vlc.tile import pad
 
 HEADER_WORDS = tl.constexpr(256)  # the power of two that holds the longest header
-# What the first kernel of a call leaves for the second, in int64s for each stripe.
+# What the first kernel of a call leaves for the second, in int64s for each stripe. A scheme's *kinds* are its
+# first word: the set of coded planes in the low 16 bits, and the set of stored ones above.
 KINDS, CONSTANTS, SEAL, RAW_START, STRIPE_PITCH = map(tl.constexpr, range(5))
 
 _LEAST_SHIFT = tl.constexpr(LEAST_STRIPE.value.bit_length() - 1)
@@ -68,8 +71,14 @@ def patch_size(width):
 
 
 @triton.constexpr_function
+def most_segment_bits(width):
+    """A longest codeword for each symbol of each plane and of the mask."""
+    return (width * SEGMENT.value + SEGMENT.value // 8) * BLOB_CODE_BITS.value
+
+
+@triton.constexpr_function
 def plain_kinds(width):
-    """Those of the *plain* scheme: the last plane coded, and the others raw. It is version 1's only one."""
+    """The *plain* scheme codes the last plane, and leaves the others raw. Version 1 has no other."""
     last = 2 ** (width - 1)
     return last | (last - 1) << 16
 
@@ -129,7 +138,7 @@ def rank_in(planes, plane):
 
 @triton.jit
 def block_sizes(shape, stripes, kinds_ptr, PITCH: tl.constexpr, WIDTH: tl.constexpr):
-    """Those of the first few `stripes`, and zeros for the others."""
+    """The sizes of the blocks of the first `stripes` stripes, and zeros for the others."""
     each = tl.arange(0, MOST_STRIPES)
     kinds = tl.load(kinds_ptr + each * PITCH, mask=each < stripes, other=0)
     scheme, length = scheme_of(kinds, WIDTH), tl.full((), TILE, tl.int64) << shape.shift
@@ -145,6 +154,7 @@ def header_words(header_ptr, size):
 
 @triton.jit
 def with_field(words, WORD: tl.constexpr, value):
+    """A header's words, with a 64-bit value in words `WORD` and `WORD` + 1."""
     index = tl.arange(0, HEADER_WORDS)
     return tl.where(
         index == WORD, value.to(tl.uint32), tl.where(index == WORD + 1, (value >> 32).to(tl.uint32), words)

@@ -1,7 +1,13 @@
 """Compressing tensors of `WIDTH`-byte elements into blobs, once `sample` has chosen the schemes.
 
-A program tallies its tile, which writes the raw planes too, chooses the head's form, finds the head's place
-from the `posts`, and writes it there.
+One program owns a tile, and takes four steps:
+
+1. Tally the tile: count the bits and patches that it would take. This writes its raw planes too.
+2. Choose the form in which its head is smallest.
+3. Learn from the `posts` where the earlier heads end.
+4. Write the head there, and then the tile's record.
+
+`measure_tiles` stops after the third, and writes nothing to the blob. It tells a caller what to allocate.
 """
 
 from typing import NamedTuple
@@ -65,7 +71,7 @@ def _open_tile(job, index, scheme, stripes_ptr, entries_ptr, WIDTH: tl.constexpr
 
 @triton.jit
 def _tally(memory, source, scheme, MEMORY: tl.constexpr, WIDTH: tl.constexpr, BASED: tl.constexpr):
-    """By the quick way, if the tile allows it."""
+    """Try `pack_plain` on a whole, plain tile with room and no base. Otherwise, or if it fails, measure."""
     no, zero = source.count < 0, tl.zeros_like(source.count)
     tally = staging.Tally(no, no, zero, zero, checksum.nothing(), zero.to(tl.uint64))
     if not BASED:
@@ -78,7 +84,7 @@ def _tally(memory, source, scheme, MEMORY: tl.constexpr, WIDTH: tl.constexpr, BA
 
 @triton.jit
 def _choose_head(scheme, count, tally, WIDTH: tl.constexpr):
-    """The smallest."""
+    """The form that takes the fewest bytes. In a tie, stored goes before constant, and that before coded."""
     held = WIDTH - blob.size_of(scheme.raw)
     form, size = tl.full((), STORED, tl.int32), held * pad(count)
     if tally.constant & (held * RUN < size):
@@ -164,7 +170,7 @@ def pack_tiles(
         staging.start(memory, source, WIDTH, BASED)
         tally = _tally(memory, source, scheme, MEMORY, WIDTH, BASED)
         head = _choose_head(scheme, source.count, tally, WIDTH)
-        job = jobs.read(table, number, address)
+        job = jobs.read(table, number, address)  # again, so that it takes no registers while tallying
         end = _find_end(job, index, head.size, stripes_ptr, posts_ptr, WIDTH, BASED)
         if end <= job.room:
             head_ptr, stripe_ptr = job.blob_ptr + (end - head.size), _stripe_of(job, index, stripes_ptr)
@@ -200,9 +206,8 @@ def measure_tiles(
         scheme = blob.scheme_of(tl.load(_stripe_of(job, index, stripes_ptr) + blob.KINDS), WIDTH)
         source = _open_tile(job, index, scheme, stripes_ptr, entries_ptr, WIDTH, BASED)
         staging.start(memory, source, WIDTH, BASED)
-        head = _choose_head(
-            scheme, source.count, pack_any.measure(memory, source, scheme, WIDTH, BASED), WIDTH
-        )
+        tally = pack_any.measure(memory, source, scheme, WIDTH, BASED)
+        head = _choose_head(scheme, source.count, tally, WIDTH)
         end = _find_end(job, index, head.size, stripes_ptr, posts_ptr, WIDTH, BASED)
     if (index + 1).to(tl.int64) * TILE >= job.count:
         tl.store(sizes_ptr + job.slot, end)

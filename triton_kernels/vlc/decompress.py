@@ -1,5 +1,8 @@
 """Decompressing blobs into tensors of `WIDTH`-byte elements, once `opening` has read their headers.
 
+One program owns a tile. It finds the tile's parts from its record, writes the elements, applies the patches,
+and only then knows whether the checksum holds.
+
 Nothing in a blob is trusted. `status_ptr` has a status for each job. Where the host asks for an `exact` one,
 `WRONG_BASE` stands for a tile that is sound but for its base.
 """
@@ -30,7 +33,7 @@ _END = tl.constexpr((1 << PATCHES_BIT.value) - 1)
 
 
 class Tile(NamedTuple):
-    """One in a blob of either version. An *origin* is where a part counts as starting in the checksum."""
+    """A tile of either version of blob. An *origin* is where a part counts as starting in the checksum."""
 
     sound: tl.tensor
     """Whether its record can be right, so that the rest lies inside the blob."""
@@ -150,7 +153,7 @@ def _unpack(
     BASED: tl.constexpr,
     PART: tl.constexpr,
 ):
-    """By the quick way, if the tile allows it. The target is the whole tile, unless `PART`."""
+    """Write the target, the whole tile unless `PART`: by `unpack_plain` if it can, or by `unpack_any`."""
     sound, scheme = tile.sound, blob.scheme_of(tile.kinds, WIDTH)
     plain = (
         blob.is_plain(scheme, WIDTH)

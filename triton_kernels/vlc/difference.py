@@ -34,7 +34,7 @@ def _signs(number, WIDTH: tl.constexpr):
 
 @triton.jit
 def _rank(number, floats, WIDTH: tl.constexpr):
-    """It is its own inverse."""
+    """Each element's rank. Applied to ranks, this gives the elements back."""
     return number ^ (_signs(number, WIDTH) & floats.to(number.dtype) * _others(WIDTH))
 
 

@@ -52,9 +52,8 @@ def _count_bytes(tile_ptr, size, book, alphabet):
             bits += ptx.load_shared(ptx.index_by_byte(table, words[i // 4], i % 4, 4)).to(tl.int32)
         first += 16 * THREADS * _VECTORS
     zero, padding = ptx.load_shared(table).to(tl.int32), first - size  # bytes past the end were read as zeros
-    return tl.sum(bits % _MISSING) - padding * (zero % _MISSING), tl.sum(bits // _MISSING) - padding * (
-        zero // _MISSING
-    )
+    total = tl.sum(bits % _MISSING) - padding * (zero % _MISSING)
+    return total, tl.sum(bits // _MISSING) - padding * (zero // _MISSING)
 
 
 @triton.jit

@@ -22,7 +22,8 @@ _DATA, _BASE, _COUNT, _BLOB, _ROOM, _SLOT, COLUMNS = map(tl.constexpr, range(7))
 class Table(NamedTuple):
     ptr: tl.tensor
     num_jobs: tl.tensor
-    stride: tl.tensor
+    pitch: tl.tensor
+    """The int64s in a row."""
 
 
 class Job(NamedTuple):
@@ -55,19 +56,20 @@ def begin(table_ptr, words):
 
 
 @triton.jit
+def _own_job(firsts_ptr, num_jobs):
+    return last_at_most(firsts_ptr, tl.zeros_like(num_jobs), num_jobs, tl.program_id(0), num_jobs)
+
+
+@triton.jit
 def of_tile(table):
     """The number of this program's job, in a launch with a program for each tile."""
-    return last_at_most(
-        table.ptr, tl.zeros_like(table.num_jobs), table.num_jobs, tl.program_id(0), table.num_jobs
-    )
+    return _own_job(table.ptr, table.num_jobs)
 
 
 @triton.jit
 def of_stripe(table):
-    firsts_ptr = table.ptr + table.num_jobs + 1
-    return last_at_most(
-        firsts_ptr, tl.zeros_like(table.num_jobs), table.num_jobs, tl.program_id(0), table.num_jobs
-    )
+    """The same, in a launch with a program for each stripe."""
+    return _own_job(table.ptr + table.num_jobs + 1, table.num_jobs)
 
 
 @triton.jit
@@ -76,7 +78,7 @@ def read(table, number, address=0):
 
     An `address` is that of a blob with room enough, for a job that has none.
     """
-    row_ptr = table.ptr + 2 * (table.num_jobs + 1) + number * table.stride
+    row_ptr = table.ptr + 2 * (table.num_jobs + 1) + number * table.pitch
     BYTES: tl.constexpr = tl.pointer_type(tl.uint8)
     header_ptr = (row_ptr + COLUMNS).to(BYTES)
     return Job(

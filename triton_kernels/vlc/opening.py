@@ -33,7 +33,7 @@ UNSOUND = tl.constexpr(-1)  # a stripe's kinds
 
 @triton.jit
 def _expected_header(job, found, old, count, rows, any_rows, WIDTH: tl.constexpr):
-    """The job's, but for what the host doesn't know: the version, its code, and perhaps the rows."""
+    """The job's header, with what only the blob can tell: the version, its code, and perhaps the rows."""
     word, words = tl.arange(0, blob.HEADER_WORDS), blob.header_words(job.header_ptr, job.header_size)
     words = tl.where(old & (word == VERSION_WORD), words & 0xFFFF0000 | 1, words)
     words = tl.where(4 * word < job.header_size, words, found)
@@ -94,7 +94,7 @@ def open_stripes(
         sound &= (rows >= 0) & ((row_size == 0) | (rows <= (1 << 59) // tl.maximum(row_size, 1)))
         count = tl.where(sound, rows * row_size, 0)
 
-    # The schemes are loaded before the version is known, so that the loads overlap.
+    # Load this stripe's scheme and find its codes, before the version is known, so that the loads overlap.
     shape = blob.outline(count, job.header_size, BASED)
     inside, live = shape.blocks_start <= job.room, stripe < shape.stripes
     schemes_ptr = (job.blob_ptr + shape.schemes_start).to(jobs_ptr.dtype)
@@ -111,6 +111,7 @@ def open_stripes(
         codes, header_size = job.header_size.to(tl.int64), job.header_size + CODE_SIZE
         heads = header_size + shape.tiles * RECORD_SIZE
 
+    # Check the header, word for word.
     found = tl.where(4 * tl.arange(0, blob.HEADER_WORDS) < header_size, found, 0)
     expected = _expected_header(job, found, old, count, rows, row_size >= 0, WIDTH)
     right = (found == blob.complete_header(expected, size)) & (old | (padding == 0))
@@ -119,6 +120,7 @@ def open_stripes(
         sound &= ~old
     sound &= (count > 0) | (heads == size)
 
+    # Leave the stripe's tables, and what is known of it and of the job, for the second kernel.
     if sound & live:
         coded, stored = blob.split_kinds(kinds, WIDTH)
         own_ptr = tables_ptr + tl.program_id(0) * ((WIDTH + 1) * reader.TABLE_PITCH)

@@ -10,7 +10,7 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.tuples import repeat
 from bitwarp.triton_kernels.vlc import blob, checksum, difference, planes, runs, staging, writer
-from bitwarp.triton_kernels.vlc.format import BLOB_CODE_BITS, MASK_PLANE, RUN, SEGMENT, TILE
+from bitwarp.triton_kernels.vlc.format import MASK_PLANE, RUN, TILE
 from bitwarp.triton_kernels.vlc.sample import MISSED
 from bitwarp.triton_kernels.vlc.tile import LAP, THREADS, dealt_place, in_warps, longest_segment, pad
 from bitwarp.triton_kernels.vlc.writer import TABLE_SIZE
@@ -24,7 +24,7 @@ def tables_end(width):
 @triton.constexpr_function
 def _margin(width):
     """The bytes of the longest segment, and then some."""
-    return ((width * SEGMENT.value + SEGMENT.value // 8) * BLOB_CODE_BITS.value // 8 + 31) // 16 * 16
+    return (blob.most_segment_bits(width) // 8 + 31) // 16 * 16
 
 
 @triton.jit

@@ -44,7 +44,7 @@ def _note_missed(memory, entries, at):
 
 @triton.jit
 def pack(memory, source, CAPACITY: tl.constexpr, WIDTH: tl.constexpr):
-    """It gives up if the bits overflow the stage's `CAPACITY` bytes, and skips what may be constant.
+    """Stage the tile's bits. Give up if they overflow `CAPACITY` bytes, or if the tile may be constant.
 
     A thread stores the words that it fills, with zeros where earlier threads' bits belong. Its last, partial
     word is filled in this step or the next, so it ORs that in two steps later. A step then needs one barrier.

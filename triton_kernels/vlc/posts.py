@@ -2,7 +2,7 @@
 
 Each program posts its head's size as soon as it knows it, and adds up the posts before its own, back to one
 that tells where its head ends. Then it posts that too. A GPU starts programs in order, so those that it waits
-for are running or done.
+for are running or done. A blob's first tile posts its end at once.
 
     | end | end | size | size | nothing yet | size | mine |
 """
@@ -12,10 +12,8 @@ import triton.language as tl
 
 from bitwarp.triton_kernels.vlc.tile import THREADS
 
-_SIZE, _END = (
-    tl.constexpr(1 << 60),
-    tl.constexpr(1 << 61),
-)  # an end is the greater, so a size never replaces it
+# The flags that say what a post is. An end is the greater, so a size never replaces it.
+_SIZE, _END = tl.constexpr(1 << 60), tl.constexpr(1 << 61)
 
 
 @triton.jit
@@ -25,7 +23,7 @@ def post_end(post_ptr, end):
 
 @triton.jit
 def find_start(post_ptr, earlier, size):
-    """There are some `earlier` tiles. The first posts its end at once."""
+    """Post this head's size, and wait until the `earlier` tiles' posts tell where it starts."""
     tl.atomic_max(post_ptr, size.to(tl.int64) + _SIZE, sem="relaxed")
     thread, start, added, found = tl.arange(0, THREADS), tl.zeros((), tl.int64), 0, 0
     while found == 0:

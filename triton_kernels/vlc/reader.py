@@ -24,6 +24,7 @@ TABLE_BITS = tl.constexpr(11)  # tuning, but no less than a blob's longest codew
 TABLE_ENTRIES = tl.constexpr(1 << TABLE_BITS.value)
 TABLE_SIZE = tl.constexpr(2 * TABLE_ENTRIES)
 TABLE_PITCH = tl.constexpr(TABLE_ENTRIES + 64)  # entries from one table to the next
+TABLE_ROOM = tl.constexpr(2 * TABLE_PITCH)  # the same, in bytes
 LONGEST_SEGMENT = tl.constexpr(SEGMENT * TABLE_BITS)
 # How far past its start a reader can get, in bytes, whatever the stream holds.
 REACH = tl.constexpr(LONGEST_SEGMENT // 8 + 16)
@@ -31,7 +32,7 @@ BUILDING_SIZE = tl.constexpr(byte_code.STARTS_SIZE + 4 * TABLE_ENTRIES)
 
 _NO_CODEWORD = tl.constexpr(64)
 _SHORT_BITS = tl.constexpr(6)
-_SPREAD = tl.constexpr(TABLE_ENTRIES >> _SHORT_BITS)
+_SPREAD = tl.constexpr(TABLE_ENTRIES >> _SHORT_BITS)  # the entries that share their first six bits
 _TABLE_ROWS = block_size(32)
 TABLE_PARTS = tl.constexpr(max(1, TABLE_ENTRIES.value // _TABLE_ROWS.value // 2))
 

@@ -11,7 +11,7 @@ from bitwarp.triton_kernels.vlc.tile import THREADS
 
 @triton.jit
 def _write_stripe(record_ptr, stripe_ptr, source, scheme, WIDTH: tl.constexpr):
-    """Its record, and its codes, which end where its first tile's raw planes start."""
+    """Write a stripe's scheme, and its codes, which end where its first tile's raw planes start."""
     tl.store(record_ptr.to(stripe_ptr.dtype), tl.load(stripe_ptr + blob.KINDS))
     tl.store(record_ptr.to(stripe_ptr.dtype) + 1, tl.load(stripe_ptr + blob.CONSTANTS))
     byte, codes_ptr = tl.arange(0, CODE_SIZE), source.raw_ptr - blob.size_of(scheme.coded) * CODE_SIZE
@@ -29,7 +29,7 @@ def _write_stripe(record_ptr, stripe_ptr, source, scheme, WIDTH: tl.constexpr):
 def write_tile(
     job, index, stripe_ptr, source, scheme, place, total, base_sum, WIDTH: tl.constexpr, BASED: tl.constexpr
 ):
-    """Its record. A stripe's first tile also writes the scheme."""
+    """Write a tile's record. A stripe's first tile also writes the scheme."""
     record_ptr = job.blob_ptr + job.header_size + index.to(tl.int64) * blob.record_size(BASED)
     words_ptr, shape = record_ptr.to(stripe_ptr.dtype), blob.outline(job.count, job.header_size, BASED)
     tl.store(words_ptr, place)
@@ -43,7 +43,7 @@ def write_tile(
 
 @triton.jit
 def write_header(job, size, BASED: tl.constexpr):
-    """There is always room for that. It also pads the schemes."""
+    """Write the header, which even a blob that overflows has room for, and the zeros after the schemes."""
     word, words = tl.arange(0, blob.HEADER_WORDS), blob.header_words(job.header_ptr, job.header_size)
     words_ptr = job.blob_ptr.to(tl.pointer_type(tl.uint32))
     tl.store(words_ptr + word, blob.complete_header(words, size), mask=4 * word < job.header_size)

@@ -109,7 +109,11 @@ def _in_family(condition):
 
 @triton.jit
 def _is_likely(counts):
-    """Whether the sample may well have missed a symbol: many were seen once, or its family holds a tail."""
+    """Whether a symbol is likely to occur even if the sample missed it.
+
+    That is so if many were seen just once, or if its *family*, the `FAMILY` symbols that share its high bits,
+    has one seen at most `RUN` times, just below two others that were seen. Floats' exponents have such tails.
+    """
     seen, rare = _in_family(counts > 0), _in_family(counts <= RUN)
     return (tl.sum((counts == 1).to(tl.int32)) >= FAMILY) | (rare & seen & seen >> 1 & seen >> 2 != 0)
 

@@ -3,6 +3,9 @@
     | a bit for each missed element | segments' ends | warps' totals, twice | last runs | tables | stage |
 
 The stage holds the bits as words, most significant bit first. It starts after the last table that is in use.
+
+Each `write_` function adds what it writes to `total`, each thread's part of the checksum. There, its first
+byte counts as lying at `origin`.
 """
 
 from typing import NamedTuple
@@ -42,7 +45,7 @@ class Tally(NamedTuple):
     staged: tl.tensor
     """Whether it left the bits on the stage."""
     constant: tl.tensor
-    """Whether the head could be."""
+    """Whether the head could take the constant form."""
     bits: tl.tensor
     patches: tl.tensor
     total: tl.tensor
@@ -91,7 +94,6 @@ def end_with_zeros(stage, position, size):
 
 @triton.jit
 def write_index(total, memory, head_ptr, count, origin):
-    """This and the next two add what they write to the checksum, where it counts as lying at `origin`."""
     thread = tl.arange(0, THREADS)
     live, pair = 4 * thread < index_size(count), memory + ENDS + 8 * thread
     word = ptx.pick_bytes(ptx.load_shared_if(live, pair), ptx.load_shared_if(live, pair + 4), 0x5410)

@@ -13,16 +13,8 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.tuples import repeat
 from bitwarp.triton_kernels.vlc import blob, checksum, difference, planes, reader, runs, unpack
-from bitwarp.triton_kernels.vlc.format import (
-    BLOB_CODE_BITS,
-    CODED,
-    CONSTANT,
-    GROUP_SEGMENTS,
-    MASK_PLANE,
-    RUN,
-    SEGMENT,
-    TILE,
-)
+from bitwarp.triton_kernels.vlc.format import CODED, CONSTANT, GROUP_SEGMENTS, MASK_PLANE, RUN, TILE
+from bitwarp.triton_kernels.vlc.reader import TABLE_ROOM
 from bitwarp.triton_kernels.vlc.tile import (
     GROUP,
     THREADS,
@@ -32,8 +24,6 @@ from bitwarp.triton_kernels.vlc.tile import (
     longest_segment,
     pad,
 )
-
-_TABLE = tl.constexpr(2 * reader.TABLE_PITCH)
 
 
 class Target(NamedTuple):
@@ -47,13 +37,9 @@ class Target(NamedTuple):
 
 
 @triton.constexpr_function
-def _most_bits(width):
-    return (width * SEGMENT.value + SEGMENT.value // 8) * BLOB_CODE_BITS.value
-
-
-@triton.constexpr_function
 def _least_memory(width):
-    return runs.LAST_SIZE.value + (width + 1) * _TABLE.value + 2 * (_most_bits(width) // 8 + 48)
+    tables = (width + 1) * TABLE_ROOM.value
+    return runs.LAST_SIZE.value + tables + 2 * (blob.most_segment_bits(width) // 8 + 48)
 
 
 @triton.jit
@@ -63,7 +49,7 @@ def takes_vectors(target):
 
 @triton.jit
 def open_base(memory, target, count, WIDTH: tl.constexpr):
-    """Return its checksum. It must come before `write`."""
+    """Keep the base's last run for `write`, and return the checksum of the base's tile."""
     thread, whole = tl.arange(0, THREADS), (count & -RUN) * WIDTH
     runs.keep_last(memory, target.base_ptr, count, thread, WIDTH)
     total = checksum.add_memory(checksum.nothing(), target.base_ptr, whole, 0)
@@ -75,7 +61,7 @@ def open_base(memory, target, count, WIDTH: tl.constexpr):
 @triton.jit
 def _read(memory, state, scheme, plane, wanted, COUNT: tl.constexpr):
     if blob.has(scheme.coded, plane):
-        table = memory + runs.LAST_SIZE + blob.rank_in(scheme.coded, plane) * _TABLE
+        table = memory + runs.LAST_SIZE + blob.rank_in(scheme.coded, plane) * TABLE_ROOM
         shorts = ptx.load_shared(table + reader.TABLE_SIZE, 16)
         state, words = reader.read_some((table, shorts), state, wanted, COUNT)
     else:
@@ -132,10 +118,10 @@ def _write_segment(memory, state, tile, scheme, target, active, WIDTH: tl.conste
 @triton.jit
 def write(memory, tile, scheme, target, MEMORY: tl.constexpr, WIDTH: tl.constexpr, BASED: tl.constexpr):
     """Return whether the segments made sense, and each thread's part of the whole tile's checksum."""
-    LONGEST: tl.constexpr = _most_bits(WIDTH)
+    LONGEST: tl.constexpr = blob.most_segment_bits(WIDTH)
     tl.static_assert(_least_memory(WIDTH) <= MEMORY)
     thread, has_bits = tl.arange(0, THREADS), (tile.form == CODED) & (scheme.streamed != 0)
-    tables_size = tl.where(has_bits, blob.size_of(scheme.coded) * _TABLE, 0)
+    tables_size = tl.where(has_bits, blob.size_of(scheme.coded) * TABLE_ROOM, 0)
     stage = memory + runs.LAST_SIZE + tables_size
     capacity = -tables_size + (MEMORY - runs.LAST_SIZE - LONGEST // 8 - 16) & -16
     unpack.copy_in(memory + runs.LAST_SIZE, tile.tables_ptr.to(tile.head_ptr.dtype), 0, tables_size)

@@ -15,19 +15,14 @@ from bitwarp.triton_kernels.vlc import checksum, planes, reader, unpack
 from bitwarp.triton_kernels.vlc.format import GROUP_SEGMENTS, RUN, SEGMENT, TILE
 from bitwarp.triton_kernels.vlc.tile import LAP, THREADS, dealt_place, is_within
 
-_TABLE = tl.constexpr(2 * reader.TABLE_PITCH)
 _INDEX = tl.constexpr(2 * THREADS)
 
 
 @triton.constexpr_function
 def shared_size(width):
-    """All but the head."""
-    return (
-        _TABLE.value
-        + unpack.LINE.value
-        + reader.REACH.value
-        + (THREADS.value * RUN.value if width > 1 else 0)
-    )
+    """The bytes of shared memory for all but the head."""
+    laps = THREADS.value * RUN.value if width > 1 else 0
+    return reader.TABLE_ROOM.value + unpack.LINE.value + reader.REACH.value + laps
 
 
 @triton.constexpr_function
@@ -38,7 +33,7 @@ def _piece_size(width):
 
 @triton.constexpr_function
 def _laps(width):
-    """How many have their raw planes loaded at once. DRAM serves longer pieces faster."""
+    """How many laps have their raw planes loaded at once. DRAM serves longer pieces faster."""
     return 2 if width == 2 else 1
 
 
@@ -134,7 +129,7 @@ def _write_laps(total, memory, table, state, tile, target, offset, WIDTH: tl.con
 def write(memory, tile, target, CAPACITY: tl.constexpr, WIDTH: tl.constexpr, PART: tl.constexpr):
     """Return whether the segments made sense, and each thread's part of the checksum."""
     lead = (tile.head_ptr.to(tl.int64) & (unpack.LINE - 1)).to(tl.int32)
-    head, laps = memory + _TABLE + lead, memory + (shared_size(1) + CAPACITY)
+    head, laps = memory + reader.TABLE_ROOM + lead, memory + (shared_size(1) + CAPACITY)
     unpack.copy_in(head - lead, tile.head_ptr - lead, lead, lead + tile.head_size)
     unpack.copy_in(memory, tile.tables_ptr.to(tile.head_ptr.dtype), 0, reader.TABLE_SIZE)
     table = memory, tl.load(tile.tables_ptr + reader.TABLE_ENTRIES).to(tl.uint32)
