@@ -108,7 +108,7 @@ class NoisyTones:
         self._unpack, self._weigh = Launch(unpack_bands), Launch(weigh_tones, REAL=not dtype.is_complex)
 
     def __call__(self, x: Tensor, k: int, seed: int) -> Found | None:
-        rows, surveyed, results = x.reshape(-1, x.shape[-1]), [], []
+        rows, surveyed, results = x.reshape(-1, x.shape[-1]).unbind() if x.ndim > 1 else (x,), [], []
         for row in rows:
             if (bands := self._survey(row, k, seed)) is None:
                 return None

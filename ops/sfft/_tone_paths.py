@@ -13,7 +13,7 @@ from bitwarp.ops.sfft._dense import DenseTones
 from bitwarp.ops.sfft._noisy import NoisyTones
 from bitwarp.ops.sfft._peaks import Peaks
 from bitwarp.ops.sfft._sparse import Sparse
-from bitwarp.ops.sfft._transform import Found, Transform, new_found, worst_residual
+from bitwarp.ops.sfft._transform import Found, Transform, new_found, quick_tones, worst_residual
 from bitwarp.reference import sfft as reference
 
 _BINS_PER_TONE = 2 * reference.REACH  # the nearest to it. Its others lie 90 dB or more below its peak
@@ -56,7 +56,7 @@ class SparseTones:
     def __call__(self, x: Tensor, k: int, seed: int, doubts: Tensor | None = None) -> Found:
         n = x.shape[-1]
         indices, values, residuals, is_sparse = self._sparse(x, self.count(n, k), None, seed)
-        self._peaks(out := new_found(x, k)[:3], indices, values, n, doubts)
+        self._peaks(out := quick_tones(x, k), indices, values, n, doubts)
         return *out, residuals, is_sparse
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bitwarp.ops._memory import new_tensor, seen_as
+from bitwarp.ops._memory import new_tensor, new_vector, seen_as
 from bitwarp.triton_kernels.strided import hide
 
 NORMS = "backward", "ortho", "forward"
@@ -68,6 +68,14 @@ def new_found(x: Tensor, k: int, *numbers: object, **options: object) -> Found:
         x.new_empty(size=x.shape[:-1], dtype=dtype),
         x.new_empty(size=(), dtype=torch.bool),
     )
+
+
+def quick_tones(x: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The first three of `new_found`, for a plan."""
+    if x.ndim > 1:
+        return new_found(x, k)[:3]
+    dtype = float_of(x.dtype)
+    return new_vector(x, k, torch.float64), new_vector(x, k, dtype), new_vector(x, k, dtype)
 
 
 def worst_residual(result: Result | Found) -> float:
