@@ -3,8 +3,8 @@
     python examples/generate.py HuggingFaceTB/SmolLM2-135M
 
 It takes a model's name on the Hugging Face Hub, or a folder, and needs the `examples` extra. Every weight
-stays bit-identical. The logits don't: bitwarp sums in another order than cuBLAS, so they agree only to
-bfloat16 rounding, and where two tokens nearly tie the texts can part. Without a GPU each token takes seconds.
+stays bit-identical. The logits don't: bitwarp sums in another order than cuBLAS, so they differ by a
+few percent, and where two tokens nearly tie the texts can part. Without a GPU each token takes seconds.
 """
 
 import argparse

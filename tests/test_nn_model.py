@@ -1,6 +1,7 @@
 """`compress_model`."""
 
 import copy
+import pickle
 import weakref
 
 import pytest
@@ -85,6 +86,21 @@ def test_adapters_and_subclasses_with_more_to_them_are_left(cpu):
     )
     reasons = {"1": "it is being trained, beside frozen layers", "2": "its class has members of its own"}
     assert nn.compress_model(model)[:2] == (["0"], reasons)
+    for again in model, copy.deepcopy(model), pickle.loads(pickle.dumps(model[:2])):
+        assert nn.compress_model(again).skipped["1"] == reasons["1"]
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_compressed_copy_counts_as_frozen_if_its_original_was(cpu, frozen):
+    model = Sequential(nn.CompressedLinear.from_linear(dense().requires_grad_(not frozen)), dense())
+    assert nn.compress_model(model).converted == ([] if frozen else ["1"])
+
+
+def test_a_weight_can_be_set_but_not_replaced(cpu):
+    plain = dense()
+    for value in plain.weight, plain.weight.detach(), None:
+        with pytest.raises(AttributeError, match=r"set weight\.data"):
+            nn.CompressedLinear.from_linear(plain).weight = value
 
 
 @pytest.mark.gpu

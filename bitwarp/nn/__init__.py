@@ -44,6 +44,8 @@ class CompressedLinear(Module):
     bias: Parameter | None
     _stored: Tensor
     """The packed bytes, or else the weight itself, if it doesn't shrink."""
+    _was_frozen = False
+    """Whether the plain weight was, which tells `compress_model` that other layers may be adapters."""
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True, device: Device = None) -> None:
         super().__init__()
@@ -65,6 +67,7 @@ class CompressedLinear(Module):
         if bias is not None:
             layer.bias = Parameter(bias.detach().to(place, copy=True), bias.requires_grad)
         layer._keep(_shrunk(weight.to(place)))
+        layer._was_frozen = not weight.requires_grad
         return layer
 
     def to_linear(self) -> Linear:
@@ -107,6 +110,11 @@ class CompressedLinear(Module):
     def extra_repr(self) -> str:
         shape = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{shape}, bias={self.bias is not None}, nbytes={self.nbytes}"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise AttributeError("a compressed layer's weight can't be replaced or tied; set weight.data")
+        super().__setattr__(name, value)
 
     def _unpacked(self) -> Tensor:
         if self._stored.dtype != torch.uint8:
@@ -275,6 +283,7 @@ def _convert(layer: Any, device: torch.device | None) -> int:
     if stored.dtype != torch.uint8:
         return 0
     layer.out_features, layer.in_features = layer.weight.shape
+    layer._was_frozen = not layer.weight.requires_grad
     CompressedLinear._keep(layer, stored)
     layer.__class__ = CompressedLinear
     del layer._parameters["weight"]

@@ -25,7 +25,7 @@ def why_unfit(layer: Linear) -> str | None:
 def reasons_to_leave(model: Module) -> dict[str, str | None]:
     """For each `Linear` by name, why it must stay as it is, or None."""
     layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Linear)}
-    tied, some_frozen = _find_tied(model), any(not each.weight.requires_grad for each in layers.values())
+    tied, some_frozen = _find_tied(model), any(map(_is_frozen, model.modules()))
 
     def why(layer: Linear) -> str | None:
         if problem := why_unfit(layer):
@@ -39,6 +39,13 @@ def reasons_to_leave(model: Module) -> dict[str, str | None]:
         return "its weight is tied to another tensor" if (layer, "weight") in tied else None
 
     return {name: why(layer) for name, layer in layers.items()}
+
+
+def _is_frozen(module: Module) -> bool:
+    """Whether it is a frozen `Linear`, or was one until it was compressed."""
+    if isinstance(module, Linear):
+        return not module.weight.requires_grad
+    return vars(module).get("_was_frozen", False)
 
 
 def _has_own_members(kind: type) -> bool:
