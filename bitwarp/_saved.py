@@ -17,7 +17,7 @@ CLASSES = {
     "bucket": ["Assigned", "Partitioned", "Routed", "Sorted"],
     "gf2": ["Bitsliced", "Field", "Polynomials", "ReedSolomon"],
     "nn": ["Report"],
-    "rabin": ["Capture", "Chunks", "Decoder", "Encoder", "FileChunks", "Fingerprints", "Index"],
+    "rabin": ["Capture", "Chunks", "Decoder", "Encoder", "FileChunks", "Fingerprints", "Index", "Packets"],
     "sfft": ["Plan", "Recording", "Spectrum", "Tones"],
     "vlc": ["Codebook", "Encoded", "StoredTensor"],
 }

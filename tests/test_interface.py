@@ -64,6 +64,12 @@ def test_the_interface_is_as_listed():
     assert list(interface()) == (ROOT / "tests" / "interface.txt").read_text().splitlines()
 
 
+def test_attributes_that_the_list_cannot_see_are_there(tmp_path):
+    code = gf2.ReedSolomon(10, 4, "cauchy")
+    assert (code.k, code.m, code.matrix, rabin.Capture.timestamps) == (10, 4, "cauchy", None)
+    assert distributed.StorageWriter(tmp_path).path == distributed.StorageReader(tmp_path).path == tmp_path
+
+
 def test_every_call_of_the_first_release_still_binds():
     """A signature may gain parameters with defaults, as long as no old one moves."""
 
@@ -159,7 +165,7 @@ def test_results_saved_by_the_first_release_open_for_good(cpu, pickled):
 
 def results_new_in_1_1():
     encoder, decoder, index = rabin.Encoder(99, "cpu"), rabin.Decoder(99, "cpu"), rabin.Index("cpu")
-    decoder.decode(*encoder.encode(TEXT, torch.tensor([0, 90])))
+    packets = decoder.decode(*encoder.encode(TEXT, torch.tensor([0, 90])).to("cpu"))
     index.add(TEXT[:64].view(2, 32))
     return {
         "routed": bucket.route(TEXT % 4, 4),
@@ -167,6 +173,7 @@ def results_new_in_1_1():
         "report": nn.compress_model(torch.nn.Sequential(torch.nn.Linear(2, 2))),
         "encoder": encoder,
         "decoder": decoder,
+        "packets": packets,
         "file chunks": rabin.FileChunks(TEXT, torch.tensor([0, len(TEXT)]), torch.tensor([0])),
         "index": index,
         "recording": sfft.Recording(TEXT[None] / 256, 8000.0, 1e8),
@@ -178,7 +185,7 @@ def test_results_saved_by_release_1_1_open_for_good(cpu):
     saved, fresh = torch.load(BLOBS / "v1.1-results.pt"), results_new_in_1_1()
     for name in "code", "report", "stored":
         assert saved[name] == fresh[name]
-    for name in "routed", "file chunks":
+    for name in "routed", "file chunks", "packets":
         torch.testing.assert_close(saved[name], fresh[name])
     assert torch.equal(saved["index"].digests, fresh["index"].digests)
     assert torch.equal(saved["recording"].samples, fresh["recording"].samples)
@@ -195,6 +202,7 @@ def every_result_type():
         *others,
         bucket.route(TEXT, 256),
         rabin.FileChunks(TEXT, TEXT, TEXT),
+        rabin.Packets(TEXT, TEXT),
         sfft.Recording(TEXT.float()[None], 8000.0, None, len(TEXT)),
         rabin.Capture(TEXT, TEXT, TEXT, {"udp": 1}, 0),
     ]
@@ -287,6 +295,7 @@ def test_map_location_moves_plans_and_codebooks(fast_device, tmp_path):
         (lambda: rabin.pipeline(5), TypeError, "batches must be iterable, got int"),
         (lambda: list(rabin.pipeline([(TEXT, TEXT[:1], 3)])), TypeError, "batch 0 must be a pair"),
         (lambda: list(rabin.chunk_stream([TEXT.float().numpy()])), TypeError, "must hold single bytes"),
+        (lambda: list(rabin.chunk_files([None])), TypeError, r"paths\[0\] must be a str or a path"),
         (lambda: rabin.read_capture(None), TypeError, "path must be a str or a path"),
         (lambda: vlc.Codebook([0], [1]).to("nowhere"), ValueError, "device must name a device"),
         (lambda: vlc.Encoded.empty(1, 1, dtype=torch.half), TypeError, "dtype must be torch.uint8 or"),

@@ -209,6 +209,14 @@ def test_ends_can_be_copied_and_saved(fast_device):
         copy.deepcopy(ends[0])
 
 
+def test_a_saved_encoders_hash_table_is_only_hints(fast_device):
+    encoder, decoder = rabin.Encoder(5000, fast_device), rabin.Decoder(5000, fast_device)
+    for packets in mixed(3, 3):
+        assert as_packets(*decoder.decode(*encoder.encode(*as_batch(packets, fast_device)))) == packets
+        _, table, _ = encoder.__getstate__()["memory"]
+        assert len(table.zero_()) == 5000 // 20 + 1
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("kind", "share"), [(rabin.Encoder, 1.41), (rabin.Decoder, 1.01)])
 def test_memory_beyond_a_batchs(kind, share):

@@ -20,13 +20,15 @@ from bitwarp.ops._gpu import check_gpu
 from bitwarp.ops._plans import planned
 from bitwarp.ops._tensors import INT64_MAX
 from bitwarp.ops.rabin._chunking import XET
+from bitwarp.ops.rabin._decoding import decode_into_op, decode_op
+from bitwarp.ops.rabin._encoding import encode_into_op, encode_op
 from bitwarp.ops.rabin._fingerprints import fingerprints_into_op, fingerprints_op
 from bitwarp.rabin._captures.batches import Batch, read_batches
 from bitwarp.rabin._captures.source import PathOrFile
 from bitwarp.rabin._checks import check_chunking, check_not_empty, check_packets, check_sampling
 from bitwarp.rabin._chunks import RESTIC_POLY, chunk, chunk_into, xet_chunks, xet_chunks_into
 from bitwarp.rabin._contents import digests, digests_into, duplicates, duplicates_into
-from bitwarp.rabin._end import Receiver, Sender
+from bitwarp.rabin._end import End
 from bitwarp.rabin._files import OnError, chunk_paths
 from bitwarp.rabin._index import DigestSet
 from bitwarp.rabin._pieces import check_pieces, chunk_pieces
@@ -41,6 +43,7 @@ __all__ = [
     "FileChunks",
     "Fingerprints",
     "Index",
+    "Packets",
     "chunk",
     "chunk_files",
     "chunk_into",
@@ -62,6 +65,7 @@ __all__ = [
 
 _PACKET_POLY = 0xBFE6B8A5BF378D83
 _MAX_STREAMS = 32
+_PLAIN, _WIRE = ("data", "offsets"), ("wire", "wire_offsets")
 
 
 class Fingerprints(NamedTuple):
@@ -104,6 +108,17 @@ class FileChunks(NamedTuple):
         return moved(self, device)
 
 
+class Packets(NamedTuple):
+    """A batch, plain or on the wire. Packet `i` is `data[offsets[i]:offsets[i + 1]]`."""
+
+    data: Tensor
+    offsets: Tensor
+
+    def to(self, device: torch.device | str | int) -> "Packets":
+        """The same packets on another device."""
+        return moved(self, device)
+
+
 class _CaptureItems(NamedTuple):
     data: Tensor
     offsets: Tensor
@@ -140,7 +155,7 @@ class Capture(_CaptureItems):
         return capture
 
 
-register_tuples("rabin", Fingerprints, Chunks, FileChunks, Capture)
+register_tuples("rabin", Fingerprints, Chunks, FileChunks, Packets, Capture)
 
 
 class Index(DigestSet):
@@ -159,7 +174,7 @@ class Index(DigestSet):
     """
 
 
-class Encoder(Sender):
+class Encoder(End):
     """The sending end of a link. It replaces bytes that it has sent before by references to them.
 
     Args:
@@ -170,18 +185,58 @@ class Encoder(Sender):
         >>> encoder, decoder = Encoder(1 << 16), Decoder(1 << 16)
         >>> data = torch.randint(256, (1000,), dtype=torch.uint8).repeat(2)
         >>> wire, wire_offsets = encoder.encode(data, torch.tensor([0, 1000, 2000]))
-        >>> wire_offsets.diff().tolist(), torch.equal(decoder.decode(wire, wire_offsets)[0].cpu(), data)
+        >>> wire_offsets.diff().tolist(), torch.equal(decoder.decode(wire, wire_offsets).data.cpu(), data)
         ([1014, 10], True)
     """
 
+    _INDEXED = True
 
-class Decoder(Receiver):
+    def encode(self, data: Tensor, offsets: Tensor) -> Packets:
+        """The wire's bytes and int64 offsets, with one wire packet for each packet. It syncs for their size.
+
+        Packets are as for `fingerprints`, and may lie on the CPU. The decoder must get each batch whole, once
+        and in order.
+        """
+        return Packets(*encode_op(*self._uploaded(_PLAIN, data, offsets), *self._memory))
+
+    def encode_into(self, wire: Tensor, wire_offsets: Tensor, data: Tensor, offsets: Tensor) -> Tensor:
+        """`encode` with no sync. It fills the start of `wire`.
+
+        `len(data) + len(offsets) + 12` bytes always hold the wire.
+
+        Returns a `Status` tensor: `BAD_DATA` for invalid offsets, and `OVERFLOW` if the wire doesn't fit.
+        `wire_offsets[-1]` is its size even then. With either, the encoder stays as it was.
+        """
+        check_packets(data, offsets, self.device)
+        self._check_buffers(_WIRE, wire, wire_offsets, offsets)
+        return encode_into_op(data, offsets, wire, wire_offsets, *self._memory)
+
+
+class Decoder(End):
     """The receiving end of a link.
 
     Args:
         store_bytes: The encoder's, or more. It takes that much memory.
         device: Where it works, and its results lie. By default the GPU, if there is one.
     """
+
+    def decode(self, wire: Tensor, wire_offsets: Tensor) -> Packets:
+        """The packets end to end, and their int64 offsets. It syncs for their size, and for its verdict.
+
+        The wire may lie on the CPU. A batch that is damaged, or isn't the next, raises `ValueError` and
+        leaves the decoder as it was. Give it the right batch then, or `reset` both ends.
+        """
+        return Packets(*decode_op(*self._uploaded(_WIRE, wire, wire_offsets), *self._memory))
+
+    def decode_into(self, data: Tensor, offsets: Tensor, wire: Tensor, wire_offsets: Tensor) -> Tensor:
+        """`decode` with no sync. It fills the start of `data`.
+
+        Returns a `Status` tensor: `BAD_DATA` where `decode` raises, and `OVERFLOW` if the packets don't fit.
+        `offsets[-1]` is their size even then. With either, the decoder stays as it was.
+        """
+        check_packets(wire, wire_offsets, self.device, _WIRE)
+        self._check_buffers(_PLAIN, data, offsets, wire_offsets)
+        return decode_into_op(wire, wire_offsets, data, offsets, *self._memory)
 
 
 def fingerprints(

@@ -58,7 +58,7 @@ def chunk_into(
     """`chunk` with no sync. It writes the ends to the start of `out`, and their number to the scalar `count`.
 
     Returns a `Status` tensor: `BAD_DATA` for invalid offsets, and `OVERFLOW` if the ends don't fit.
-    `len(data) // min_size` entries, and one more for each file, always do.
+    `len(data) // min_size` entries, and one more for each file, always hold them.
     """
     run = _plan_chunk_into(data, offsets, out, count, poly, window, mask_bits, min_size, max_size)
     return run(data, _filled(offsets), out, count)
@@ -75,7 +75,10 @@ def xet_chunks(data: Tensor, *, offsets: Tensor | None = None) -> Tensor:
 
 
 def xet_chunks_into(out: Tensor, count: Tensor, data: Tensor, *, offsets: Tensor | None = None) -> Tensor:
-    """`xet_chunks` with no sync, as `chunk_into` is to `chunk`. Its `min_size` is 8,192."""
+    """`xet_chunks` with no sync, as `chunk_into` is to `chunk`.
+
+    `len(data) // 8192` entries of `out`, and one more for each file, always hold the ends.
+    """
     return _plan_chunk_into(data, offsets, out, count)(data, _filled(offsets), out, count)
 
 

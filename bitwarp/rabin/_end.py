@@ -7,15 +7,12 @@ from torch import Tensor
 
 from bitwarp._checks import check_buffer, check_int, check_tensor
 from bitwarp._devices import Device, gpu_by_default
-from bitwarp.ops.rabin._decoding import decode_into_op, decode_op
-from bitwarp.ops.rabin._encoding import encode_into_op, encode_op
 from bitwarp.rabin._checks import Names, check_packets
 from bitwarp.reference.redundancy import BYTES_PER_ENTRY
 
 _LARGEST_STORE = 1 << 39  # half of what a distance on the wire can span. The rest is left to the batch
 _STATE_SIZE = 3
 _VERSION = 1  # of a saved end
-_PLAIN, _WIRE = ("data", "offsets"), ("wire", "wire_offsets")
 
 
 class End:
@@ -75,47 +72,3 @@ class End:
     def _check_buffers(self, names: Names, data: Tensor, offsets: Tensor, like: Tensor) -> None:
         check_buffer(names[0], data, torch.uint8, self.device)
         check_buffer(names[1], offsets, torch.int64, self.device, like.shape)
-
-
-class Sender(End):
-    _INDEXED = True
-
-    def encode(self, data: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """The wire's bytes and int64 offsets, with one wire packet for each packet. It syncs for their size.
-
-        Packets are as for `fingerprints`, and may lie on the CPU. The decoder must get each batch whole, once
-        and in order.
-        """
-        return encode_op(*self._uploaded(_PLAIN, data, offsets), *self._memory)
-
-    def encode_into(self, wire: Tensor, wire_offsets: Tensor, data: Tensor, offsets: Tensor) -> Tensor:
-        """`encode` with no sync. It fills the start of `wire`.
-
-        `len(data) + len(offsets) + 12` bytes always hold the wire.
-
-        Returns a `Status` tensor: `BAD_DATA` for invalid offsets, and `OVERFLOW` if the wire doesn't fit.
-        `wire_offsets[-1]` is its size even then. With either, the encoder stays as it was.
-        """
-        check_packets(data, offsets, self.device)
-        self._check_buffers(_WIRE, wire, wire_offsets, offsets)
-        return encode_into_op(data, offsets, wire, wire_offsets, *self._memory)
-
-
-class Receiver(End):
-    def decode(self, wire: Tensor, wire_offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """The packets end to end, and their int64 offsets. It syncs for their size, and for its verdict.
-
-        The wire may lie on the CPU. A batch that is damaged, or isn't the next, raises `ValueError` and
-        leaves the decoder as it was. Give it the right batch then, or `reset` both ends.
-        """
-        return decode_op(*self._uploaded(_WIRE, wire, wire_offsets), *self._memory)
-
-    def decode_into(self, data: Tensor, offsets: Tensor, wire: Tensor, wire_offsets: Tensor) -> Tensor:
-        """`decode` with no sync. It fills the start of `data`.
-
-        Returns a `Status` tensor: `BAD_DATA` where `decode` raises, and `OVERFLOW` if the packets don't fit.
-        `offsets[-1]` is their size even then. With either, the decoder stays as it was.
-        """
-        check_packets(wire, wire_offsets, self.device, _WIRE)
-        self._check_buffers(_PLAIN, data, offsets, wire_offsets)
-        return decode_into_op(wire, wire_offsets, data, offsets, *self._memory)

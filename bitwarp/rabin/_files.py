@@ -101,6 +101,8 @@ def _plan_loads(paths: Iterator[Any], report: Callable[[OSError], Any]) -> Itera
     parts: list[_Part] = []
     total = 0
     for file, path in enumerate(paths):
+        if not isinstance(path, str | bytes | os.PathLike):
+            raise TypeError(f"paths[{file}] must be a str or a path, got {type(path).__name__}")
         try:
             size = (found := _stat(path)).st_size
         except OSError as error:
