@@ -23,12 +23,15 @@ try:
 except ModuleNotFoundError as error:
     sys.exit(f"This example needs {error.name}: run pip install '.[examples]' in bitwarp's source folder")
 
+PLAIN_NAMES = ["model.safetensors", "model-*-of-*.safetensors"]
+
 
 def read_weights(model: str) -> dict[str, torch.Tensor]:
     """From model.safetensors, or from all its numbered parts."""
-    names = ["model.safetensors", "model-*-of-*.safetensors"]
-    folder = Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=names))
-    files = sorted(path for name in names for path in folder.glob(name))
+    if Path(model).is_file():
+        raise ValueError("it is a file; give the model's folder")
+    folder = Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=PLAIN_NAMES))
+    files = sorted(path for name in PLAIN_NAMES for path in folder.glob(name))
     if not files:
         raise ValueError("it has no model.safetensors")
     return {key: tensor for path in files for key, tensor in load_file(path).items()}
@@ -58,6 +61,10 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("output", type=Path)
     arguments = parser.parse_args()
+    if any(
+        path.match(name) for path in (arguments.output, arguments.output.resolve()) for name in PLAIN_NAMES
+    ):
+        parser.error(f"{arguments.output} would replace plain weights, or pass for them; choose another name")
     try:
         weights = read_weights(arguments.model)
     except (OSError, ValueError, SafetensorError) as error:

@@ -105,8 +105,10 @@ def open_index(path: Path | None) -> rabin.Index:
         index = torch.load(path, DEVICE)
     except (PermissionError, MemoryError, torch.OutOfMemoryError) as error:
         sys.exit(f"{path} can't be loaded: {error}")
-    except Exception as error:  # torch has many kinds for a file that it can't read
-        sys.exit(f"{path} is damaged, or is no saved index: {str(error).partition(chr(10))[0]}")
+    except ValueError as error:
+        sys.exit(f"{path} is damaged, or is no saved index: {error}")
+    except Exception:  # torch has many kinds for a file that it can't read, and advises loading it unsafely
+        sys.exit(f"{path} is damaged, or is no saved index")
     if not isinstance(index, rabin.Index):
         sys.exit(f"{path} is no saved index")
     return index

@@ -205,6 +205,18 @@ def test_convert_model_example_on_a_folder(cpu, tmp_path, monkeypatch, capsys):
     assert sorted(vlc.contents(tmp_path / "small")) == ["steps1", "steps2", "weight1", "weight2"]
 
 
+@pytest.mark.parametrize("output", ["model.safetensors", "model-00001-of-00002.safetensors", "link"])
+def test_convert_model_example_keeps_its_input(cpu, tmp_path, monkeypatch, capsys, output):
+    safetensors.torch.save_file({"weight": torch.ones(9)}, plain := tmp_path / "model.safetensors")
+    (tmp_path / "link").symlink_to(plain)
+    with pytest.raises(SystemExit):
+        convert(tmp_path, tmp_path / output, monkeypatch, capsys)
+    assert "choose another name" in capsys.readouterr().err
+    assert safetensors.torch.load_file(plain)["weight"].tolist() == [1] * 9
+    with pytest.raises(SystemExit, match="give the model's folder"):
+        convert(plain, tmp_path / "small", monkeypatch, capsys)
+
+
 def test_convert_model_example_by_name(compiled, tmp_path, monkeypatch, capsys):
     """zipnn 0.5.4 makes 0.428 of it."""
     name = downloaded("openai/whisper-tiny")
