@@ -11,8 +11,7 @@ from bitwarp.ops._tensors import ceil_div
 from bitwarp.reference.vlc import blob as reference
 from bitwarp.triton_kernels.vlc import format
 
-# Magic, version, width, dimensions, blob size, checksum, data size, dtype name, order against the base.
-FIXED = struct.Struct("<4sHBBQQQ31sB")
+FIXED = reference.FIXED
 TILE, VERSION, CODE_SIZE = format.TILE.value, format.VERSION.value, format.CODE_SIZE.value
 MOST_STRIPES = format.MOST_STRIPES.value
 

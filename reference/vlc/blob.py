@@ -15,8 +15,8 @@ MAGIC, VERSION = b"BWVC", 2
 MAX_DIMENSIONS = 64
 
 # Magic, version, width, dimensions, blob size, checksum, data size, dtype name, order against the base.
-_FIXED = struct.Struct("<4sHBBQQQ31sB")
-MAX_HEADER_SIZE = _FIXED.size + 8 * MAX_DIMENSIONS + CODE_SIZE
+FIXED = struct.Struct("<4sHBBQQQ31sB")
+MAX_HEADER_SIZE = FIXED.size + 8 * MAX_DIMENSIONS + CODE_SIZE
 
 LEAST_STRIPE, MOST_STRIPES = 8, 128
 KEY_FACTOR, END_FACTOR = 0x9E3779B1, 0x9E3779B97F4A7C15
@@ -43,7 +43,7 @@ class Contents(NamedTuple):
 
     @property
     def header_size(self) -> int:
-        return _FIXED.size + pad(8 * len(self.shape)) + (CODE_SIZE if self.version == 1 else 0)
+        return FIXED.size + pad(8 * len(self.shape)) + (CODE_SIZE if self.version == 1 else 0)
 
     @property
     def tiles(self) -> int:
@@ -81,7 +81,7 @@ class Contents(NamedTuple):
     def describe(self, blob_size: int = 0, header_sum: int = 0) -> bytes:
         """The header, but for version 1's code."""
         start = MAGIC, self.version, self.width, len(self.shape), blob_size, header_sum, self.size
-        fixed = _FIXED.pack(*start, self.dtype.encode("latin-1"), self.order)
+        fixed = FIXED.pack(*start, self.dtype.encode("latin-1"), self.order)
         return padded(fixed + struct.pack(f"<{len(self.shape)}Q", *self.shape))
 
 
@@ -132,9 +132,9 @@ def read_header(start: bytes, available: int) -> tuple[Contents, int]:
     """The contents and the size of a blob, checked as far as its `start` and its `available` bytes allow."""
     if not MAGIC.startswith(start[:4]):
         raise BlobError(f"is not a bitwarp blob: it starts with {start[:4]!r}, not {MAGIC!r}")
-    if available < _FIXED.size:
+    if available < FIXED.size:
         raise BlobError(f"is cut short: {available} bytes are too few for a header")
-    _, version, width, dimensions, blob_size, header_sum, size, dtype, order = _FIXED.unpack_from(start)
+    _, version, width, dimensions, blob_size, header_sum, size, dtype, order = FIXED.unpack_from(start)
     if version not in (1, VERSION):
         raise BlobError(f"has format version {version}, and this bitwarp reads versions 1 and {VERSION}")
     name = dtype.rstrip(b"\0").decode("latin-1")
@@ -147,7 +147,7 @@ def read_header(start: bytes, available: int) -> tuple[Contents, int]:
     if available < blob_size:
         raise BlobError(f"is cut short: it has {available} of its {blob_size} bytes")
 
-    contents = contents._replace(shape=struct.unpack_from(f"<{dimensions}Q", start, _FIXED.size))
+    contents = contents._replace(shape=struct.unpack_from(f"<{dimensions}Q", start, FIXED.size))
     known = width in (1, 2, 4, 8) and order <= (planes.FLOATS if version > 1 else planes.NO_BASE)
     possible = known and size % width == 0 and math.prod(filter(None, contents.shape)) < 2**63
     if not (possible and contents.tables_size <= blob_size and (size or contents.tables_size == blob_size)):

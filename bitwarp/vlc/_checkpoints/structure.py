@@ -90,7 +90,7 @@ class Encoder:
         plain = [each.__name__ for each in (dict, list, tuple, int, float, str) if isinstance(value, each)]
         raise TypeError(
             f"{spell(self._name, keys)} must be a tensor, a dict, a list, a tuple, None, a bool, an int, "
-            f"a float, a str or bytes, got {kind.__module__}.{kind.__qualname__}"
+            f"a float, a str, bytes, a dtype or a device, got {kind.__module__}.{kind.__qualname__}"
             + "".join(f", a subclass: convert it with {each}()" for each in plain)
         )
 
