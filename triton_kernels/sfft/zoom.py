@@ -68,7 +68,8 @@ def _add_step(sums, floats, basis, phasor):
     product = tl.dot(high, basis[0], tl.dot(high, basis[1], tl.dot(low, basis[0])))
     real, imag = tl.split(tl.reshape(product, (SEGMENTS, product.shape[1] // 2, 2)))
     real, imag = _turned_back(real, imag, phasor[0], phasor[1])
-    squares = tl.sum(tl.reshape(floats * floats, (SEGMENTS, floats.shape[1] // 4, 4)), 2)
+    # A plain product would be fused into the sum, and threads that share a sum would round it differently.
+    squares = tl.sum(tl.reshape(tl.fma(floats, floats, 0.0), (SEGMENTS, floats.shape[1] // 4, 4)), 2)
     return sums[0] + real, sums[1] + imag, sums[2] + squares
 
 
