@@ -15,7 +15,7 @@ from support import ON_GPU, by_reference, misaligned, on_gpu, strided, synthesiz
 @pytest.fixture
 def at_any_size(monkeypatch):
     monkeypatch.setattr(_tuning, "sparse_is_faster", lambda n, k: True)
-    monkeypatch.setattr(_tuning, "measuring_is_faster", lambda n, k, dtype: True)
+    monkeypatch.setattr(_tuning, "measuring_is_faster", lambda n, k: True)
     monkeypatch.setattr(_tuning, "surveys", lambda n: [(8, 1 << 16)])
 
 
@@ -115,6 +115,15 @@ def test_auto_leaves_the_sparse_path_if_ripples_crowd_out_a_tone(device, monkeyp
     x = wobbling + synthesize(n, [300.3], [0.06], [0], device, False)
     assert sfft.tones(x, 3, method="sparse").residual < 1e-3
     assert (sfft.tones(x, 3, n).frequencies - 300.3).abs().min() < 0.01
+
+
+def test_tones_that_drift_are_rejected_after_the_pass(device, at_any_size, launches):
+    n = 1 << 19
+    drift = torch.exp(40j * math.pi * torch.linspace(0, 1, n, device=device).square())
+    x = with_noise(synthesize(n, [9000.3, -70_000.6], [1, 1], [0, 0], device, False), 0)
+    noisy = _noisy.NoisyTones(x.dtype)
+    assert (noisy(x, 2, 0) is None, noisy(x * drift, 2, 0) is None) == (False, True)
+    assert launches["sum_segments"] == 2
 
 
 def test_bins_that_may_not_be_the_largest_go_dense(device, at_any_size):

@@ -44,14 +44,14 @@ class DenseTones:
         )
 
     def __call__(self, x: Tensor, k: int) -> Found:
-        n, real, out = x.shape[-1], self._real, new_found(x, k)
+        n, real = x.shape[-1], self._real
         spectrum = self._fft(self._under_window(x.reshape(-1, n) if x.ndim > 2 else x))
         rows, cells = x.numel() // n, max(ceil_div(spectrum.shape[-1], 2), k)
         parts, bins = min(ceil_div(2 * cells, _OWNED), _MOST_PARTS), seen_as(spectrum, real)
         peaks = new_tensor(x, (2 * rows, cells), (cells, 1), real)
         norms = new_vector(x, rows * parts, torch.float64)
         self._measure(rows * parts, bins, peaks, norms, n, cells, parts)
-        highest = self._largest(peaks, k)[:2]
+        highest, out = self._largest(peaks, k)[:2], new_found(x, k)
         choose = self._choose(_FEW_LANES if k <= 2 * _FEW_LANES else _MANY_LANES)
         choose(rows, bins, peaks, norms, highest, out, n, cells, parts, k)
         return out

@@ -66,7 +66,7 @@ def _(x: Tensor, **options: Any) -> Callable:
         if _tuning.sparse_is_faster(n := x.shape[-1], k):
             if (residual := worst_residual(result := run_sparse(x, k, None, seed))) <= tolerance:
                 return result
-            can_measure = in_floats and residual * k < 1 and _tuning.measuring_is_faster(n, k, x.dtype)
+            can_measure = in_floats and residual * k < 1 and _tuning.measuring_is_faster(n, k)
             if can_measure and (measured := run_noisy(x, result)):
                 return measured
         return run_dense(x, k)

@@ -75,6 +75,7 @@ def _(x: Tensor, *, sparse: bool) -> Callable[..., Found]:
 @tones_auto_op.planner
 def _(x: Tensor) -> Callable[..., Found]:
     run_dense, run_sparse, run_noisy = DenseTones(x.dtype), SparseTones(x.dtype), NoisyTones(x.dtype)
+    shortening = 2 if x.dtype == torch.float32 else 1  # its FFT is as quick as a complex one half as long
 
     def run(x: Tensor, k: int, seed: int, tolerance: float) -> Found:
         if x.numel() == 0:
@@ -84,7 +85,7 @@ def _(x: Tensor) -> Callable[..., Found]:
             if worst_residual(found := run_sparse(x, k, seed, doubts)) <= tolerance:
                 if not all(box.read(x)[1][:2]):  # or ripples may have crowded out a tone
                     return found
-            elif _tuning.measuring_is_faster(n, k, x.dtype) and (measured := run_noisy(x, k, seed)):
+            elif _tuning.measuring_is_faster(n // shortening, k) and (measured := run_noisy(x, k, seed)):
                 return measured
         return run_dense(x, k)
 

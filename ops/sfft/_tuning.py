@@ -6,7 +6,6 @@ import random
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from bitwarp.triton_kernels.sfft import grade, workspace
@@ -60,9 +59,9 @@ def sparse_is_faster(n: int, k: int) -> bool:
     return n >= 1 << 24 and k <= min(n >> 13, MAX_SPARSE_K)
 
 
-def measuring_is_faster(n: int, k: int, dtype: torch.dtype) -> bool:
-    """For a noisy signal, and by so much that little is lost if the dense path must follow."""
-    return k <= MOST_MEASURED and n >= (1 << 27 if dtype == torch.float32 else 1 << 26)
+def measuring_is_faster(n: int, k: int) -> bool:
+    """For a noisy signal, and by so much that little is lost if the dense path must follow the pass."""
+    return k <= MOST_MEASURED and n >= 1 << 27
 
 
 def surveys(n: int) -> list[tuple[int, int]]:

@@ -14,6 +14,7 @@ from bitwarp import sfft
 TONES = 8
 _TRIALS = 10  # for the count of tones missed
 _ROW = 1 << 12
+_DRIFT = 40  # bins, from the first sample to the last
 
 
 def noisy_tones(
@@ -63,18 +64,26 @@ def tones_case(n: int, decibels: int) -> Case:
     )
 
 
-def noise_case(n: int) -> Case:
-    """What it costs to try the other paths first."""
-    x = torch.randn(n, dtype=torch.complex64, device=DEVICE)
+def fruitless_cases() -> Iterator[Case]:
+    """What it costs to try the other paths first. Tones that drift fail only after the pass over them."""
+    for dtype, powers in (torch.complex64, (24, 25, 26, 27)), (torch.float32, (24, 25, 28)):
+        name = "noise" if dtype.is_complex else "real noise"
+        yield from (_fruitless_case(torch.randn(1 << p, dtype=dtype, device=DEVICE), name) for p in powers)
+    n = 1 << 27
+    drift = torch.exp(1j * math.pi * _DRIFT * torch.linspace(0, 1, n, device=DEVICE).square())
+    for decibels in 0, -30:
+        yield _fruitless_case(_draw(n, decibels, 0)[0] * drift, f"drifting tones at {decibels} dB")
 
+
+def _fruitless_case(x: Tensor, name: str) -> Case:
     def dense() -> sfft.Tones:
         return sfft.tones(x, TONES, method="dense")
 
     def check(found: sfft.Tones) -> Verdict:
         return Verdict(torch.equal(found.frequencies, dense().frequencies), found.method)
 
-    name, run = f"noise, n = {describe_count(n)}, k = {TONES}", lambda: sfft.tones(x, TONES)
-    return Case("sfft.tones", name, run, check, n, "sample", None, [x], peers={"dense": dense})
+    name, run = f"{name}, n = {describe_count(len(x))}, k = {TONES}", lambda: sfft.tones(x, TONES)
+    return Case("sfft.tones", name, run, check, len(x), "sample", None, [x], peers={"dense": dense})
 
 
 def _bins_case(x: Tensor, name: str) -> Case:

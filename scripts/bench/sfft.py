@@ -57,7 +57,7 @@ def _page_cases() -> Iterator[Case]:
         yield _auto_case(torch.randn(n, dtype=torch.complex64, device=DEVICE), k, "noise")
     yield _tones_case(1 << 27, 10)
     yield noise.bins_case(1 << 27, 20)
-    yield from (noise.noise_case(1 << power) for power in (24, 25, 26, 27))
+    yield from noise.fruitless_cases()
     yield from noise.batch_cases(4096, 4096)
     yield from (noise.tones_case(1 << 27, decibels) for decibels in range(40, -50, -10))
 
