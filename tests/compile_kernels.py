@@ -42,6 +42,14 @@ def check_limits(compiled):
     assert sum(map(int, ours)) + compiled.metadata.shared <= limit, (ours, compiled.metadata.shared)
     assert (compiled.metadata.maxnreg or 0) * threads <= stand_in.REGISTERS
     check_layouts(compiled.asm["ttgir"], threads)
+    check_no_lop3_is_tested(compiled.asm["ptx"])
+
+
+def check_no_lop3_is_tested(ptx):
+    """ptxas fuses a `lop3` with its test against zero, and may then give it the wrong registers."""
+    results = set(re.findall(r"lop3\.b32\s+(\S+),", ptx))
+    tested = set(re.findall(r"setp\.\S+\s+\S+, (\S+), 0[;,]", ptx))
+    assert not results & tested, f"lop3 results are tested against zero: {sorted(results & tested)}"
 
 
 def check_each_launch():

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from bitwarp.ops.clmad._probe import find_ptxas
+from compile_kernels import check_no_lop3_is_tested
 from layouts import check_layouts
 from stand_in import SHARED_MEMORY
 from support import ROOT, uninterpreted
@@ -62,6 +63,14 @@ def test_a_layout_that_would_break_the_ptx_is_noticed(asm, size, per_thread):
     check_layouts(ir.replace("N", "1"), 128)
     with pytest.raises(AssertionError, match=f"got {size} elements as"):
         check_layouts(ir.replace("N", str(per_thread)), 128)
+
+
+@pytest.mark.parametrize("setp", ["setp.ne.u32 %p1, %r4, N;", "setp.eq.and.b32 \t%p1, %r4, N, %p2;"])
+def test_a_lop3_that_ptxas_could_get_wrong_is_noticed(setp):
+    ptx = f"lop3.b32 %r4, %r1, %r2, 32, 0x28;\n{setp}"
+    check_no_lop3_is_tested(ptx.replace("N", "%r3"))
+    with pytest.raises(AssertionError, match="tested against zero"):
+        check_no_lop3_is_tested(ptx.replace("N", "0"))
 
 
 def test_no_two_kernels_share_a_name():

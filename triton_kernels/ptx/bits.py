@@ -44,11 +44,14 @@ def funnel_right(high, low, shift):
 
 @triton.jit
 def crosses_word(position, moved):
-    """Whether two bit positions, at most a word apart, lie in different words. It is one instruction."""
+    """Whether two bit positions, at most a word apart, lie in different words.
+
+    ptxas makes one instruction of it. It would of a `lop3` too, but may then read a stale register.
+    """
     if INTERPRETED:
         return ((position ^ moved) & 32) != 0
     else:
-        asm: tl.constexpr = "{ .reg .b32 t; lop3.b32 t, $1, $2, 32, 0x28; setp.ne.u32 $0, t, 0; }"
+        asm: tl.constexpr = "{ .reg .b32 t; xor.b32 t, $1, $2; and.b32 t, t, 32; setp.ne.u32 $0, t, 0; }"
         return tl.inline_asm_elementwise(asm, "=b,r,r", [position, moved], tl.int1, True, 1)
 
 
