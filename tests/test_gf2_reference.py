@@ -36,7 +36,8 @@ def test_arithmetic_matches_galois(n):
         assert [reference.power(y, exponent, modulus) for y in b] == (ys**exponent).tolist()
     assert reference.dot(a, b, modulus) == int((xs * ys).sum())
     assert reference.evaluate(a, b[-1], modulus) == int(galois.Poly(xs)(ys[-1]))
-    assert reference.clmul(a[-1], b[-1], n) == int(galois.Poly.Int(a[-1]) * galois.Poly.Int(b[-1]))
+    first, second = (galois.Poly([int(bit) for bit in f"{x:b}"]) for x in (a[-1], b[-1]))
+    assert reference.clmul(a[-1], b[-1], n) == int(first * second)
 
 
 def test_reference_layout_is_as_documented():
