@@ -8,6 +8,7 @@ from torch import Tensor
 from triton.runtime import driver
 
 from bitwarp.ops.driver import multiprocessors_of
+from bitwarp.ops.launch import QUICK
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
 _AMPERE = 8  # the first with `cp.async`
@@ -61,6 +62,11 @@ def _describe(index: int) -> Multiprocessor:
 def can_start_early(tensor: Tensor) -> bool:
     """Whether the tensor's GPU takes a `Launch` that is `early`."""
     return tensor.is_cuda and torch.cuda.get_device_properties(tensor.device).major >= _HOPPER
+
+
+def has_warpgroups(tensor: Tensor) -> bool:
+    """Whether kernels may use `wgmma`, which Hopper alone has, and the shared memory that it takes."""
+    return QUICK and tensor.is_cuda and torch.cuda.get_device_properties(tensor.device).major == _HOPPER
 
 
 def all_multiprocessors(tensor: Tensor) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import triton
 from triton import knobs
+from triton.compiler import make_backend
 from triton.runtime import driver
 
 from bitwarp.ops.assembler import assembling_with
@@ -37,7 +38,7 @@ class Launch:
 
     `ptxas` is the path of an assembler to use in place of Triton's. The programs of a `cooperative` launch
     all run at once. An `early` one may start before the kernel ahead of it ends, and must wait for that
-    itself.
+    itself. `shared` is the bytes that the kernel takes from `ptx.opted_in_memory`.
     """
 
     def __init__(
@@ -49,9 +50,10 @@ class Launch:
         ptxas: str | None = None,
         cooperative: bool = False,
         early: bool = False,
+        shared: int = 0,
         **constants: Any,
     ) -> None:
-        self.kernel, self._ptxas, self._constants = kernel, ptxas, constants
+        self.kernel, self._ptxas, self._shared, self._constants = kernel, ptxas, shared, constants
         self._options = {
             "num_warps": num_warps,
             "maxnreg": maxnreg,
@@ -95,17 +97,30 @@ class Launch:
         if self.kernel.fn not in _hashed:
             undisturbed(cache_key, self.kernel)  # cut short, it would leave a key that ignores the source
             _hashed.add(self.kernel.fn)
-        launch = functools.partial(
-            self.kernel[grid], *_with_pointers(args), **self._options, **self._constants
-        )
+        args, keywords = _with_pointers(args), self._options | self._constants
+        launch = functools.partial(self.kernel.run, *args, grid=grid, warmup=bool(self._shared), **keywords)
         compiled = assembling_with(self._ptxas, launch)
+        if self._shared and compiled is not None:
+            give_shared_memory(compiled, self._shared)
+            compiled[*grid, 1](*args, *self._trailing(len(args)))
         return _loaded.setdefault(id(compiled), compiled)
 
     def _bind(self, compiled: Any, num_args: int) -> None:
         if QUICK and compiled is not None and not _is_instrumented(compiled.run):
-            constants = tuple(self._constants[name] for name in self.kernel.arg_names[num_args:])
             where = driver.active.get_current_stream, driver.active.get_current_device()
-            self._bound = compiled.run.launch, *where, _fixed_arguments(compiled), constants
+            self._bound = compiled.run.launch, *where, _fixed_arguments(compiled), self._trailing(num_args)
+
+    def _trailing(self, num_args: int) -> tuple:
+        """The constants, as the kernel's last arguments."""
+        return tuple(self._constants[name] for name in self.kernel.arg_names[num_args:])
+
+
+def give_shared_memory(compiled: Any, size: int) -> None:
+    """Have Triton launch with this much, as if it had planned it. It opts in when it loads the kernel."""
+    if compiled.metadata.shared not in (0, size):
+        raise RuntimeError(f"Triton {triton.__version__} uses the shared memory of {compiled.name} itself")
+    compiled.metadata = compiled.metadata._replace(shared=size)
+    compiled.packed_metadata = make_backend(compiled.metadata.target).pack_metadata(compiled.metadata)
 
 
 def _is_instrumented(launcher: Any) -> bool:

@@ -1,6 +1,8 @@
-"""`torch.ops.bitwarp.nn_linear`: x times a packed weight of `rows` rows, with gradients for x and bias."""
+"""`torch.ops.bitwarp.nn_linear` and `nn_linear_transposed`: x times a packed weight, either way round.
 
-import functools
+Each gives the other's gradient for x.
+"""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -8,16 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bitwarp.ops.gpu import all_multiprocessors, can_start_early
-from bitwarp.ops.launch import Launch
-from bitwarp.ops.memory import new_vector
+from bitwarp.ops.gpu import all_multiprocessors, has_warpgroups
 from bitwarp.ops.nn.links import held_by
-from bitwarp.ops.nn.packing import COLUMNS, ROWS, plan_unpack, refuse_storing, unpack_op
-from bitwarp.ops.nn.tuning import GROUP, choose_tiling, most_registers
+from bitwarp.ops.nn.packing import plan_unpack, refuse_storing, unpack_op
+from bitwarp.ops.nn.products import BatchedProduct, TiledProduct
+from bitwarp.ops.nn.tuning import choose_cut, choose_tiling
 from bitwarp.ops.register import op
-from bitwarp.ops.tensors import aligned, ceil_div
 from bitwarp.reference import nn as reference
-from bitwarp.triton_kernels.nn import product
 
 
 @op("nn_linear")
@@ -34,48 +33,65 @@ def _(x: Tensor, packed: Tensor, bias: Tensor | None, rows: int) -> Tensor:
     return x.new_empty((*x.shape[:-1], rows))
 
 
+@op("nn_linear_transposed")
+def transposed_op(x: Tensor, packed: Tensor, columns: int) -> Tensor:
+    weight = unpack_op(packed, x.shape[-1], columns)
+    product = reference.linear(x.float().numpy(force=True), weight.float().numpy(force=True).T, None)
+    return x.new_empty((*x.shape[:-1], columns)).copy_(torch.from_numpy(product))
+
+
+@transposed_op.fake
+def _(x: Tensor, packed: Tensor, columns: int) -> Tensor:
+    return x.new_empty((*x.shape[:-1], columns))
+
+
 def _remember(ctx: Any, inputs: tuple, output: Tensor) -> None:
     ctx.save_for_backward(inputs[1])
-    ctx.columns = inputs[0].shape[-1]
+    ctx.depth = inputs[0].shape[-1]
     if type(inputs[1]) is Tensor:  # a hook on saved tensors may keep a copy, which wouldn't hold the lists
         ctx.lists = held_by(inputs[1])
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     rows, (for_x, _, for_bias) = gradient.shape[-1], (*ctx.needs_input_grad, False)[:3]
-    of_x = gradient @ unpack_op(ctx.saved_tensors[0], rows, ctx.columns) if for_x else None
+    of_x = transposed_op(gradient, ctx.saved_tensors[0], ctx.depth) if for_x else None
     return of_x, None, gradient.reshape(-1, rows).sum(0) if for_bias else None, None
 
 
+def _backward_transposed(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    return linear_op(gradient, ctx.saved_tensors[0], None, ctx.depth), None, None
+
+
 linear_op.gradient(_backward, _remember)
+transposed_op.gradient(_backward_transposed, _remember)
 
 
 @linear_op.planner
 def _(x: Tensor, packed: Tensor, bias: Tensor | None) -> Callable:
-    unpack, multiprocessors, early = plan_unpack(packed), all_multiprocessors(x), can_start_early(x)
-    arrange = functools.cache(lambda batch: Launch(product.arrange_tokens, early=early, BATCH=batch))
-
-    @functools.cache
-    def multiply(T: product.Tiling) -> Launch:
-        return Launch(product.multiply_packed, num_warps=T.warps, maxnreg=most_registers(T), early=early, T=T)
+    unpack, few, many = plan_unpack(packed), TiledProduct(x), BatchedProduct(x)
+    multiprocessors, is_batched = all_multiprocessors(x), has_warpgroups(x)
 
     def run(x: Tensor, packed: Tensor, bias: Tensor | None, rows: int) -> Tensor:
-        *leading, columns = x.shape
-        tiling = choose_tiling(tokens := x.numel() // columns, rows, multiprocessors)
-        if tiling is None:
-            return functional.linear(x.contiguous(), unpack(packed, rows, columns), bias)
-        y, batch = x.new_empty(size=(*leading, rows)), tiling.groups * GROUP
-        x, batches = (
-            aligned(functional.pad(x, (0, -columns % COLUMNS)) if columns % COLUMNS else x),
-            ceil_div(tokens, batch),
-        )
-        if tiling.arranged:
-            across = ceil_div(columns, COLUMNS)
-            arranged = new_vector(x, batches * batch * across * COLUMNS, x.dtype)
-            arrange(batch)(batches * across, x, arranged, tokens, across)
-            x = arranged
-        operands = x, aligned(packed), None if bias is None else bias.contiguous(), y
-        multiply(tiling)(batches * ceil_div(rows, ROWS), *operands, tokens, rows, columns)
-        return y
+        tokens = x.numel() // (columns := x.shape[-1])
+        if is_batched and (cut := choose_cut(tokens, rows, columns, False, multiprocessors)):
+            return many(cut, x, packed, bias, rows)
+        if tiling := choose_tiling(tokens, rows, multiprocessors):
+            return few(tiling, x, packed, bias, rows)
+        return functional.linear(x.contiguous(), unpack(packed, rows, columns), bias)
+
+    return run
+
+
+@transposed_op.planner
+def _(x: Tensor, packed: Tensor) -> Callable:
+    unpack, many = plan_unpack(packed), BatchedProduct(x)
+    multiprocessors, is_batched = all_multiprocessors(x), has_warpgroups(x)
+
+    def run(x: Tensor, packed: Tensor, columns: int) -> Tensor:
+        tokens = x.numel() // (rows := x.shape[-1])
+        if is_batched and (cut := choose_cut(tokens, columns, rows, True, multiprocessors)):
+            return many(cut, x, packed, None, columns)
+        with torch.autocast(x.device.type, enabled=False):
+            return x.contiguous() @ unpack(packed, rows, columns)
 
     return run

@@ -1,12 +1,18 @@
-"""How the product is cut up, as measured on Hopper GPUs."""
+"""Which kernel runs a product, and how it is cut up, as measured on an H100. Times are in microseconds."""
+
+import functools
+from typing import NamedTuple
 
 from bitwarp.ops.nn.packing import ROWS
 from bitwarp.ops.tensors import ceil_div
 from bitwarp.triton_kernels.nn import product
+from bitwarp.triton_kernels.nn.batched import results, shares
+from bitwarp.triton_kernels.nn.batched.shares import Batching
 
-GROUP = product.GROUP.value
+GROUP, SIDE, OUTPUTS = product.GROUP.value, shares.SIDE.value, shares.OUTPUTS.value
 
-_MOST_TOKENS = 192  # above this, unpacking the weight for cuBLAS is faster
+_FEW_TOKENS = 32  # up to here, a `Tiling` is as fast as the memory
+_MOST_TOKENS = 192  # above this, unpacking the weight for cuBLAS is faster than a `Tiling`
 _REGISTERS = 1 << 16  # of a multiprocessor
 _RESIDENT_WARPS = {1: 16, 2: 16, 4: 16, 8: 8}  # by groups: those whose registers fit a multiprocessor
 
@@ -18,6 +24,22 @@ TILINGS = {
     for warps in (2, 4, 8, 16)
     if warps <= resident
 }
+
+# By batch: the warpgroups that multiply, the ring's slots, and the time of a step.
+_BATCHES = {64: (1, 6, 0.51), 128: (1, 5, 0.56), 160: (2, 4, 0.61), 192: (2, 4, 0.66), 256: (2, 4, 0.77)}
+BATCHINGS = {
+    (batch, transposed): Batching(batch, transposed, multipliers, slots)
+    for batch, (multipliers, slots, _) in _BATCHES.items()
+    for transposed in (False, True)
+}
+
+
+class Cut(NamedTuple):
+    """How a batched product is shared out."""
+
+    batching: Batching
+    programs: int
+    most_splits: int
 
 
 def most_registers(tiling: product.Tiling) -> int:
@@ -36,3 +58,49 @@ def choose_tiling(tokens: int, rows: int, multiprocessors: int) -> product.Tilin
     resident, programs = _RESIDENT_WARPS[groups], blocks * ceil_div(tokens or 1, groups * GROUP)
     warps = max(2, min(resident, resident * multiprocessors // programs))
     return TILINGS[groups, 1 << warps.bit_length() - 1]
+
+
+def choose_cut(tokens: int, outputs: int, depth: int, transposed: bool, multiprocessors: int) -> Cut | None:
+    """None if another way is faster. Tokens are rounded up, which leaves the number of batches as it is."""
+    if tokens <= (0 if transposed else _FEW_TOKENS):
+        return None
+    return _fastest_cut(tokens + 31 & -32, outputs, depth, transposed, multiprocessors)
+
+
+@functools.lru_cache(4096)
+def _fastest_cut(tokens: int, outputs: int, depth: int, transposed: bool, multiprocessors: int) -> Cut | None:
+    time, cut = min(
+        (
+            _time_cut(ceil_div(tokens, batch), outputs, depth, BATCHINGS[batch, transposed], multiprocessors)
+            for batch in _BATCHES
+        ),
+        key=lambda each: each[0],
+    )
+    millions = outputs * depth / 1e6
+    if tokens <= _MOST_TOKENS and not transposed:
+        otherwise = 4.5 + 0.62 * millions * ceil_div(tokens, 64)  # a `Tiling`
+    else:
+        otherwise = 6 + millions * (1.1 + max(0.72, 0.0028 * tokens))  # unpacking, and cuBLAS
+    return cut if time < otherwise else None
+
+
+def _time_cut(batches: int, outputs: int, depth: int, batching: Batching, programs: int) -> tuple[float, Cut]:
+    """The time with the best number of splits for the last round, and that cut."""
+    units, steps, step = (
+        batches * ceil_div(outputs, OUTPUTS),
+        ceil_div(depth, SIDE),
+        _BATCHES[batching.batch][2],
+    )
+    rounds, left = divmod(units, programs)
+
+    def last_round(splits: int) -> float:
+        megabytes = 4 * left * splits * batching.batch * OUTPUTS / 1e6
+        return (
+            1 + ceil_div(steps, splits) * step + (2.2 + 0.35 * megabytes if splits > 1 else 0) if left else 0
+        )
+
+    splits = min(
+        range(1, min(programs // max(left, 1), steps, results.MOST_SPLITS.value) + 1), key=last_round
+    )
+    time = 3 + rounds * (1 + steps * step) + last_round(splits)
+    return time, Cut(batching, min(programs, units * splits), splits)

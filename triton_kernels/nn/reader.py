@@ -74,8 +74,12 @@ def _load_gaps(weight, start):
 @triton.jit
 def fetch(weight, tile, starts):
     """`starts` is the `ends` of the tile before, or else `bounds_of` this one."""
+    return fetch_between(weight, tile, starts, bounds_of(weight, tile + 1))
+
+
+@triton.jit
+def fetch_between(weight, tile, starts, ends):
     words_ptr, left, right = weight.words_ptr + tile * TILE_WORDS + 2 * tl.arange(0, ptx.WARP), (), ()
-    ends = bounds_of(weight, tile + 1)
     entry, gaps = _load_entry(weight, starts[0]), _load_gaps(weight, starts[1])
     for i in tl.static_range(WORDS):
         pair = ptx.stream_pair(words_ptr + i * 2 * ptx.WARP)
@@ -84,36 +88,56 @@ def fetch(weight, tile, starts):
 
 
 @triton.jit
-def _scatter_entries(plane, entry, size):
+def _apply_entries(apply: tl.constexpr, memory, entry, size):
     entry = entry.to(tl.int32)
-    ptx.store_shared_byte_if(2 * tl.arange(0, ptx.WARP) < size, plane + (entry >> 5), entry << 2)
+    apply(2 * tl.arange(0, ptx.WARP) < size, memory, entry >> 5, entry)
 
 
 @triton.jit
-def _scatter_gaps(plane, origin, gaps, size):
+def _apply_gaps(apply: tl.constexpr, memory, origin, gaps, size):
     """Each lane has two. Returns the places of the second ones."""
     at, first, second = 2 * tl.arange(0, ptx.WARP), gaps[0].to(tl.int32), gaps[1].to(tl.int32)
-    place, patch = origin + ptx.sum_through_lane(first + second), tl.full([ptx.WARP], BELOW << 2, tl.int32)
-    ptx.store_shared_byte_if((at < size) & (first != SKIP), plane + (place - second & PLANE - 1), patch)
-    ptx.store_shared_byte_if((at + 1 < size) & (second != SKIP), plane + (place & PLANE - 1), patch)
+    place, patch = origin + ptx.sum_through_lane(first + second), tl.full([ptx.WARP], BELOW, tl.int32)
+    apply((at < size) & (first != SKIP), memory, place - second & PLANE - 1, patch)
+    apply((at + 1 < size) & (second != SKIP), memory, place & PLANE - 1, patch)
     return place
 
 
 @triton.jit
-def scatter_patches(plane, weight, tile):
-    """A patch goes to bits 2 to 6 of its byte, where the `SPARE` bits of an odd byte lie."""
+def apply_patches(apply: tl.constexpr, memory, weight, tile):
+    """Call `apply(mask, memory, place, patch)` for all of a tile's. A patch is the lowest five bits."""
     ptx.sync_warp()
     start, end = tile.starts[0], tile.ends[0]
-    _scatter_entries(plane, tile.entry, end - start)
+    _apply_entries(apply, memory, tile.entry, end - start)
     while start + 2 * ptx.WARP < end:
         start += 2 * ptx.WARP
-        _scatter_entries(plane, _load_entry(weight, start), end - start)
+        _apply_entries(apply, memory, _load_entry(weight, start), end - start)
     start, end = tile.starts[1], tile.ends[1]
-    reached = _scatter_gaps(plane, 0, tile.gaps, end - start)
+    reached = _apply_gaps(apply, memory, 0, tile.gaps, end - start)
     while start + 2 * ptx.WARP < end:
         start += 2 * ptx.WARP
-        reached = _scatter_gaps(plane, ptx.last_lane(reached), _load_gaps(weight, start), end - start)
+        reached = _apply_gaps(apply, memory, ptx.last_lane(reached), _load_gaps(weight, start), end - start)
     ptx.sync_warp()
+
+
+@triton.jit
+def _put_in_plane_if(mask, plane, place, patch):
+    """It goes to bits 2 to 6 of its byte, where the `SPARE` bits of an odd byte lie."""
+    ptx.store_shared_byte_if(mask, plane + place, patch << 2)
+
+
+@triton.jit
+def scatter_patches(plane, weight, tile):
+    apply_patches(_put_in_plane_if, plane, weight, tile)
+
+
+@triton.jit
+def unlodge(words):
+    """A half's 16 pairs, with anything in their `SPARE` bits."""
+    for i in tl.static_range(PAIRS - WORDS):
+        lodger = ptx.pick_bits(words[2 * i + 1] >> 5, words[2 * i] >> 10, 0x001F001F)
+        words += (ptx.pick_bits(words[WORDS - 1] << (5 - i), lodger, 0x03FF03FF),)
+    return words
 
 
 @triton.jit
@@ -124,10 +148,7 @@ def decode_half(plane, words, bases, SIDE: tl.constexpr):
         address = plane + 512 * (2 * SIDE + i) + 16 * lane
         patches += ptx.load_shared_vector(address)
         ptx.store_shared_vector(lane >= 0, address, repeat(lane * 0, 4))
-    for i in tl.static_range(PAIRS - WORDS):
-        lodger = ptx.pick_bits(words[2 * i + 1] >> 5, words[2 * i] >> 10, 0x001F001F)
-        words += (ptx.pick_bits(words[WORDS - 1] << (5 - i), lodger, 0x03FF03FF),)
-    pairs = ()
+    words, pairs = unlodge(words), ()
     for i in tl.static_range(PAIRS):
         pairs += (ptx.pick_bits(words[i], patches[i // 2] << (i % 2 * 8), SPARE) + bases[i // 4],)
     return pairs

@@ -45,3 +45,27 @@ def round_to_bfloat16(value):
         return rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True)
     else:
         return value.to(tl.bfloat16)
+
+
+@triton.jit
+def round_to_pair(low, high):
+    """Two floats as one word of bfloat16."""
+    if INTERPRETED:
+        bits = round_to_bfloat16(tl.join(low, high)).to(tl.uint16, bitcast=True).to(tl.uint32)
+        return tl.sum(bits << 16 * tl.arange(0, 2).to(tl.uint32), 1)
+    else:
+        return tl.inline_asm_elementwise(
+            "cvt.rn.bf16x2.f32 $0, $2, $1;", "=r,f,f", [low, high], tl.uint32, True, 1
+        )
+
+
+@triton.jit
+def transpose_fragment(word):
+    """Transpose 8 x 8 values of 16 bits, of which lane 4g + t has columns 2t and 2t + 1 of row g."""
+    if INTERPRETED:
+        matrix = tl.reshape(tl.join(word & 0xFFFF, word >> 16), (word.numel // 32, 8, 8))
+        low, high = tl.split(tl.reshape(tl.permute(matrix, (0, 2, 1)), (word.numel, 2)))
+        return high << 16 | low
+    else:
+        asm: tl.constexpr = "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;"
+        return tl.inline_asm_elementwise(asm, "=r,r", [word], tl.uint32, False, 1)

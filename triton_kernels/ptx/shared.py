@@ -15,6 +15,7 @@ from bitwarp.triton_kernels.ptx.warp import assert_no_copies
 
 # A kernel gets 48 KiB without opting in to more. Triton's own scans and reductions need a little of it.
 SHARED_LIMIT = tl.constexpr(47 * 1024 + 512)
+OPTED_IN_LIMIT = tl.constexpr(226 * 1024)  # Hopper's, less the static block
 _scratch = np.zeros(SHARED_LIMIT.value, np.uint8)
 # Triton keys its cache by constants, so a compiled kernel must not see one that differs between processes.
 _SCRATCH_ADDRESS = tl.constexpr(_scratch.ctypes.data if INTERPRETED else 0)
@@ -40,6 +41,16 @@ def shared_memory(BYTES: tl.constexpr):
         return tl.inline_asm_elementwise(
             "{ .shared .align 128 .b8 block[$1]; mov.u32 $0, block; }", "=r,n", [BYTES], tl.int32, False, 1
         )
+
+
+@triton.jit
+def opted_in_memory(BYTES: tl.constexpr):
+    """`shared_memory` past its limit, for a `Launch` with `shared=BYTES`. Triton must need none of its own.
+
+    PTX can name a launch's memory only outside a function. It lies right behind the static block.
+    """
+    tl.static_assert(BYTES <= OPTED_IN_LIMIT)
+    return shared_memory(128) + 128
 
 
 @triton.jit
@@ -128,6 +139,16 @@ def increment_shared(address):
         tl.atomic_add(_in_scratch(address, tl.int32), 1)
     else:
         tl.inline_asm_elementwise("red.shared.add.u32 [$1], 1;", "=r,r", [address], tl.int32, False, 1)
+
+
+@triton.jit
+def add_shared_if(mask, address, word):
+    """Atomically add to a word."""
+    if INTERPRETED:
+        tl.atomic_add(_in_scratch(address, word.dtype), word, mask=mask)
+    else:
+        asm: tl.constexpr = "@$1 red.shared.add.u32 [$2], $3;"
+        tl.inline_asm_elementwise(asm, "=r,b,r,r", [mask, address, word], tl.int32, False, 1)
 
 
 @triton.jit
