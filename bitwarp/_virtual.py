@@ -35,6 +35,10 @@ class Virtual(Tensor):
             return matrix
         return matrix.view(-1).view(self.dtype).as_strided(self.shape, self.stride(), self.storage_offset())
 
+    def unpacked(self) -> Tensor:
+        """Its values, in a plain copy of the matrix."""
+        return self.view_in(self.new_matrix())
+
 
 def memory_of(tensor: Tensor) -> Tensor:
     """The ordinary tensor that a write to this one changes."""

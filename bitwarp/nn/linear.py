@@ -12,7 +12,6 @@ from torch.nn.functional import linear as plain_linear
 
 from bitwarp._checks import check_int, check_shape, check_tensor, check_type
 from bitwarp._devices import Device, as_device
-from bitwarp.nn.survey import is_frozen, why_unfit
 from bitwarp.nn.weight import Compressed, CompressedWeight, become, compressed, compressed_anyway, size_of
 from bitwarp.ops.nn.linear import linear_op
 from bitwarp.ops.nn.packing import refuse_storing
@@ -52,7 +51,7 @@ class CompressedLinear(Linear):
     def from_linear(cls, linear: Linear, *, device: Device = None) -> Self:
         """A compressed copy of a bfloat16 layer, on its own device unless another is given. It syncs."""
         check_type("linear", linear, Linear)
-        if problem := why_unfit(linear, CompressedLinear):
+        if problem := why_unfit(linear):
             raise TypeError(f"linear must be a plain bfloat16 layer, but {problem}")
         weight, bias = linear.weight, linear.bias
         place = weight.device if device is None else as_device(device)
@@ -150,6 +149,45 @@ class CompressedLinear(Linear):
         self._parameters = {"weight": weight, **self._parameters}
         if not isinstance(weight, Compressed) and (smaller := compressed(weight)) is not None:
             become(weight, smaller)
+
+
+def why_unfit(layer: Linear) -> str | None:
+    """Why a compressed copy of this layer wouldn't do what it does, if it wouldn't."""
+    if type(layer).forward not in (Linear.forward, CompressedLinear.forward) or "forward" in vars(layer):
+        return "it has its own forward"
+    weight: Any = layer._parameters.get("weight")
+    if type(weight) not in (Parameter, CompressedWeight) or weight.layout != torch.strided:
+        return "its weight isn't a plain parameter"
+    for name, tensor in ("weight", weight), ("bias", layer.bias):
+        if tensor is not None and tensor.dtype != torch.bfloat16:
+            return f"its {name} is {tensor.dtype}"
+    return None
+
+
+def is_frozen(layer: Linear) -> bool:
+    """Whether the program has frozen it. Compressing does so too, which doesn't count.
+
+    The layer knows how it was before compressing, and still does once accelerate or a load has replaced its
+    weight. A change since then is seen by the weight alone, which doesn't know its layers.
+    """
+    was_frozen = getattr(layer, "_was_frozen", True)
+    return not layer.weight.requires_grad and getattr(layer.weight, "kept_frozen", was_frozen)
+
+
+def convert(layer: Any, device: torch.device | None = None) -> int:
+    """Compress a `Linear` in place. Return the packed weight's size, or 0 if it wouldn't shrink.
+
+    The layer changes its class, and so keeps its hooks, its bias and its place in every parent. The weight
+    stays the object that optimizers hold.
+    """
+    if (weight := compressed(layer.weight.detach().to(device))) is None:
+        return 0
+    layer.out_features, layer.in_features = weight.shape
+    layer._was_frozen = is_frozen(layer)
+    vars(layer.weight).pop("kept_frozen", None)
+    become(layer.weight, weight, frozen=True)
+    layer.__class__ = CompressedLinear
+    return size_of(weight)
 
 
 def _frozen_copy(weight: Tensor) -> Parameter:

@@ -9,10 +9,10 @@ from torch.nn import Linear, Module
 from bitwarp._checks import check_type
 from bitwarp._devices import Device, as_device
 from bitwarp._progress import progress_bar
-from bitwarp.nn.linear import CompressedLinear
+from bitwarp.nn.linear import CompressedLinear, convert, is_frozen
 from bitwarp.nn.report import Report, largest_kinds
-from bitwarp.nn.survey import homes_of, is_frozen, move_back, reasons_to_leave, sizes_of
-from bitwarp.nn.weight import Compressed, become, compressed, size_of
+from bitwarp.nn.survey import homes_of, move_back, reasons_to_leave, sizes_of
+from bitwarp.nn.weight import Compressed, become
 
 _OWN_SEGMENT = 10 << 20  # bytes, from which torch's allocator asks CUDA for a tensor's memory by itself
 
@@ -43,14 +43,14 @@ def compress_model(
     place = None if device is None else as_device(device)
     if place is not None and place.type == "meta":
         raise ValueError("device must be the CPU or a CUDA GPU, got 'meta', which would lose the weights")
-    reasons, homes = reasons_to_leave(model, skip, CompressedLinear), homes_of(model)
+    reasons, homes = reasons_to_leave(model, skip), homes_of(model)
     layers: dict[str, Any] = {name: model.get_submodule(name) for name, why in reasons.items() if not why}
     total, before, after = sum(layer.weight.nbytes for layer in layers.values()), 0, 0
     try:
         with progress_bar("Compressing", total, progress) as bar:
             for name, layer in layers.items():
                 size, from_gpu = layer.weight.nbytes, layer.weight.is_cuda
-                if packed_size := _convert(layer, place):
+                if packed_size := convert(layer, place):
                     before, after = before + size, after + packed_size
                 else:
                     reasons[name] = "its weight doesn't shrink"
@@ -99,19 +99,3 @@ def decompress_model(model: Module) -> None:
     for module in model.modules():
         if release := getattr(vars(module).get("hf_quantizer"), "release_from_bitwarp", None):
             release(module)
-
-
-def _convert(layer: Any, device: torch.device | None) -> int:
-    """Return the packed weight's size, or 0 if it wouldn't shrink.
-
-    The layer changes its class, and so keeps its hooks, its bias and its place in every parent. The weight
-    stays the object that optimizers hold.
-    """
-    if (weight := compressed(layer.weight.detach().to(device))) is None:
-        return 0
-    layer.out_features, layer.in_features = weight.shape
-    layer._was_frozen = is_frozen(layer)
-    vars(layer.weight).pop("kept_frozen", None)
-    become(layer.weight, weight, frozen=True)
-    layer.__class__ = CompressedLinear
-    return size_of(weight)

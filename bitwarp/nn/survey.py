@@ -4,33 +4,20 @@ import collections
 import itertools
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Linear, Module, Parameter
 
 from bitwarp._checks import check_type
-from bitwarp.nn.weight import Compressed, CompressedWeight, size_of
+from bitwarp.nn.linear import CompressedLinear, is_frozen, why_unfit
+from bitwarp.nn.weight import Compressed, size_of
 
 Homes = list[tuple[Module, str, torch.device]]
 
 
-def why_unfit(layer: Linear, ours: type[Linear]) -> str | None:
-    """Why a compressed copy of this layer wouldn't do what it does, if it wouldn't."""
-    if type(layer).forward not in (Linear.forward, ours.forward) or "forward" in vars(layer):
-        return "it has its own forward"
-    weight: Any = layer._parameters.get("weight")
-    if type(weight) not in (Parameter, CompressedWeight) or weight.layout != torch.strided:
-        return "its weight isn't a plain parameter"
-    for name, tensor in ("weight", weight), ("bias", layer.bias):
-        if tensor is not None and tensor.dtype != torch.bfloat16:
-            return f"its {name} is {tensor.dtype}"
-    return None
-
-
 def reasons_to_leave(
-    model: Module, skip: str | Iterable[str], ours: type[Linear], loading: bool = False
+    model: Module, skip: str | Iterable[str], loading: bool = False
 ) -> dict[str, str | None]:
     """For each `Linear` that isn't compressed yet, by name: why it must stay as it is, or None.
 
@@ -45,9 +32,9 @@ def reasons_to_leave(
             return "it is in skip"
         if layer in adapters:
             return "it is an adapter"
-        if problem := why_unfit(layer, ours):
+        if problem := why_unfit(layer):
             return problem
-        if type(layer) is not ours and _has_own_members(type(layer)):
+        if type(layer) is not CompressedLinear and _has_own_members(type(layer)):
             return "its class has members of its own"
         if loading:
             return None
@@ -57,11 +44,11 @@ def reasons_to_leave(
             return "it is being trained, beside frozen layers"
         return "its weight is tied to another tensor" if (layer, "weight") in tied else None
 
-    return {name: why(layer) for name, layer in layers.items() if not _is_done(layer, ours)}
+    return {name: why(layer) for name, layer in layers.items() if not _is_done(layer)}
 
 
-def _is_done(layer: Linear, ours: type[Linear]) -> bool:
-    return isinstance(layer, ours) and isinstance(layer._parameters.get("weight"), Compressed)
+def _is_done(layer: Linear) -> bool:
+    return isinstance(layer, CompressedLinear) and isinstance(layer._parameters.get("weight"), Compressed)
 
 
 def _adapters_in(model: Module) -> set[Module]:
@@ -101,12 +88,6 @@ def _size(tensor: Tensor) -> int:
     if tensor.layout != torch.strided:
         tensor = tensor.to_sparse_coo()._values()
     return size_of(tensor)
-
-
-def is_frozen(layer: Linear) -> bool:
-    """Whether the program has frozen it. Compressing does so too, which doesn't count."""
-    was_frozen = getattr(layer, "_was_frozen", True)
-    return not layer.weight.requires_grad and getattr(layer.weight, "kept_frozen", was_frozen)
 
 
 def _has_own_members(kind: type) -> bool:

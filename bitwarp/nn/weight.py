@@ -97,10 +97,10 @@ class Compressed(Virtual):
         return self.packed.untyped_storage()[0:0]
 
     def tolist(self) -> Any:
-        return _values_of(self).tolist()
+        return self.unpacked().tolist()
 
     def numpy(self, *, force: bool = False) -> np.ndarray:
-        array = _values_of(self).numpy(force=force)
+        array = self.unpacked().numpy(force=force)
         array.flags.writeable = False  # it is a copy
         return array
 
@@ -110,10 +110,10 @@ class Compressed(Virtual):
     __dlpack__ = apply_ = map_ = map2_ = share_memory_ = _refuse
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"compressed {tuple(self.shape) if self.is_traced else _values_of(self)!r}"
+        return f"compressed {tuple(self.shape) if self.is_traced else self.unpacked()!r}"
 
     def __format__(self, style: str) -> str:
-        return format(_values_of(self), style)
+        return format(self.unpacked(), style)
 
     def __copy__(self) -> Tensor:
         return _dressed_as(self, self.detach())
@@ -129,7 +129,7 @@ class Compressed(Virtual):
         """As a plain tensor. A pickler holds all its tensors to the end, so they wait on the host."""
         if self.is_traced:  # the compiler wants a key for its cache
             return str, (repr((self.matrix_shape, _layout_of(self), self.device, self.requires_grad)),)
-        return _dressed_as(self, waiting_on_host(_values_of(self))).__reduce_ex__(protocol)
+        return _dressed_as(self, waiting_on_host(self.unpacked())).__reduce_ex__(protocol)
 
 
 class CompressedWeight(Compressed):
@@ -169,12 +169,12 @@ class _Snapshot(NamedTuple):
     layout: tuple
 
     def __deepcopy__(self, memo: dict) -> Tensor:
-        return _values_of(_wrap(self.packed, self.matrix_shape, *self.layout)).cpu()
+        return _wrap(self.packed, self.matrix_shape, *self.layout).unpacked().cpu()
 
 
 def _for_another_process(tensor: Compressed) -> tuple:
     """A plain copy on its own device, which torch's reducer then shares."""
-    return operator.getitem, ([_dressed_as(tensor, _values_of(tensor))], 0)
+    return operator.getitem, ([_dressed_as(tensor, tensor.unpacked())], 0)
 
 
 ForkingPickler.register(Compressed, _for_another_process)
@@ -254,10 +254,6 @@ def _set_data(tensor: Compressed, values: Tensor) -> None:
     else:
         smaller = compressed(values)
         become(tensor, values if smaller is None else smaller)
-
-
-def _values_of(tensor: Virtual) -> Tensor:
-    return tensor.view_in(tensor.new_matrix())
 
 
 def _whole(packed: Tensor, shape: Any) -> Compressed:

@@ -139,6 +139,14 @@ def test_a_weight_that_was_frozen_after_compressing_stays_so(cpu):
         ]
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_layer_knows_that_it_was_frozen_when_its_weight_is_replaced(cpu, frozen):
+    nn.compress_model(layer := dense().requires_grad_(not frozen))
+    layer.load_state_dict(dense().state_dict(), assign=True)
+    nn.decompress_model(layer)
+    assert layer.weight.requires_grad != frozen
+
+
 def test_a_lone_layer_keeps_its_hooks_and_its_bias_and_frees_its_weight(fast_device):
     layer, calls = dense().to(fast_device), []
     layer.register_forward_hook(lambda *args: calls.append(1))

@@ -14,11 +14,11 @@ from transformers.modeling_utils import remove_tied_weights_from_state_dict
 from transformers.quantizers import HfQuantizer
 
 from bitwarp import nn
+from bitwarp.nn.linear import convert
 from bitwarp.nn.survey import modules_matching, reasons_to_leave
 from bitwarp.nn.transformers import marks
 from bitwarp.nn.transformers.converters import Keep, Opening
 from bitwarp.nn.transformers.shards import Shards, are_plain, make_blobs
-from bitwarp.nn.weight import compressed
 from bitwarp.ops.nn.packing import packed_size
 
 _LISTED = 0.0125  # of a weight's plain size: a little more than the lists of trained weights take
@@ -64,7 +64,7 @@ class Quantizer(HfQuantizer):
             for name in [name for name in self._expected if re.search(pattern.replace("*", ".*"), name)]:
                 self._expected[name] = self._expected[name].to(dtype)
         tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
-        for name, why in reasons_to_leave(model, skip, nn.CompressedLinear, loading=True).items():
+        for name, why in reasons_to_leave(model, skip, loading=True).items():
             weight = self._expected.get(key := f"{name}.weight")
             if not why and key not in tied and weight is not None and weight.dtype == torch.bfloat16:
                 share = packed_size(*weight.shape) / max(weight.nbytes, 1) + _LISTED
@@ -104,10 +104,10 @@ class Quantizer(HfQuantizer):
             and values.shape == self._expected[name].shape
             and not self._is_offloaded(name)
         ):
-            values = values.to(self._expected[name].dtype)
-            if (weight := compressed(values)) is not None:
-                model.get_submodule(name.removesuffix(".weight")).__class__ = nn.CompressedLinear
-                return torch.nn.Parameter(weight, requires_grad=False)
+            layer = model.get_submodule(name.removesuffix(".weight"))
+            layer.weight = torch.nn.Parameter(values := values.to(self._expected[name].dtype))
+            if convert(layer):
+                return layer.weight
         self._sizes.pop(name, None)
         return values
 

@@ -25,7 +25,7 @@ def make_blobs(state: dict[str, Tensor], device: torch.device) -> tuple[dict[str
     for name, tensor in state.items():
         plain = tensor.detach() if tensor.is_cuda else tensor.detach().to(device)
         if isinstance(plain, Virtual):
-            plain = plain.view_in(plain.new_matrix())
+            plain = plain.unpacked()
         if int(vlc.compress_into(buffer, plain)):
             raise RuntimeError(f"the blob of {name!r} is larger than its bound")
         del plain
