@@ -24,7 +24,8 @@ versions: quick-oldest quick-newest
 TELLING := sanitize or main_job or test_plans or test_interface or test_model.py or test_layer.py or opcheck \
 	or compiles_as or test_checkpoint.py or test_checkpoint_distributed \
 	or (each_architecture and 90) or on_the_quick_path
-quick-oldest: ALSO := $() or test_weight.py or test_saving.py or test_libraries.py or test_transformers.py
+quick-oldest: ALSO := $() or test_weight.py or test_parameter.py or test_saving.py or test_libraries.py \
+	or test_transformers.py
 quick-%: install-%
 	$(VENV_PREFIX)$*/bin/python -m pytest -n auto -k '$(TELLING)$(ALSO)' $(ARGS)
 

@@ -13,6 +13,7 @@ from bitwarp import Status, vlc
 from bitwarp.reference.vlc import codebook
 from bitwarp.reference.vlc import stream as reference
 from support import ON_GPU, byte_tensor, data_file, misaligned, on_gpu, skewed_bytes, strided
+from tests.vlc.test_stream import DAMAGES
 
 # RFC 7541, appendix C.6. The data file has those of C.4.
 RFC_7541 = {
@@ -201,12 +202,7 @@ def test_a_damaged_stream_gets_the_references_verdicts(device, longest, seed):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda e: {"stream": e.stream[:-1]},
-        lambda e: {"stream": e.stream | 0xFF},
-        lambda e: {"tile_starts": e.tile_starts - 2**16},
-        lambda e: {"tile_starts": e.tile_starts + 2**63 - 2**16},
-        lambda e: {"segment_ends": e.segment_ends - 1},
-        lambda e: {"segment_ends": -e.segment_ends},
+        *DAMAGES,
         lambda e: {"stream": torch.cat([e.stream, e.stream.new_full((9,), 255)]), "num_symbols": 305},
     ],
 )

@@ -140,19 +140,18 @@ def test_symbol_with_no_codeword(anywhere, dtype, missing):
     )
 
 
+DAMAGES = [
+    lambda e: {"stream": e.stream[:-1]},
+    lambda e: {"stream": e.stream | 0xFF},
+    lambda e: {"tile_starts": e.tile_starts - 2**16},
+    lambda e: {"tile_starts": e.tile_starts + 2**63 - 2**16},
+    lambda e: {"segment_ends": e.segment_ends - 1},
+    lambda e: {"segment_ends": -e.segment_ends},
+]
+
+
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int32])
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda e: {"stream": e.stream[:-1]},
-        lambda e: {"stream": e.stream | 0xFF},
-        lambda e: {"tile_starts": e.tile_starts - 2**16},
-        lambda e: {"tile_starts": e.tile_starts + 2**63 - 2**16},
-        lambda e: {"segment_ends": e.segment_ends - 1},
-        lambda e: {"segment_ends": -e.segment_ends},
-        lambda e: {"num_symbols": e.num_symbols + 1},
-    ],
-)
+@pytest.mark.parametrize("damage", [*DAMAGES, lambda e: {"num_symbols": e.num_symbols + 1}])
 def test_damage_is_reported(anywhere, dtype, damage):
     book = vlc.Codebook([0b0, 0b10, 0b110], [1, 2, 3])
     encoded = vlc.encode(torch.randint(3, (300,), dtype=dtype, device=anywhere), book)
