@@ -3,7 +3,7 @@
 import dataclasses
 import io
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,12 +15,20 @@ _T = TypeVar("_T")
 
 
 def moved(result: _T, device: torch.device | str | int) -> _T:
+    """For the `to` of a named tuple, which can't inherit one."""
     place = as_device(device)
-    if isinstance(result, tuple):
-        return pytree.tree_map_only(Tensor, lambda tensor: tensor.to(place), result)
-    record: Any = result  # a dataclass. To a pytree, an instance of a subclass would be a leaf
-    parts = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    return type(record)(**{name: x.to(place) if isinstance(x, Tensor) else x for name, x in parts.items()})
+    return pytree.tree_map_only(Tensor, lambda tensor: tensor.to(place), result)
+
+
+class Movable:
+    """The base of results that are dataclasses."""
+
+    def to(self, device: torch.device | str | int) -> Self:
+        """The same result on another device."""
+        place = as_device(device)
+        record: Any = self  # to a pytree, an instance of a subclass would be a leaf
+        parts = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+        return type(self)(**{name: x.to(place) if isinstance(x, Tensor) else x for name, x in parts.items()})
 
 
 def register_tuples(family: str, *kinds: Any) -> None:

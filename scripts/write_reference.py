@@ -32,7 +32,7 @@ OPTIONS: griffe2md.ConfigDict = {
 }
 REPLACEMENTS = {
     r"\[([^][]+)\]\(#[\w.]+\)": r"\1",  # griffe2md links each type, mostly to headings that don't exist
-    r"Bases: <code>(_\w+|End)</code>.*": "",  # private bases
+    r"Bases: <code>(_\w+|End|Movable)</code>.*": "",  # private bases
     r"```python": "```py",  # the tests run each `python` block of the manual
 }
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from bitwarp._checks import (
     check_type,
 )
 from bitwarp._devices import Device, as_device
-from bitwarp._results import moved, register_result
+from bitwarp._results import Movable, register_result
 from bitwarp.gf2.conversion import pack, unpack
 from bitwarp.gf2.operands import (
     UNSIGNED,
@@ -39,7 +39,7 @@ _PACKED_DTYPES = (*INT_OF_SIZE.values(), *UNSIGNED.values())
 
 
 @dataclass(frozen=True, eq=False)
-class Bitsliced:
+class Bitsliced(Movable):
     """Values stored as bit planes. `Field.bitslice` makes one, and `Field.unbitslice` undoes it."""
 
     planes: Tensor
@@ -47,10 +47,6 @@ class Bitsliced:
     field: "Polynomials"
     """The `Field` that they belong to, or plain `Polynomials`, as a product of `clmul` has."""
     shape: tuple[int, ...]
-
-    def to(self, device: torch.device | str | int) -> Self:
-        """The same values on another device."""
-        return moved(self, device)
 
 
 register_result(Bitsliced, "bitwarp.gf2.Bitsliced", ["planes"], ["field", "shape"])

@@ -3,18 +3,17 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from torch import Tensor
 
 from bitwarp._devices import Device, as_device
 from bitwarp._readers.recordings.reader import read_part
-from bitwarp._results import moved, register_result
+from bitwarp._results import Movable, register_result
 
 
 @dataclass(frozen=True, eq=False)
-class Recording:
+class Recording(Movable):
     """The samples of a file, or of a part of it, and what the file says of them."""
 
     samples: Tensor
@@ -25,10 +24,6 @@ class Recording:
     """The frequency in Hz that a radio was tuned to, which lies at 0 in the samples."""
     total_samples: int | None = None
     """How many samples of each channel the whole file has."""
-
-    def to(self, device: torch.device | str | int) -> Self:
-        """The same recording on another device."""
-        return moved(self, device)
 
 
 register_result(

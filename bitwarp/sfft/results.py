@@ -1,25 +1,20 @@
 """`Spectrum` and `Tones`."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
-import torch
 from torch import Tensor
 
-from bitwarp._results import moved, register_result
+from bitwarp._results import Movable, register_result
 
 
-class _FromEitherPath:
+class _FromEitherPath(Movable):
     is_sparse: Tensor
 
     @property
     def method(self) -> Literal["sparse", "dense"]:
         """The path that ran: "dense" if it took a full FFT. Reading it syncs."""
         return "sparse" if self.is_sparse else "dense"
-
-    def to(self, device: torch.device | str | int) -> Self:
-        """The same result on another device."""
-        return moved(self, device)
 
 
 @dataclass(frozen=True, eq=False)

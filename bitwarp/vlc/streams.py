@@ -16,7 +16,7 @@ from bitwarp._checks import (
     check_type,
 )
 from bitwarp._devices import Device, as_device
-from bitwarp._results import moved, register_result
+from bitwarp._results import Movable, register_result
 from bitwarp.ops.register import Op
 from bitwarp.ops.vlc.build import (
     BYTE_VALUES,
@@ -37,7 +37,7 @@ from bitwarp.vlc.codebook import Codebook
 
 
 @dataclass(frozen=True, eq=False)
-class Encoded:
+class Encoded(Movable):
     """A bitstream, and the index that lets it be decoded in parallel."""
 
     stream: Tensor
@@ -54,10 +54,6 @@ class Encoded:
     def nbits(self) -> int:
         """The length of the stream before padding. Reading it syncs."""
         return int(self.tile_starts[-1])
-
-    def to(self, device: torch.device | str | int) -> Self:
-        """The same stream and index on another device."""
-        return moved(self, device)
 
     @classmethod
     def empty(
