@@ -1,7 +1,5 @@
 """The shapes of matrix products and of linear systems. A vector becomes a matrix for the op."""
 
-from typing import NamedTuple
-
 from torch import Tensor
 
 from bitwarp._checks import check_buffer
@@ -35,29 +33,20 @@ def rank(a: Tensor, n: int, modulus: str) -> Tensor:
     return rank_op(as_signed(a), modulus=modulus)
 
 
-class _System(NamedTuple):
-    """As the ops take it."""
-
-    a: Tensor
-    b: Tensor
-    added_dim: int | None
-    """Where b, if it was a vector, has been given its one column."""
-
-
 def solve(a: Tensor, b: Tensor, n: int, modulus: str) -> Tensor:
-    run, system = plan_packed(solve_op, n, modulus, a, b), _system(a, b, n)
-    x = run(system.a, system.b)
-    return x if system.added_dim is None else x.squeeze(system.added_dim)
+    run, (b, added_dim) = plan_packed(solve_op, n, modulus, a, b), _right_side(a, b, n)
+    return run(a, b) if added_dim is None else run(a, b).squeeze(added_dim)
 
 
 def solve_into(out: Tensor, a: Tensor, b: Tensor, n: int, modulus: str) -> Tensor:
     out, a, b = as_signed(out), as_signed(a), as_signed(b)
-    run, (a, b, added_dim) = plan_packed(solve_op.into, n, modulus, out, a, b), _system(a, b, n)
+    run, (b, added_dim) = plan_packed(solve_op.into, n, modulus, out, a, b), _right_side(a, b, n)
     check_buffer("out", out, out.dtype, a.device, [size for d, size in enumerate(b.shape) if d != added_dim])
     return run(out if added_dim is None else out.unsqueeze(added_dim), a, b)
 
 
-def _system(a: Tensor, b: Tensor, n: int) -> _System:
+def _right_side(a: Tensor, b: Tensor, n: int) -> tuple[Tensor, int | None]:
+    """b as the ops take it, and where it has been given its one column if it was a vector."""
     a_shape, b_shape = element_shape("a", a, n), element_shape("b", b, n)
     if len(a_shape) < 2 or a_shape[-1] != a_shape[-2]:
         raise ValueError(f"a must be a square matrix or a batch of them, got shape {a_shape}")
@@ -70,4 +59,4 @@ def _system(a: Tensor, b: Tensor, n: int) -> _System:
         b, b_shape = b.unsqueeze(1), (*b_shape, 1)
     batch = common_shape("the batches of a and b", a_shape[:-2], b_shape[:-2])
     b = spread(b, b_shape, batch + b_shape[-2:], n)
-    return _System(a, b, len(batch) + 1 if is_vector else None)
+    return b, len(batch) + 1 if is_vector else None

@@ -11,7 +11,7 @@ from bitwarp.ops.plans import planned
 from bitwarp.ops.sfft.paths import auto_op, fft_op
 from bitwarp.ops.sfft.tone_paths import tones_auto_op, tones_op
 from bitwarp.ops.sfft.transform import NORMS, Found, Result, float_of
-from bitwarp.ops.sfft.tuning import MAX_BINS, MAX_N, MAX_ROUNDS, MAX_SPARSE_K, MIN_BINS, Tuning
+from bitwarp.ops.sfft.tuning import MAX_N, MAX_SPARSE_K
 
 Method = Literal["auto", "sparse", "dense"]
 
@@ -19,7 +19,6 @@ Method = Literal["auto", "sparse", "dense"]
 _TOLERANCES = {torch.float32: 1e-8, torch.float64: 1e-14}
 DTYPES = torch.complex64, torch.complex128, torch.float32, torch.float64, *INTEGERS, torch.uint64, torch.bool
 _METHODS = "auto", "sparse", "dense"
-_MAX_LOOPS = 16
 MAX_TONES = 2048
 LEAST_SAMPLES = 16
 
@@ -78,30 +77,3 @@ def check_length(x: Tensor) -> int:
 
 def check_norm(norm: str | None) -> str:
     return check_choice("norm", "backward" if norm is None else norm, NORMS)
-
-
-def override(own: Tuning, n: int, k: int, **given: Any) -> Tuning:
-    """Replace the parameters that aren't None. `Plan` says what each may be."""
-
-    def pick(name: str, lowest: int, highest: int) -> int:
-        return getattr(own, name) if given[name] is None else check_int(name, given[name], lowest, highest)
-
-    voters, edge_width = pick("location_loops", 2, _MAX_LOOPS), given["edge_width"]
-    tuning = Tuning(
-        pick("bins", MIN_BINS, MAX_BINS),
-        voters,
-        pick("estimation_loops", 0, _MAX_LOOPS),
-        pick("votes", 1, voters),
-        pick("heavy_bins", k, 2 * MAX_SPARSE_K),
-        pick("rounds", 1, MAX_ROUNDS),
-        pick("taps", 2, 32),
-        pick("prefilter", 1, n),
-        own.edge_width if edge_width is None else check_real("edge_width", edge_width, 0.05, 1),
-    )
-    if tuning.bins.bit_count() != 1:
-        raise ValueError(f"bins must be a power of two, got {tuning.bins}")
-    if tuning.taps % 2:
-        raise ValueError(f"taps must be even, got {tuning.taps}")
-    if n % (tuning.prefilter or 1):
-        raise ValueError(f"prefilter must divide n = {n}, got {tuning.prefilter}")
-    return tuning

@@ -5,13 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp._checks import check_dtype, check_int, check_no_grad, check_tensor, check_type
+from bitwarp._checks import check_dtype, check_int, check_no_grad, check_real, check_tensor, check_type
 from bitwarp._devices import Device, as_device
 from bitwarp.ops.sfft.paths import fft_op
 from bitwarp.ops.sfft.transform import float_of
-from bitwarp.ops.sfft.tuning import MAX_N, MAX_SPARSE_K, choose
-from bitwarp.sfft.checks import DTYPES, check_norm, override
+from bitwarp.ops.sfft.tuning import MAX_BINS, MAX_N, MAX_ROUNDS, MAX_SPARSE_K, MIN_BINS, Tuning, choose
+from bitwarp.sfft.checks import DTYPES, check_norm
 from bitwarp.sfft.results import Spectrum
+
+_MAX_LOOPS = 16
 
 
 class Plan:
@@ -67,20 +69,28 @@ class Plan:
         self._device = torch.empty(0, device=as_device(device)).device
         self._norm, self._inverse, self._seed = check_norm(norm), inverse, check_int("seed", seed, 0)
         own = choose(n, k, float_of(dtype) == torch.float64)
-        self._tuning = override(
-            own,
-            n,
-            k,
-            bins=bins,
-            location_loops=location_loops,
-            estimation_loops=estimation_loops,
-            votes=votes,
-            heavy_bins=heavy_bins,
-            rounds=rounds,
-            taps=taps,
-            edge_width=edge_width,
-            prefilter=prefilter,
+
+        def pick(name: str, given: int | None, lowest: int, highest: int) -> int:
+            return getattr(own, name) if given is None else check_int(name, given, lowest, highest)
+
+        voters = pick("location_loops", location_loops, 2, _MAX_LOOPS)
+        self._tuning = tuning = Tuning(
+            pick("bins", bins, MIN_BINS, MAX_BINS),
+            voters,
+            pick("estimation_loops", estimation_loops, 0, _MAX_LOOPS),
+            pick("votes", votes, 1, voters),
+            pick("heavy_bins", heavy_bins, k, 2 * MAX_SPARSE_K),
+            pick("rounds", rounds, 1, MAX_ROUNDS),
+            pick("taps", taps, 2, 32),
+            pick("prefilter", prefilter, 1, n),
+            own.edge_width if edge_width is None else check_real("edge_width", edge_width, 0.05, 1),
         )
+        if tuning.bins.bit_count() != 1:
+            raise ValueError(f"bins must be a power of two, got {tuning.bins}")
+        if tuning.taps % 2:
+            raise ValueError(f"taps must be even, got {tuning.taps}")
+        if n % (tuning.prefilter or 1):
+            raise ValueError(f"prefilter must divide n = {n}, got {tuning.prefilter}")
 
     @property
     def parameters(self) -> dict[str, Any]:

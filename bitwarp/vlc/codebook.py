@@ -156,13 +156,10 @@ class Codebook:
     @property
     def _sound_lengths(self) -> Tensor:
         """What anything that is made from this book starts from."""
-        self._check_values()
-        return self.lengths
-
-    def _check_values(self) -> None:
         if self._unchecked:
             self.lengths = checked_lengths_op(self.codewords, self.lengths, max_length=self.max_length)
             self._unchecked = False
+        return self.lengths
 
     @classmethod
     def _of(cls, codewords: Tensor, lengths: Tensor, max_length: int) -> Self:
