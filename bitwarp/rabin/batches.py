@@ -21,6 +21,7 @@ from bitwarp.ops.driver import beside_captures, private_stream
 from bitwarp.ops.rabin.fingerprints import Triple, fingerprints_op
 from bitwarp.ops.threads import Task, Workers
 from bitwarp.rabin.checks import check_packets
+from bitwarp.rabin.results import Fingerprints
 
 _T = TypeVar("_T")
 
@@ -46,7 +47,7 @@ class Pipeline:
         self._density = 0.0  # fingerprints per byte in the last batch
         self._launcher, self._collectors = Workers(1), Workers(depth)
 
-    def run(self, batches: Iterator[Any], result: Callable[[Tensor, Tensor, Tensor], _T]) -> Iterator[_T]:
+    def run(self, batches: Iterator[Any]) -> Iterator[Fingerprints]:
         """Users get this very generator: an error in one around it would leave the workers running."""
         flights: deque[_Flight] = deque()
         starts = itertools.starmap(self._start, enumerate(batches))
@@ -57,17 +58,17 @@ class Pipeline:
                 except StopIteration:
                     break
                 except Exception:
-                    yield from itertools.starmap(result, self._finish_all(flights))
+                    yield from self._finish_all(flights)
                     raise
                 uploaded = flights[-1].uploaded
                 try:
                     if len(flights) == self._depth:
-                        yield result(*self._finish(flights.popleft()))
+                        yield self._finish(flights.popleft())
                 finally:
                     self._wait(uploaded)  # from here on the caller may write to that batch
-            yield from itertools.starmap(result, self._finish_all(flights))
+            yield from self._finish_all(flights)
 
-    def _finish_all(self, flights: deque[_Flight]) -> Iterator[Triple]:
+    def _finish_all(self, flights: deque[_Flight]) -> Iterator[Fingerprints]:
         while flights:
             yield self._finish(flights.popleft())
 
@@ -94,14 +95,14 @@ class Pipeline:
         self._wait(done)
         return None if downloads[0] else _trimmed(*downloads[1:])
 
-    def _finish(self, flight: _Flight) -> Triple:
+    def _finish(self, flight: _Flight) -> Fingerprints:
         result = (
             flight.result.result() or self._on_stream(flight.number, self._run_again, *flight.inputs).result()
         )
         if isinstance(result, str):
             raise ValueError(f"batch {flight.number}: {result}")
         self._density = len(result[0]) / max(1, len(flight.inputs[0]))
-        return result
+        return Fingerprints(*result)
 
     def _run_again(self, data: Tensor, offsets: Tensor) -> Triple | str:
         """Or else why the batch is refused. The error itself would keep the task, and so the batch, alive."""

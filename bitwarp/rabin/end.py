@@ -14,6 +14,7 @@ from bitwarp.ops.rabin.ends import Batch, receipts
 from bitwarp.ops.rabin.turns import Turns, alone, is_capturing
 from bitwarp.ops.status import BAD_DATA, copy_what_fits, status_of
 from bitwarp.rabin.checks import Names, check_packets
+from bitwarp.rabin.results import Packets
 from bitwarp.rabin.saved_end import LARGEST_STORE, layout, pack, unpack
 from bitwarp.reference.redundancy import EPOCH_STEP
 
@@ -111,14 +112,14 @@ class End:
     def _between_calls(self, function: Callable[[], _T]) -> _T:
         return self._turns.take(lambda: alone(self._memory[-1], function))
 
-    def _pass(self, op: Callable[..., Batch], batch: Batch, result_type: Callable[..., _T]) -> _T:
-        def run() -> _T:
-            return result_type(*op(*batch, *self._memory))
+    def _pass(self, op: Callable[..., Batch], batch: Batch) -> Packets:
+        def run() -> Packets:
+            return Packets(*op(*batch, *self._memory))
 
-        def resume() -> _T:
+        def resume() -> Packets:
             if not self._is_owed(batch):
                 raise ValueError(_OWED)
-            result = result_type(*self._owed[2:4])
+            result = Packets(*self._owed[2:4])
             self._owed = []
             return result
 

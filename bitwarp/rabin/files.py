@@ -26,8 +26,6 @@ from bitwarp.rabin.versions import find_version, read_despite_lease, read_versio
 
 OnError = Callable[[OSError], Any] | None
 
-_Cut = tuple[Tensor, Tensor, Tensor]
-
 _PATHS = str, bytes, os.PathLike
 _THREADS, _WORTH_A_THREAD = 4, 64 << 10
 _LOAD_BYTES, _LOAD_FILES = 4 << 20, 256
@@ -56,7 +54,7 @@ def chunk_files(
         device: Where the work is done and the results lie. By default the GPU, if there is one.
     """
     options = check_chunking(poly, window, mask_bits, min_size, max_size)
-    if isinstance(paths, str | bytes | os.PathLike):
+    if isinstance(paths, _PATHS):
         raise TypeError("paths must be an iterable of paths, got a single one; put it in a list")
     if not (on_error is None or callable(on_error)):
         raise TypeError(f"on_error must be a function or None, got {type(on_error).__name__}")
@@ -104,22 +102,22 @@ class _Batch:
         while self.total > kept:
             self.total -= len(self._held.pop())
 
-    def cut(self) -> _Cut:
+    def cut(self) -> FileChunks:
         """The chunks of all that it holds, which leaves it empty."""
         data, sizes = joined(self._held), self.sizes
         self._held, self.sizes, self.total = [], {}, 0
         bounds = upload([0, *sizes.values()], torch.int64, data).cumsum(0)
         ends = chunk_op(data, bounds, **self._options)
         files = upload(list(sizes), torch.int64, data)[torch.searchsorted(bounds[1:], ends)]
-        return data, torch.nn.functional.pad(ends, (1, 0)), files
+        return FileChunks(data, torch.nn.functional.pad(ends, (1, 0)), files)
 
-    def cut_unfinished(self) -> _Cut:
+    def cut_unfinished(self) -> FileChunks:
         """The last chunk may go on, so it stays to be cut again."""
         file = next(reversed(self.sizes))
         data, offsets, files = self.cut()
         end = int(offsets[-2])
         self.add(data[end:].clone(), {file: len(data) - end})
-        return data[:end], offsets[:-1], files[:-1]
+        return FileChunks(data[:end], offsets[:-1], files[:-1])
 
 
 def chunk_paths(
@@ -141,12 +139,12 @@ def chunk_paths(
                 continue
             is_full = batch.total + len(load.data) + load.to_come > enough or len(batch.sizes) >= _BATCH_FILES
             if is_full and batch.total and next(iter(load.sizes)) not in batch.sizes:
-                yield FileChunks(*batch.cut())
+                yield batch.cut()
             batch.add(load.data, load.sizes)
             if load.to_come and batch.total >= enough:
-                yield FileChunks(*batch.cut_unfinished())
+                yield batch.cut_unfinished()
     if batch.total:
-        yield FileChunks(*batch.cut())
+        yield batch.cut()
 
 
 def _raise(error: OSError) -> None:

@@ -43,12 +43,12 @@ def chunk_stream(
         [4, 9, 14]
     """
     options = check_chunking(poly, window, mask_bits, min_size, max_size)
-    return (Chunks(*parts) for parts in chunk_pieces(check_pieces(pieces), options, gpu_by_default(device)))
+    return chunk_pieces(check_pieces(pieces), options, gpu_by_default(device))
 
 
 def xet_chunk_stream(pieces: Iterable[Any], *, device: Device = None) -> Iterator[Chunks]:
     """`chunk_stream`, but with the cuts of `xet_chunks`."""
-    return (Chunks(*parts) for parts in chunk_pieces(check_pieces(pieces), XET, gpu_by_default(device)))
+    return chunk_pieces(check_pieces(pieces), XET, gpu_by_default(device))
 
 
 def is_piece(value: Any) -> bool:
@@ -61,13 +61,8 @@ def check_pieces(pieces: Any) -> Iterator[Any]:
     return check_iterable("pieces", pieces)
 
 
-def chunk_pieces(
-    pieces: Iterator[Any], options: dict[str, Any], device: torch.device
-) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """The parts of each `Chunks`.
-
-    The last chunk so far is scanned again later. Waiting for `2 * max_size` bounds that work.
-    """
+def chunk_pieces(pieces: Iterator[Any], options: dict[str, Any], device: torch.device) -> Iterator[Chunks]:
+    """The last chunk so far is scanned again later. Waiting for `2 * max_size` bounds that work."""
     start, held, size = 0, [], 0
     for i, piece in enumerate(pieces):
         held.append(_copy_piece(f"pieces[{i}]", piece, device))
@@ -78,11 +73,11 @@ def chunk_pieces(
             ends = chunk_op(data, None, **options)[:-1]
             cut = int(ends[-1])
             held.append(data[cut:].clone())
-            yield start, data[:cut], ends
+            yield Chunks(start, data[:cut], ends)
             start, size = start + cut, size - cut
     if size:
         data = joined(held)
-        yield start, data, chunk_op(data, None, **options)
+        yield Chunks(start, data, chunk_op(data, None, **options))
 
 
 def _copy_piece(name: str, piece: Any, device: torch.device) -> Tensor:

@@ -131,4 +131,4 @@ def pipeline(
     if place.type == "cuda":
         check_gpu(place.index)
     pairs = (each[:2] if isinstance(each, Capture) else each for each in check_iterable("batches", batches))
-    return Pipeline(options, place, depth).run(pairs, Fingerprints)
+    return Pipeline(options, place, depth).run(pairs)

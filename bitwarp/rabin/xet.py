@@ -16,6 +16,7 @@ from bitwarp.ops.rabin.xet import xet_root_op
 from bitwarp.ops.tensors import joined, to_bytes
 from bitwarp.rabin.checks import check_key
 from bitwarp.rabin.pieces import chunk_pieces, is_piece
+from bitwarp.rabin.results import Chunks
 from bitwarp.reference import xet
 
 _CHUNK_KEY, _FILE_KEY = check_key(xet.CHUNK_KEY), check_key(xet.FILE_KEY)
@@ -36,15 +37,14 @@ def xet_hash(data: Tensor | bytes | Iterable[Any], *, device: Device = None) -> 
     if isinstance(data, Tensor):
         check_tensor("data", data, [torch.uint8], ndim=1)
         if device is None:
-            return _file_hash([(0, data, chunk_op(data, None, **XET))])
+            return _file_hash([Chunks(0, data, chunk_op(data, None, **XET))])
     if isinstance(data, str | os.PathLike | io.IOBase):
         raise TypeError(f"data must be the content or pieces of it, got {type(data).__name__}; read it first")
     pieces = iter([data]) if is_piece(data) else check_iterable("data", data)
     return _file_hash(chunk_pieces(pieces, XET, gpu_by_default(device)))
 
 
-def _file_hash(batches: Iterable[tuple[int, Tensor, Tensor]]) -> str:
-    """From the parts of each `Chunks`."""
+def _file_hash(batches: Iterable[Chunks]) -> str:
     parts = [(_hash(data, ends, _CHUNK_KEY), start + ends) for start, data, ends in batches if len(ends)]
     if not parts:
         return xet.as_text(bytes(SIZE))
