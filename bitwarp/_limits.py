@@ -12,8 +12,7 @@ from torch import Tensor
 from bitwarp._checks import INT64_MAX, check_int
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # a number of bytes, or "max"
-
-
+_HOST = torch.device("cpu")
 _ALWAYS_ALLOWED = 1 << 26  # bytes, by default. torch itself takes more than this
 
 
@@ -44,6 +43,12 @@ def limit_for(max_bytes: int | None, device: torch.device) -> Limit:
         return _gpu_limit(torch.cuda.current_device() if device.index is None else device.index)
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)  # negative if there is no limit
     return _default(min(_host_memory(), address_space if address_space >= 0 else INT64_MAX), "the host")
+
+
+def limit_through_host(max_bytes: int | None, device: torch.device) -> Limit:
+    """For a result that is whole in the host's memory before it goes to its device."""
+    limit = limit_for(max_bytes, device)
+    return limit if max_bytes is not None or device == _HOST else min(limit, limit_for(None, _HOST))
 
 
 @functools.cache

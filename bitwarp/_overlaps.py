@@ -12,25 +12,29 @@ from torch import Tensor
 from bitwarp._virtual import memory_of
 
 
-class _Footprint(NamedTuple):
+class Footprint(NamedTuple):
     """Where a tensor lies, in bytes."""
 
     number: int
     start: int
     itemsize: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    shape: Sequence[int]
+    strides: Sequence[int]
 
-    def reach(self, period: int) -> tuple[int, int]:
-        """Its first byte and its end. With a `period`, addresses that are so far apart count as one."""
+    def width(self, period: int = 0) -> int:
+        """From its first byte to its end. With a `period`, addresses that are so far apart count as one."""
         steps = zip(self.shape, self.strides, strict=True)
-        length = self.itemsize + sum((n - 1) * step for n, step in steps if not period or step % period)
-        return self.start, self.start + length
+        return self.itemsize + sum([(n - 1) * step for n, step in steps if not period or step % period])
 
     def as_array(self) -> np.ndarray:
         """An array that must never be read, as the address may be a GPU's."""
         interface = {"shape": self.shape, "strides": self.strides, "typestr": f"|V{self.itemsize}"}
         return np.asarray(SimpleNamespace(__array_interface__=interface | {"data": (self.start, True)}))
+
+
+def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The elements from the first to the last."""
+    return 1 + sum([(size - 1) * stride for size, stride in zip(shape, strides, strict=True)])
 
 
 def overlapping(tensors: Sequence[Tensor]) -> Iterator[tuple[int, int]]:
@@ -57,7 +61,7 @@ def overlapping_groups(tensors: Sequence[Tensor]) -> list[list[int]]:
     for suspects in itertools.chain.from_iterable(map(_suspects, by_device.values())):
         groups: list[dict[int, np.ndarray]] = []
         # A buffer comes before its many views, so each of those joins it at the first comparison.
-        for footprint in sorted(suspects, key=lambda each: each.start - each.reach(0)[1]):
+        for footprint in sorted(suspects, key=lambda each: -each.width()):
             array = footprint.as_array()
             met = [each for each in groups if any(np.shares_memory(array, other) for other in each.values())]
             joined = met[0] if met else {}
@@ -70,13 +74,13 @@ def overlapping_groups(tensors: Sequence[Tensor]) -> list[list[int]]:
     return sorted(found)
 
 
-def _suspects(tensors: Iterable[tuple[int, Tensor]]) -> Iterator[list[_Footprint]]:
+def _suspects(tensors: Iterable[tuple[int, Tensor]]) -> Iterator[list[Footprint]]:
     """Groups that may have overlaps within them, and have none between them."""
     footprints = []
     for number, tensor in tensors:
         if tensor.is_contiguous():
             if size := tensor.nbytes:
-                footprints.append(_Footprint(number, tensor.data_ptr(), 1, (size,), (1,)))
+                footprints.append(Footprint(number, tensor.data_ptr(), 1, (size,), (1,)))
         elif tensor.numel():
             long = [
                 (n, step * tensor.itemsize)
@@ -84,7 +88,7 @@ def _suspects(tensors: Iterable[tuple[int, Tensor]]) -> Iterator[list[_Footprint
                 if n > 1
             ]
             shape, strides = zip(*long, strict=True)
-            footprints.append(_Footprint(number, tensor.data_ptr(), tensor.itemsize, shape, strides))
+            footprints.append(Footprint(number, tensor.data_ptr(), tensor.itemsize, shape, strides))
     for group in _groups(footprints, 0):
         # Slices of one cache interleave, so their reaches all meet. They come apart modulo a stride.
         groups = [group]
@@ -93,16 +97,16 @@ def _suspects(tensors: Iterable[tuple[int, Tensor]]) -> Iterator[list[_Footprint
         yield from groups
 
 
-def _groups(footprints: list[_Footprint], period: int) -> list[list[_Footprint]]:
+def _groups(footprints: list[Footprint], period: int) -> list[list[Footprint]]:
     """Those whose reaches meet, in groups of two or more."""
     origin, spans = min((each.start for each in footprints), default=0), []
     for each in footprints:
-        start, end = each.reach(period)
+        start, end = each.start, each.start + each.width(period)
         shift = (start - origin) // period * period if period else 0
         if period and end - shift > origin + period:  # it wraps round, and so may meet any
             return [footprints]
         spans.append((start - shift, end - shift, each))
-    groups: list[list[_Footprint]] = []
+    groups: list[list[Footprint]] = []
     reached = 0
     for start, end, each in sorted(spans):
         if start >= reached:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import Linear, Module, Parameter
 
 from bitwarp._checks import check_type
+from bitwarp._overlaps import extent
 from bitwarp.nn.linear import CompressedLinear, is_frozen, why_unfit
 from bitwarp.nn.weight import Compressed, size_of
 
@@ -122,11 +123,8 @@ def _find_tied(model: Module) -> set[tuple[Module, str]]:
     spans = collections.defaultdict(list)
     for module, name, tensor in _tensors(model):
         if type(tensor) in (Tensor, Parameter) and tensor.layout == torch.strided and tensor.numel():
-            last = sum(
-                (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-            )
-            start = tensor.data_ptr()
-            spans[tensor.device].append((start, start + (last + 1) * tensor.itemsize, (module, name)))
+            start, size = tensor.data_ptr(), extent(tensor.shape, tensor.stride()) * tensor.itemsize
+            spans[tensor.device].append((start, start + size, (module, name)))
     tied = set()
     for on_device in spans.values():
         furthest, *later = sorted(on_device, key=lambda span: span[0])

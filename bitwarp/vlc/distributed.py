@@ -22,7 +22,7 @@ from torch.distributed.checkpoint.staging import AsyncStager, DefaultStager, Sta
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
-from bitwarp._paths import as_path
+from bitwarp._files import as_path
 from bitwarp.vlc._checkpoints.batches import in_batches
 from bitwarp.vlc._checkpoints.calls import CALLS, Call, Staged
 from bitwarp.vlc._checkpoints.file import FilePath, OpenFile
@@ -36,7 +36,7 @@ from bitwarp.vlc._checkpoints.folder import (
     commit,
 )
 from bitwarp.vlc._checkpoints.loading import restore
-from bitwarp.vlc._checkpoints.saving import check_savable, save
+from bitwarp.vlc._checkpoints.saving import save, survey
 from bitwarp.vlc._checkpoints.structure import choose
 
 __all__ = ["StorageReader", "StorageWriter"]
@@ -46,16 +46,11 @@ _ZIP_END, _ZIP_END_BYTES = b"PK\5\6", 22
 _CPU = torch.device("cpu")
 
 
-class _RankFile(NamedTuple):
-    name: str
-    digest: str
-
-
 class _Place(NamedTuple):
     """A rank's file holds a dict, with a list of that rank's shards under each name."""
 
     file: Any
-    """A `Draft` for the writer, and a `_RankFile` for the reader."""
+    """A `Draft` for the writer, and its name and digest for the reader."""
     position: int
     raw: bool = False
     """Whether it holds a planner's own bytes."""
@@ -267,7 +262,7 @@ def _index_of(
 
 
 def _metadata_of(index: dict[str, Any], folder: Path) -> dcp.Metadata:
-    files = [_RankFile(*each) for each in index["files"].items()]
+    files = list(index["files"].items())
     if not all(map(RANK_NAME.fullmatch, index["files"])):
         raise ValueError("it names a file that isn't a rank's")
     metadata = dcp.Metadata({}, index["planner_data"], {}, StorageMeta(checkpoint_id=folder))
@@ -302,7 +297,7 @@ def _value_in(content: bytes, planner: dcp.SavePlanner) -> tuple[Any, bool]:
         return _unpickled(content), False
     if _is_from_torch_save(content):
         with contextlib.suppress(Exception):  # unpickling may raise anything
-            check_savable({"": [value := _unpickled(content)]})
+            survey({"": [value := _unpickled(content)]})  # it raises what `save` would
             return value, False
     return content, True
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from bitwarp._checks import INT64_MAX, check_choice
-from bitwarp._paths import as_path
+from bitwarp._files import as_path
 from bitwarp._readers.captures.arrays import Bytes, Integers
 from bitwarp._readers.captures.budget import Budget, Size
 from bitwarp._readers.captures.decompression import import_xopen

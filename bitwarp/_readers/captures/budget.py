@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from bitwarp._checks import INT64_MAX
-from bitwarp._limits import limit_for
+from bitwarp._limits import limit_for, limit_through_host
 from bitwarp._readers.captures.disk import DiskSource
 from bitwarp._readers.captures.layers import Outcome
 from bitwarp._readers.captures.payloads import Found, find_packets
@@ -36,11 +36,8 @@ class Budget:
     """
 
     def __init__(self, protocols: tuple[Outcome, ...], max_bytes: int | None, device: torch.device) -> None:
-        host = limit_for(None, torch.device("cpu"))  # through which all packets pass
-        limit = limit_for(max_bytes, device)
-        self.limit = limit if max_bytes is not None else min(limit, host)
-        self._protocols = protocols
-        self._unmeasured: float = host.bytes // _SHARE_UNMEASURED
+        self.limit, self._protocols = limit_through_host(max_bytes, device), protocols
+        self._unmeasured: float = limit_for(None, torch.device("cpu")).bytes // _SHARE_UNMEASURED
 
     def room(self, input: Input) -> int:
         """The most that the packets' data can need."""

@@ -10,7 +10,6 @@ So guesses decide the speed, and never the result.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,60 +27,50 @@ _LONGEST = 0xFFFF  # length of an ordinary record
 _HEADER = 16  # bytes that hold all of an outline
 
 
-class Chain(NamedTuple):
-    starts: Integers
-    end: int
-    """Where the last whole record ends."""
-    next_size: int
-    """The record at `end` has at least this many bytes."""
-    fault: UnreadableError | None
-    """What is wrong with that record."""
-
-
-def find_records(buffer: Bytes, format: Format) -> Chain:
+class Chain:
     """The whole records that follow each other from the start of the buffer."""
-    walker = _Walker(buffer, format)
-    try:
-        walker.walk_to(len(buffer), _SAMPLE)
-        outline, mean_size = format.outline, walker.position // _SAMPLE
-        if not walker.next_size and len(buffer) > _FEWEST_STRETCHES * _STRETCH * mean_size > 0:
-            guesses = _guess_starts(buffer, outline, walker.position, mean_size)
-            for start, trail, end in _walk_all(buffer, outline, guesses):
-                walker.walk_to(start)
-                if walker.position == start and format.outline is outline:
-                    walker.trails.append(trail)
-                    walker.position = end
-        walker.walk_to(len(buffer) + 1)
-    except UnreadableError as fault:
-        return walker.chain(fault)
-    return walker.chain(None)
-
-
-class _Walker:
-    """Follows the true chain, with every check of the format."""
 
     def __init__(self, buffer: Bytes, format: Format) -> None:
         self._view, self._size_at = buffer.data, format.size_at
+        self._trails: list[Integers | list[int]] = [np.empty(0, np.int64)]
+        self.end = 0
+        """Where the last whole record ends."""
         self.next_size = 0
-        self.position = 0
-        self.trails: list[Integers | list[int]] = [np.empty(0, np.int64)]
+        """The record at `end` has at least this many bytes."""
+        self.fault: UnreadableError | None = None
+        """What is wrong with that record."""
+        try:
+            self._follow(buffer, format)
+        except UnreadableError as fault:
+            self.fault = fault.with_traceback(None)  # its frames would hold this chain in a cycle
+        self.starts: Integers = np.concatenate(self._trails)
 
-    def walk_to(self, goal: int, most_records: float = np.inf) -> None:
+    def _follow(self, buffer: Bytes, format: Format) -> None:
+        self._walk_to(len(buffer), _SAMPLE)
+        outline, mean_size = format.outline, self.end // _SAMPLE
+        if not self.next_size and len(buffer) > _FEWEST_STRETCHES * _STRETCH * mean_size > 0:
+            guesses = _guess_starts(buffer, outline, self.end, mean_size)
+            for start, trail, end in _walk_all(buffer, outline, guesses):
+                self._walk_to(start)
+                if self.end == start and format.outline is outline:
+                    self._trails.append(trail)
+                    self.end = end
+        self._walk_to(len(buffer) + 1)
+
+    def _walk_to(self, goal: int, most_records: float = np.inf) -> None:
+        """Follow the true chain, with every check of the format."""
         trail: list[int] = []
         try:
-            while self.position < goal and len(trail) < most_records and not self.next_size:
-                size = self._size_at(self._view, self.position)
-                if self.position + size > len(self._view):
+            while self.end < goal and len(trail) < most_records and not self.next_size:
+                size = self._size_at(self._view, self.end)
+                if self.end + size > len(self._view):
                     self.next_size = size
                 else:
-                    trail.append(self.position)
-                    self.position += size
+                    trail.append(self.end)
+                    self.end += size
         finally:
             if trail:
-                self.trails.append(trail)
-
-    def chain(self, fault: UnreadableError | None) -> Chain:
-        return Chain(np.concatenate(self.trails), self.position, self.next_size, fault)
+                self._trails.append(trail)
 
 
 def _guess_starts(buffer: Bytes, outline: Outline, first: int, mean_size: int) -> Integers:

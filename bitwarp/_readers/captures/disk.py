@@ -14,6 +14,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from bitwarp._files import read_at
 from bitwarp._readers.captures.arrays import Bytes
 from bitwarp._readers.captures.jobs import Jobs
 from bitwarp.ops.threads import Workers
@@ -90,10 +91,8 @@ class DiskSource:
         return block
 
     def _fill(self, part: Bytes, position: int) -> None:
-        while len(part):
-            if not (count := os.preadv(self._file.fileno(), [part.data], position)):
-                raise self._refusal()
-            part, position = part[count:], position + count
+        if not read_at(self._file.fileno(), part.data, position):
+            raise self._refusal()
 
     def _refusal(self) -> ValueError:
         return ValueError(f"{self.name} was truncated or rewritten while it was read")

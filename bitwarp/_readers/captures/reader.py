@@ -1,7 +1,7 @@
 """A capture's frames, a window of the file at a time."""
 
 from bitwarp._readers.captures import pcap, pcapng
-from bitwarp._readers.captures.chain import find_records
+from bitwarp._readers.captures.chain import Chain
 from bitwarp._readers.captures.records import Format, Frames, UnknownVersionError, UnreadableError
 from bitwarp._readers.captures.source import Source
 from bitwarp.ops.threads import Workers
@@ -47,7 +47,7 @@ class Reader:
         least = max(min(most, _SMALLEST_WINDOW), needed)
         buffer = self._source.peek(least, most, workers)
         self._source.read_ahead(self._window, workers)
-        chain = find_records(buffer, self._format)
+        chain = Chain(buffer, self._format)
         frames, fault = self._format.frames(buffer, chain.starts)
         self._source.advance(chain.end)
         self._unused, self.next_size = len(buffer) - chain.end, chain.next_size

@@ -27,7 +27,7 @@ class Decoded(Source):
         """`stream` is the file's own, or a copy of it."""
         with _explained(f"it is not a usable {kind} file"):
             self._sound = _Sound(os.dup(stream.fileno()))  # its own, as it may close one that it can't read
-        file.own(self._sound)
+        file.cleanup.enter_context(self._sound)
         self.can_seek = soundfile.SoundFile.seekable(self._sound)
         """Codecs such as GSM can only be decoded from their start."""
         super().__init__(self._sound.channels, self._sound.frames, 1, SINGLE, float(self._sound.samplerate))

@@ -3,20 +3,15 @@
 import io
 import os
 import stat
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Protocol, TypeVar
 
 import numpy as np
 
+from bitwarp._files import read_at
+
 _HEAD_BYTES = 4096  # most headers lie within these, and so take one read
 _CUT_SHORT = "it was cut short while it was being read"
-
-
-class _Closable(Protocol):
-    def close(self) -> None: ...
-
-
-_Owned = TypeVar("_Owned", bound=_Closable)
 
 
 class File:
@@ -25,29 +20,17 @@ class File:
     Its reads leave the position of `stream` alone, for libsndfile.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, cleanup: ExitStack) -> None:
         if not stat.S_ISREG(os.stat(path).st_mode):  # asked first, as opening a pipe waits for its writer
             raise ValueError("it is a folder, a pipe or a device, and a recording must be a regular file")
-        self.path, self.stream = path, io.FileIO(path)
-        self._owned: list[_Closable] = [self.stream]
-        try:
-            status = os.fstat(self.stream.fileno())
-            self.size, self._written = status.st_size, status.st_mtime_ns
-            if self.size == 0:
-                raise ValueError("the file is empty")
-            self.head = self._read(0, min(_HEAD_BYTES, self.size))
-        except BaseException:
-            self.close()
-            raise
-
-    def own(self, other: _Owned) -> _Owned:
-        """Close `other` with this file."""
-        self._owned.append(other)
-        return other
-
-    def close(self) -> None:
-        while self._owned:
-            self._owned.pop().close()
+        self.path, self.stream = path, cleanup.enter_context(io.FileIO(path))
+        self.cleanup = cleanup
+        """It closes this file, and whatever is opened to read it."""
+        status = os.fstat(self.stream.fileno())
+        self.size, self._written = status.st_size, status.st_mtime_ns
+        if self.size == 0:
+            raise ValueError("the file is empty")
+        self.head = self._read(0, min(_HEAD_BYTES, self.size))
 
     def read(self, at: int, count: int) -> bytes:
         """`count` bytes from offset `at`, or fewer if they would reach past `size`."""
@@ -64,11 +47,8 @@ class File:
 
     def fill(self, out: np.ndarray, at: int) -> None:
         """Fill `out`, a row of bytes, from offset `at`."""
-        view = out.data
-        while len(view):
-            if not (count := os.preadv(self.stream.fileno(), [view], at)):
-                raise ValueError(_CUT_SHORT)
-            view, at = view[count:], at + count
+        if not read_at(self.stream.fileno(), out.data, at):
+            raise ValueError(_CUT_SHORT)
 
     def check_unchanged(self) -> None:
         """It may have grown, as it does while a recorder writes it."""

@@ -6,14 +6,13 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from bitwarp._checks import check_choice, check_int, check_type
-from bitwarp._limits import Limit, limit_for
-from bitwarp._paths import as_path
+from bitwarp._files import as_path
+from bitwarp._limits import Limit, limit_through_host
 from bitwarp._readers.recordings.file import File
 from bitwarp._readers.recordings.flac import Flac
 from bitwarp._readers.recordings.npy import open_npy
@@ -29,14 +28,6 @@ _ALLOWED = f"one of {', '.join(map(repr, _FORMATS))}, or a SigMF datatype such a
 _HEADER = re.compile(
     rb"(?s)(?P<wav>(?:RIF[FX]|RF64|BW64).{4}WAVE)|(?P<flac>fLaC.\0\0\x22)|(?P<npy>\x93NUMPY)"
 )
-_HOST = torch.device("cpu")
-
-
-class Part(NamedTuple):
-    samples: np.ndarray
-    sample_rate: float | None
-    center_frequency: float | None
-    total_samples: int
 
 
 def read_part(
@@ -47,19 +38,18 @@ def read_part(
     axes: Sequence[str] | None,
     device: torch.device,
     max_bytes: int | None,
-) -> Part:
-    """`count` samples from `start`, or those that are left. Its warnings point to the caller's caller."""
+) -> tuple[np.ndarray, float | None, float | None, int]:
+    """The fields of a `Recording`. Its warnings point to the caller's caller."""
     name = as_path(path)
     start = check_int("start", start, 0)
     names = _check_axes(axes)
     count = None if count is None else check_int("count", count, 0)
     if format is not None:
         check_type("format", format, str)
-    limits = [limit_for(max_bytes, device)]
-    if max_bytes is None and device != _HOST:  # the samples pass through the host's memory
-        limits.append(limit_for(None, _HOST))
+    limit = limit_through_host(max_bytes, device)
     try:
-        with contextlib.closing(File(name)) as file:
+        with contextlib.ExitStack() as cleanup:
+            file = File(name, cleanup)
             format = _format_by_suffix(file) if format is None else format
             source = _open(file, format, names)
             if start > source.length:
@@ -69,7 +59,7 @@ def read_part(
                 )
             stop = source.length if count is None else min(start + count, source.length)
             joins = format != "npy" and _joins_channels(source, names)
-            samples = _read(source, start, stop, joins, limits)
+            samples = _read(source, start, stop, joins, limit)
             file.check_unchanged()
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from error.__cause__
@@ -77,17 +67,16 @@ def read_part(
         if error.errno and not error.filename:
             error.filename = str(name)
         raise
-    part = Part(samples, source.sample_rate, source.center_frequency(start, stop), source.length)
+    part = samples, source.sample_rate, source.center_frequency(start, stop), source.length
     for message in source.warnings:
         warnings.warn(f"{name}: {message}", stacklevel=3)
     return part
 
 
-def _read(source: Source, start: int, stop: int, joins: bool, limits: list[Limit]) -> np.ndarray:
+def _read(source: Source, start: int, stop: int, joins: bool, limit: Limit) -> np.ndarray:
     """With `joins`, the source's two channels become the I and the Q of one."""
     shape = (1, stop - start, 2) if joins else (source.channels, stop - start, source.parts)
-    for limit in limits:
-        limit.check("the part to read", math.prod(shape) * source.float_type.itemsize)
+    limit.check("the part to read", math.prod(shape) * source.float_type.itemsize)
     out = np.empty(shape, source.float_type)
     source.read_into(out.T if joins else out, start)
     return (out.view(f"c{2 * out.itemsize}") if shape[2] == 2 else out)[..., 0]

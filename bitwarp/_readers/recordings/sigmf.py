@@ -95,7 +95,7 @@ def open_sigmf(file: File) -> Source:
     _check_extensions(fields)
     layout, dataset = _layout(fields), _find_dataset(path, meta, fields)
     try:
-        data = file.own(File(dataset)) if meta is path else file
+        data = File(dataset, file.cleanup) if meta is path else file
     except ValueError as error:
         raise ValueError(f"its dataset, {dataset.name}: {error}") from None
     if (rate := _real(fields, "core:sample_rate")) is not None and rate <= 0:

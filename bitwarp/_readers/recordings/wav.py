@@ -7,7 +7,7 @@ data chunk. So the chunks are walked here, and it gets only the codecs that work
 import re
 import struct
 import tempfile
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from bitwarp._readers.recordings.file import File
 from bitwarp._readers.recordings.numbers import A_LAW, MU_LAW, Number
@@ -25,15 +25,6 @@ _MOST_CODED_BYTES = 0xFFFE0000  # what 32 bits hold, less room for a header
 _COPY_BYTES = 1 << 20
 _AUXI_FREQUENCY = slice(32, 36)  # after the times of the start and the end
 _XML_FREQUENCY = re.compile(rb"""RadioCenterFreq\s*=\s*["'](\d{1,15}(?:\.\d*)?)["']""")
-
-
-class _Format(NamedTuple):
-    encoding: int
-    number: Number | None
-    """The type of the samples, or None if a codec has encoded them."""
-    channels: int
-    rate: int
-    bits: int
 
 
 def open_wav(file: File) -> Source:
@@ -82,7 +73,8 @@ def open_wav(file: File) -> Source:
     return source
 
 
-def _read_format(body: bytes, order: str) -> _Format:
+def _read_format(body: bytes, order: str) -> tuple[int, Number | None, int, int, int]:
+    """The type of the samples is None if a codec has encoded them."""
     encoding, channels, rate, _, block_bytes, bits = struct.unpack_from(f"{order}2H2I2H", body)
     if encoding == _EXTENSIBLE and len(body) >= _EXTENSIBLE_BYTES:
         # It fills half of a GUID's first field. In RIFX, sox and libsndfile differ on which half.
@@ -102,7 +94,7 @@ def _read_format(body: bytes, order: str) -> _Format:
         if block_bytes in range(width * channels, 8 * channels + 1, channels):
             width = block_bytes // channels
         number = Number("u" if width == 1 else "i", width, order)
-    return _Format(encoding, number, channels, rate, bits)
+    return encoding, number, channels, rate, bits
 
 
 def _tuned_to(auxi: bytes, order: str) -> float | None:
@@ -124,7 +116,7 @@ def _open_coded(file: File, chunks: Chunks) -> Source:
     (stated,) = struct.unpack(f"{chunks.order}I", file.read(offset - 4, 4))
     if not others and min(stated, file.size - offset) == held and file.head.startswith(b"RIF"):
         return Decoded(file, file.stream, "WAV")
-    copy = file.own(tempfile.TemporaryFile())  # noqa: SIM115
+    copy = file.cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     _write_tidy(copy, file, chunks)
     return Decoded(file, copy, "WAV")
 

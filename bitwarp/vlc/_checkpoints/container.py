@@ -4,6 +4,7 @@ The library writes it. It isn't used to read, as it can't read into a given buff
 reads go through one descriptor, so they see one file whatever is renamed, and nothing is mapped.
 """
 
+import io
 import json
 import os
 import re
@@ -15,6 +16,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from bitwarp._files import read_at
 from bitwarp.vlc._checkpoints.structure import MAX_VALUES
 
 _KEY = "bitwarp.checkpoint"  # one key, as safetensors writes several in an order that changes from run to run
@@ -88,30 +90,17 @@ class Container:
     spans: list[range]
     """For each blob, where it lies in the file."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        if os.path.exists(name) and not os.path.isfile(name):
-            advice = "; vlc.distributed reads a sharded job's folder" if os.path.isdir(name) else ""
-            raise ValueError(f"path must name a regular file, got {name!r}{advice}")
-        self._file = open(name, "rb", buffering=0)  # noqa: SIM115
-        try:
-            self._read_header()
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._file.close()
+    def __init__(self, file: io.FileIO, name: str) -> None:
+        self._file, self.name = file, name
+        self._read_header()
 
     def read(self, start: int, size: int) -> bytearray:
         self.read_into(memoryview(data := bytearray(size)), start)
         return data
 
     def read_into(self, out: memoryview, start: int) -> None:
-        while out:
-            if not (count := os.preadv(self._file.fileno(), [out], start)):
-                raise ValueError(f"{self.name} was cut short while it was read")
-            out, start = out[count:], start + count
+        if not read_at(self._file.fileno(), out, start):
+            raise ValueError(f"{self.name} was cut short while it was read")
 
     def _read_header(self) -> None:
         self.status = os.fstat(self._file.fileno())

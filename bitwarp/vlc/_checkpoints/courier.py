@@ -9,8 +9,8 @@ takes its own threads, streams and pieces.
 """
 
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +57,7 @@ class Courier(Workers):
         return Parcel(np.split(target, np.cumsum([blob.numel() for blob in blobs[:-1]])), copies)
 
     def upload(self, blobs: Sequence[Blob], device: torch.device) -> Parcel:
-        sizes, parts = [blob.size for blob in blobs], list(_parts_by_piece(blobs))
+        sizes, parts = [blob.size for blob in blobs], _parts_by_piece(blobs)
         target = torch.empty(sum(sizes), dtype=torch.uint8, device=device)
         if target.is_cpu:
             reads = zip(_in_pieces(target.numpy()), parts, strict=False)
@@ -99,14 +99,13 @@ def _read_piece(piece: np.ndarray, parts: list[_Part]) -> None:
         blob.read_into(piece[in_piece].data, start)
 
 
-def _parts_by_piece(blobs: Sequence[Blob]) -> Iterator[list[_Part]]:
+def _parts_by_piece(blobs: Sequence[Blob]) -> list[list[_Part]]:
     """For each piece of the blobs laid end to end, the parts that it consists of."""
-    parts, start = [], 0
+    pieces, start = defaultdict(list), 0
     for blob in blobs:
         stop = start + blob.size
         for edge in range(start - start % _PIECE, stop, _PIECE):
             first = max(start, edge)
-            parts.append((edge, _Part(blob, first - start, slice(first - edge, stop - edge))))
+            pieces[edge].append(_Part(blob, first - start, slice(first - edge, stop - edge)))
         start = stop
-    for _, group in itertools.groupby(parts, lambda part: part[0]):
-        yield [part for _, part in group]
+    return list(pieces.values())

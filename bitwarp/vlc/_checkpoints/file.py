@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from bitwarp._paths import as_path
+from bitwarp._files import as_path
 from bitwarp.ops.vlc.contents import DTYPES, NAMES
 from bitwarp.ops.vlc.headers import parse_header
 from bitwarp.reference.vlc.blob import MAX_DIMENSIONS
@@ -80,20 +80,24 @@ class OpenFile:
     whole: Selection
 
     def __init__(self, path: FilePath) -> None:
-        self.name = str(as_path(path))
-        self._container = Container(self.name)
-        self.status = self._container.status
+        self.name = name = str(as_path(path))
+        if os.path.exists(name) and not os.path.isfile(name):
+            advice = "; vlc.distributed reads a sharded job's folder" if os.path.isdir(name) else ""
+            raise ValueError(f"path must name a regular file, got {name!r}{advice}")
+        self._file = open(name, "rb", buffering=0)  # noqa: SIM115
         try:
+            self._container = Container(self._file, name)
+            self.status = self._container.status
             self._read_text()
         except BaseException:
-            self._container.close()
+            self._file.close()
             raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._container.close()
+        self._file.close()
 
     def blob(self, number: int) -> Blob:
         """The blob with this number. It raises `ValueError` unless the blob's start matches its record."""

@@ -3,25 +3,11 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 
+from bitwarp._overlaps import Footprint
 from bitwarp.vlc._checkpoints.memory import View
-
-
-class _Layout(NamedTuple):
-    """Where a view's elements lie, with its start and strides in bytes."""
-
-    start: int
-    strides: list[int]
-    shape: Sequence[int]
-    itemsize: int
-
-    def width(self, period: int) -> int:
-        """From its first byte to its end, if addresses that are `period` apart count as one."""
-        steps = zip(self.shape, self.strides, strict=True)
-        return self.itemsize + sum([(size - 1) * step for size, step in steps if not period or step % period])
 
 
 def without_gaps(views: Sequence[View], kinds: Sequence[tuple[torch.dtype, Sequence[int]]]) -> list[View]:
@@ -31,10 +17,10 @@ def without_gaps(views: Sequence[View], kinds: Sequence[tuple[torch.dtype, Seque
     the whole stretch last. Each time, the columns that no view touches are taken out.
     """
     layouts = [
-        _Layout(
-            view.offset * dtype.itemsize, [dtype.itemsize * n for n in view.strides], shape, dtype.itemsize
+        Footprint(
+            i, view.offset * dtype.itemsize, dtype.itemsize, shape, [dtype.itemsize * n for n in view.strides]
         )
-        for view, (dtype, shape) in zip(views, kinds, strict=True)
+        for i, (view, (dtype, shape)) in enumerate(zip(views, kinds, strict=True))
     ]
     steps = {
         n for each in layouts for size, n in zip(each.shape, each.strides, strict=True) if size > 1 and n
@@ -43,14 +29,14 @@ def without_gaps(views: Sequence[View], kinds: Sequence[tuple[torch.dtype, Seque
     while periods:
         layouts, narrower = _narrowed(layouts, period := periods.pop())
         periods = [each // period * narrower for each in periods]
-    layouts, _ = _narrowed(layouts, max(each.start + each.width(0) for each in layouts))
+    layouts, _ = _narrowed(layouts, max(each.start + each.width() for each in layouts))
     return [
         view._replace(offset=start // itemsize, strides=tuple([n // itemsize for n in strides]))
-        for view, (start, strides, _, itemsize) in zip(views, layouts, strict=True)
+        for view, (_, start, itemsize, _, strides) in zip(views, layouts, strict=True)
     ]
 
 
-def _narrowed(layouts: list[_Layout], period: int) -> tuple[list[_Layout], int]:
+def _narrowed(layouts: list[Footprint], period: int) -> tuple[list[Footprint], int]:
     """Without the unused columns of rows that are `period` long, and the rows' new length."""
     unit = max(each.itemsize for each in layouts)  # so that every element stays aligned
     spans = sorted([(each.start % period, each.width(period)) for each in layouts])

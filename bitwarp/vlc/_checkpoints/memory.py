@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bitwarp._overlaps import extent
 from bitwarp._virtual import Virtual, address_of
 from bitwarp.ops.private import negated_view
 from bitwarp.ops.tensors import as_integers
@@ -21,7 +22,7 @@ class View(NamedTuple):
 
     def reach(self, dtype: torch.dtype, shape: tuple[int, ...]) -> int:
         """The bytes of memory that it needs."""
-        return (self.offset + _extent(shape, self.strides)) * dtype.itemsize
+        return (self.offset + extent(shape, self.strides)) * dtype.itemsize
 
     def of(self, memory: Tensor, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
         elements = memory[: self.reach(dtype, shape)].view(dtype)
@@ -63,8 +64,3 @@ def fill(target: Tensor, values: Tensor) -> None:
     if target.numel():
         once = tuple([slice(None) if stride else slice(1) for stride in target.stride()])
         as_integers(target)[once].copy_(as_integers(values)[once])
-
-
-def _extent(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """The elements from the first to the last."""
-    return 1 + sum([(size - 1) * stride for size, stride in zip(shape, strides, strict=True)])

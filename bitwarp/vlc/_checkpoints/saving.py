@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bitwarp._files import as_path
 from bitwarp._overlaps import overlapping_groups
-from bitwarp._paths import as_path
 from bitwarp._progress import progress_bar
 from bitwarp.vlc._checkpoints import container, file, leaves, memory, sightings
 from bitwarp.vlc._checkpoints.bases import lasting
@@ -67,15 +67,13 @@ def save(obj: Any, path: FilePath, base: Any = None, *, progress: bool = True) -
     """
     path = _checked_path(path)
     leaves.check_base(base)
-    structure, version, sources = _survey(obj)
+    structure, version, sources = survey(obj)
     records = [Record(each.tensor.dtype, each.tensor.shape, each.tensor.device) for each in sources]
     shared = [
         dict(zip(group, memory.views_of([sources[i].tensor for i in group]), strict=True))
         for group in overlapping_groups([each.tensor for each in sources])
     ]
-    file.describe(
-        structure, records, shared, version
-    )  # it refuses a header that is too large, before long work
+    file.describe(structure, records, shared, version)  # to refuse too large a header before long work
     blobs = [np.empty(0)] * len(sources)
 
     def start(batch: Batch[_Source]) -> Parcel:
@@ -106,11 +104,6 @@ def save(obj: Any, path: FilePath, base: Any = None, *, progress: bool = True) -
         sightings.note(str(path), status, [each.tensor for each in sources], used)
 
 
-def check_savable(obj: Any) -> None:
-    """Raise what `save` would for a value that it can't store."""
-    _survey(obj)
-
-
 def _checked_path(given: FilePath) -> Path:
     path = as_path(given)
     if os.path.basename(given) in ("", "."):
@@ -124,7 +117,7 @@ def _checked_path(given: FilePath) -> Path:
     return path
 
 
-def _survey(obj: Any) -> tuple[Any, int, list[_Source]]:
+def survey(obj: Any) -> tuple[Any, int, list[_Source]]:
     """The structure, the version that it needs, and each tensor once however often it is tied."""
     sources: dict[Hashable, _Source] = {}
 
