@@ -6,13 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp._checks import (
-    INTEGERS,
-    as_int,
-    check_int,
-    check_polynomial,
-    check_tensor,
-)
+from bitwarp._checks import INTEGERS, as_int, check_int, check_polynomial, check_tensor
 from bitwarp._devices import Device, as_device
 from bitwarp.gf2 import matrices
 from bitwarp.gf2.conversion import pack

@@ -8,12 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from bitwarp._checks import (
-    as_int,
-    check_int,
-    check_tensor,
-    check_type,
-)
+from bitwarp._checks import as_int, check_int, check_tensor, check_type
 from bitwarp._devices import Device, as_device
 from bitwarp._results import Movable, register_result
 from bitwarp.gf2.conversion import pack, unpack

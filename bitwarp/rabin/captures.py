@@ -6,9 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from bitwarp._checks import (
-    check_int,
-)
+from bitwarp._checks import check_int
 from bitwarp._devices import Device, as_device
 from bitwarp._readers.captures.batches import Batch, read_batches, read_whole
 from bitwarp._readers.captures.pcapng import NO_TIME

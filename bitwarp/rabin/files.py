@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from bitwarp._checks import (
-    check_iterable,
-)
+from bitwarp._checks import check_iterable
 from bitwarp._devices import Device, gpu_by_default
 from bitwarp.ops.rabin.chunking import chunk_op
 from bitwarp.ops.tensors import joined, upload

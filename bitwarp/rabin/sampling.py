@@ -6,13 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp._checks import (
-    check_buffer,
-    check_int,
-    check_iterable,
-    check_shape,
-    check_type,
-)
+from bitwarp._checks import check_buffer, check_int, check_iterable, check_shape, check_type
 from bitwarp._devices import Device, gpu_by_default
 from bitwarp.ops.gpu import check_gpu
 from bitwarp.ops.plans import planned

@@ -7,13 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from bitwarp._checks import (
-    INTEGERS,
-    check_buffer,
-    check_int,
-    check_tensor,
-    check_type,
-)
+from bitwarp._checks import INTEGERS, check_buffer, check_int, check_tensor, check_type
 from bitwarp._devices import Device, as_device, device_with_values
 from bitwarp._results import register_result
 from bitwarp.ops.vlc.build import (
@@ -26,10 +20,7 @@ from bitwarp.ops.vlc.build import (
 )
 from bitwarp.ops.vlc.histogram import histogram_op
 from bitwarp.ops.vlc.soundness import MAX_LENGTH, checked_lengths_op, find_flaw
-from bitwarp.vlc.checks import (
-    check_book,
-    check_table,
-)
+from bitwarp.vlc.checks import check_book, check_table
 
 # The default limits on a codeword's length. They decide stored bytes, so they stay whatever the tuning.
 _BYTE_LENGTH = 11

@@ -7,20 +7,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from bitwarp._checks import (
-    INTEGERS,
-    check_dtype,
-    check_int,
-    check_shape,
-    check_tensor,
-    check_type,
-)
+from bitwarp._checks import INTEGERS, check_dtype, check_int, check_shape, check_tensor, check_type
 from bitwarp._devices import Device, as_device
 from bitwarp._results import Movable, register_result
 from bitwarp.ops.register import Op
-from bitwarp.ops.vlc.build import (
-    BYTE_VALUES,
-)
+from bitwarp.ops.vlc.build import BYTE_VALUES
 from bitwarp.ops.vlc.decode import decode_op, within_dtype
 from bitwarp.ops.vlc.encode import new_index
 from bitwarp.ops.vlc.index import index_op
