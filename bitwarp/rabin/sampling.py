@@ -6,13 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp._checks import (
-    check_buffer,
-    check_int,
-    check_iterable,
-    check_shape,
-    check_type,
-)
+from bitwarp._checks import check_buffer, check_int, check_iterable, check_shape, check_type
 from bitwarp._devices import Device, gpu_by_default
 from bitwarp.ops.gpu import check_gpu
 from bitwarp.ops.plans import planned
@@ -131,4 +125,4 @@ def pipeline(
     if place.type == "cuda":
         check_gpu(place.index)
     pairs = (each[:2] if isinstance(each, Capture) else each for each in check_iterable("batches", batches))
-    return Pipeline(options, place, depth).run(pairs, Fingerprints)
+    return Pipeline(options, place, depth).run(pairs)
