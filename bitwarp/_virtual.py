@@ -1,43 +1,46 @@
 """Tensors that have no plain memory, such as `nn`'s compressed weights, as other families must know them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-_FIELDS = "packed", "matrix_shape", "data", "_is_param", "_lent", "_token"
+if TYPE_CHECKING:
+    from bitwarp.ops.nn.form import Form
+
+_FIELDS = "packed", "form", "data", "_is_param", "_lent", "_token"
 
 
 class Virtual(Tensor):
-    """A matrix, or a view of one, whose values are made from `packed` when an op needs them."""
+    """A weight, or a view of one, whose values are made from `packed` when an op needs them."""
 
     packed: Tensor
-    """All views of a matrix share it."""
-    matrix_shape: tuple[int, int]
+    """All views of a weight share it."""
+    form: "Form"
     is_whole = False
-    """Whether it is the matrix itself."""
+    """Whether it is the weight itself."""
 
     @property
     def is_traced(self) -> bool:
         """Whether it stands for another while that is compiled, and so has no values."""
         return type(self.packed) is not Tensor
 
-    def new_matrix(self) -> Tensor:
-        """A plain copy of the whole matrix."""
-        raise NotImplementedError
+    def new_whole(self) -> Tensor:
+        """A plain copy of the whole weight."""
+        return self.form.unpack(self.packed)
 
     def sibling(self, packed: Tensor, view: Tensor) -> "Virtual":
-        """A tensor with the sizes, strides and dtype of `view`, in a matrix of this one's shape."""
+        """A tensor with the sizes, strides and dtype of `view`, in a weight of this one's form."""
         raise NotImplementedError
 
-    def view_in(self, matrix: Tensor) -> Tensor:
-        """The same view of a plain matrix."""
+    def view_in(self, whole: Tensor) -> Tensor:
+        """The same view of a plain weight."""
         if self.is_whole:
-            return matrix
-        return matrix.view(-1).view(self.dtype).as_strided(self.shape, self.stride(), self.storage_offset())
+            return whole
+        return whole.view(-1).view(self.dtype).as_strided(self.shape, self.stride(), self.storage_offset())
 
     def unpacked(self) -> Tensor:
-        """Its values, in a plain copy of the matrix."""
-        return self.view_in(self.new_matrix())
+        """Its values, in a plain copy of the weight."""
+        return self.view_in(self.new_whole())
 
 
 def memory_of(tensor: Tensor) -> Tensor:
@@ -46,7 +49,7 @@ def memory_of(tensor: Tensor) -> Tensor:
 
 
 def address_of(tensor: Tensor) -> int:
-    """Where it starts. Those of virtual tensors serve only to compare the views of one matrix."""
+    """Where it starts. Those of virtual tensors serve only to compare the views of one weight."""
     if isinstance(tensor, Virtual):
         return tensor.packed.data_ptr() + int(tensor.storage_offset()) * tensor.itemsize
     return tensor.data_ptr()

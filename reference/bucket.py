@@ -50,3 +50,21 @@ def route(ids: Sequence[int], num_buckets: int, block: int = 1) -> tuple[list[in
         order += [len(ids)] * (-len(order) % block)
         offsets.append(len(order))
     return order + rows[bounds[-2] :], offsets, slots
+
+
+def combine(
+    rows: Sequence[Sequence[float]],
+    slots: Sequence[Sequence[int]],
+    weights: Sequence[Sequence[float]],
+    width: int,
+) -> list[list[float]]:
+    """For each token, the weighted sum of its slots' rows. -1 adds nothing, and any other stray slot NaN."""
+    sums = []
+    for own_slots, own_weights in zip(slots, weights, strict=True):
+        total = [0.0] * width
+        for slot, weight in zip(own_slots, own_weights, strict=True):
+            if slot != -1:
+                row = rows[slot] if 0 <= slot < len(rows) else [math.nan] * width
+                total = [before + weight * value for before, value in zip(total, row, strict=True)]
+        sums.append(total)
+    return sums

@@ -1,6 +1,6 @@
 """What torch's ops do on compressed weights: what they would do on plain ones, or else they raise.
 
-An op runs on an unpacked copy. If its schema says that it writes to the copy, that is packed again, into the
+But for `shortcuts`, an op runs on an unpacked copy. If its schema says that it writes to the copy, that is packed again, into the
 memory that the weight had. A view is no copy: it is the same packed bytes, with other sizes and strides.
 """
 
@@ -12,7 +12,9 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from bitwarp._virtual import Virtual
+from bitwarp.nn.shortcuts import take_shortcut
 from bitwarp.ops.nn import links
+from bitwarp.ops.nn.form import Form
 from bitwarp.ops.private import pytree, schema_of, without_modes
 
 WAY_BACK = "nn.decompress_model makes it plain again"
@@ -30,6 +32,8 @@ def dispatch(op: Any, args: tuple, options: dict[str, Any]) -> Any:
         raise TypeError(f"{op.__name__} can't change a compressed weight's shape; {WAY_BACK}")
     if op.is_view:
         return _view(op, args, options)
+    if (result := take_shortcut(op, args, options)) is not None:
+        return result
     if op is _aten._to_copy.default and (moved := _move(args[0], **options)) is not None:
         return moved
     if op is _aten.copy_.default and isinstance(args[0], Virtual) and args[0].is_whole:
@@ -45,9 +49,9 @@ def dispatch(op: Any, args: tuple, options: dict[str, Any]) -> Any:
     return _run(op, args, options)
 
 
-def pack(plain: Tensor) -> Tensor:
+def pack(plain: Tensor, form: Form) -> Tensor:
     """The packed bytes of these values, even if they take more than plain ones."""
-    if (packed := links.pack(plain)) is None:
+    if (packed := links.pack(form.matrix_of(plain))) is None:
         raise ValueError(f"these values would take 2 GiB more than a weight may; {WAY_BACK}")
     return packed
 
@@ -64,7 +68,7 @@ def _view(op: Any, args: tuple, options: dict[str, Any]) -> Any:
     if op in (_aten.detach.default, _aten.alias.default):
         return source.sibling(source.packed, source)
     with without_modes():
-        matrix = torch.empty(source.matrix_shape, dtype=torch.bfloat16, device="meta")
+        matrix = torch.empty(source.form.shape, dtype=torch.bfloat16, device="meta")
         views = op(source.view_in(matrix), *args[1:], **options)
     if any(each.is_neg() or each.is_conj() for each in pytree.tree_leaves(views)):
         raise TypeError(NO_MEMORY)
@@ -86,15 +90,12 @@ def _copy(weight: Virtual, source: Any) -> Tensor:
     """The old values aren't needed."""
     _check_writable(weight)
     source = torch.as_tensor(source, device=getattr(source, "device", weight.device))
-    if (
-        isinstance(source, Virtual)
-        and source.is_whole
-        and source.shape == weight.shape
-        and not source.is_meta
-    ):
+    if isinstance(source, Virtual) and source.is_whole and source.form == weight.form and not source.is_meta:
         links.overwrite(weight.packed, links.copy_to(source.packed, weight.device))
     else:
-        links.overwrite(weight.packed, pack(source.to(weight.device, weight.dtype).expand(weight.shape)))
+        links.overwrite(
+            weight.packed, pack(source.to(weight.device, weight.dtype).expand(weight.shape), weight.form)
+        )
     return weight
 
 
@@ -106,7 +107,7 @@ def _run(op: Any, args: Any, options: dict[str, Any]) -> Any:
 
     def plain_for(tensor: Virtual) -> Tensor:
         if id(tensor.packed) not in matrices:
-            matrices[id(tensor.packed)] = tensor.new_matrix()
+            matrices[id(tensor.packed)] = tensor.new_whole()
         return plains.setdefault(id(tensor), tensor.view_in(matrices[id(tensor.packed)]))
 
     for each in written:
@@ -119,8 +120,8 @@ def _run(op: Any, args: Any, options: dict[str, Any]) -> Any:
         _wait_for_collective(result)
     if any(plains[id(each)].shape != each.shape for each in written):
         raise ValueError(f"{op.__name__} can't change a compressed weight's shape; {WAY_BACK}")
-    targets = {id(each.packed): each.packed for each in written}
-    for packed, new in [(packed, pack(matrices[key])) for key, packed in targets.items()]:
+    targets = {id(each.packed): each for each in written}
+    for packed, new in [(each.packed, pack(matrices[key], each.form)) for key, each in targets.items()]:
         links.overwrite(packed, new)
     originals = {id(plains[id(each)]): each for each in written}
     return pytree.tree_map_only(Tensor, lambda each: originals.get(id(each), each), result)

@@ -1,17 +1,17 @@
 """Compressing and decompressing a whole model, in place."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
-from torch.nn import Linear, Module
+from torch.nn import Module
 
 from bitwarp._checks import check_type
 from bitwarp._devices import Device, as_device
 from bitwarp._progress import progress_bar
-from bitwarp.nn.linear import CompressedLinear, convert, is_frozen
+from bitwarp.nn.holder import Holder, is_frozen
+from bitwarp.nn.kinds import adopt, compress_weight
 from bitwarp.nn.report import Report, largest_kinds
-from bitwarp.nn.survey import homes_of, move_back, reasons_to_leave, sizes_of
+from bitwarp.nn.survey import are_frozen, homes_of, move_back, reasons_to_leave, sizes_of, weights_of
 from bitwarp.nn.weight import Compressed, become
 
 _OWN_SEGMENT = 10 << 20  # bytes, from which torch's allocator asks CUDA for a tensor's memory by itself
@@ -20,11 +20,10 @@ _OWN_SEGMENT = 10 << 20  # bytes, from which torch's allocator asks CUDA for a t
 def compress_model(
     model: Module, device: Device = None, *, skip: str | Iterable[str] = (), progress: bool = True
 ) -> Report:
-    """Turn a model's bfloat16 `Linear` layers into `CompressedLinear` ones, in place and one at a time.
+    """Compress the bfloat16 weights of a model's linear layers, embeddings and experts, in place and in turn.
 
-    It leaves alone layers that are tied, of another dtype, have their own `forward`, don't shrink, are
-    adapters, or are trained beside frozen ones. If it fails part way, the model is back on its own
-    devices and works, with some layers converted.
+    It leaves alone layers that are of another dtype, don't shrink, are adapters, or are trained beside frozen
+    ones. If it fails part way, the model is back on its own devices and works, with some layers converted.
 
     Args:
         device: Where the whole model goes. Only one plain layer is there at a time, so a model fits if its
@@ -44,19 +43,25 @@ def compress_model(
     if place is not None and place.type == "meta":
         raise ValueError("device must be the CPU or a CUDA GPU, got 'meta', which would lose the weights")
     reasons, homes = reasons_to_leave(model, skip), homes_of(model)
-    layers: dict[str, Any] = {name: model.get_submodule(name) for name, why in reasons.items() if not why}
-    total, before, after = sum(layer.weight.nbytes for layer in layers.values()), 0, 0
+    layers = {name: model.get_submodule(name) for name, why in reasons.items() if not why}
+    frozen = {name: are_frozen(layer) for name, layer in layers.items()}
+    left = {id(each): each.nbytes for layer in layers.values() for each in weights_of(layer).values()}
+    before = after = 0
     try:
-        with progress_bar("Compressing", total, progress) as bar:
+        with progress_bar("Compressing", sum(left.values()), progress) as bar:
             for name, layer in layers.items():
-                size, from_gpu = layer.weight.nbytes, layer.weight.is_cuda
-                if packed_size := convert(layer, place):
-                    before, after = before + size, after + packed_size
-                else:
-                    reasons[name] = "its weight doesn't shrink"
-                if from_gpu and size >= _OWN_SEGMENT:
-                    torch.cuda.empty_cache()  # or the next packed weight would land in this gap, and pin it
-                bar.update(size)
+                for key, weight in weights_of(layer).items():
+                    size, from_gpu = left.pop(id(weight), 0), weight.is_cuda  # a tied one comes again
+                    if (
+                        size
+                        and not isinstance(weight, Compressed)
+                        and (new := compress_weight(layer, key, place))
+                    ):
+                        before, after = before + size, after + new
+                    reasons[name] = None if adopt(layer, frozen[name]) else "its weight doesn't shrink"
+                    if from_gpu and size >= _OWN_SEGMENT:
+                        torch.cuda.empty_cache()  # or the next packed weight would land in this gap, and pin it
+                    bar.update(size)
         if place is not None:
             model.to(place)
     except BaseException:
@@ -71,7 +76,7 @@ def compress_model(
 
 
 def decompress_model(model: Module) -> None:
-    """Turn a model's `CompressedLinear` layers back into plain ones, in place and one at a time.
+    """Turn a model's compressed layers back into plain ones, in place and one at a time.
 
     Each weight can be trained again, unless the program froze it, before or after compressing. If memory
     runs out, the model works, with some layers still compressed.
@@ -89,11 +94,11 @@ def decompress_model(model: Module) -> None:
             if isinstance(parameter, Compressed):
                 with torch.inference_mode(False):
                     become(parameter, parameter.detach().clone())
-        if isinstance(module, CompressedLinear):
-            if not is_frozen(module):
-                module.weight.requires_grad_()
-            vars(module).pop("_was_frozen", None)
-            module.__class__ = Linear  # type: ignore[assignment]
+        if isinstance(module, Holder):
+            for weight in weights_of(module).values():
+                if not is_frozen(module, weight):
+                    weight.requires_grad_()
+            module._release()
     for parameter in model.parameters():
         vars(parameter).pop("kept_frozen", None)
     for module in model.modules():

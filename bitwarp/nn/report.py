@@ -33,7 +33,7 @@ class Report(NamedTuple):
 
     converted: list[str]
     skipped: dict[str, str]
-    """The linear layers that were left alone, and why."""
+    """The layers that were left alone, and why."""
     bytes_before: int
     """The memory that the converted layers' weights took."""
     bytes_after: int
@@ -52,7 +52,7 @@ class Report(NamedTuple):
         return None if self.model_bytes_after is None else self.model_bytes_after + self.bytes_saved
 
     def __str__(self) -> str:
-        layers = f"{len(self.converted)} of {len(self.converted) + len(self.skipped)} linear layers"
+        layers = f"{len(self.converted)} of {len(self.converted) + len(self.skipped)} layers"
         lines = [
             f"Converted {layers}, {describe_change(self.bytes_before, self.bytes_after)}."
             + (" Their weights are frozen." if self.converted else ""),

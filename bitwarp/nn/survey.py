@@ -7,11 +7,13 @@ from fnmatch import fnmatchcase
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, Parameter
+from torch.nn import Embedding, Module, Parameter
+from torch.nn.parameter import is_lazy
 
 from bitwarp._checks import check_type
 from bitwarp._overlaps import extent
-from bitwarp.nn.linear import CompressedLinear, is_frozen, why_unfit
+from bitwarp.nn.holder import Holder, is_frozen, why_unfit
+from bitwarp.nn.kinds import kind_of
 from bitwarp.nn.weight import Compressed, size_of
 
 Homes = list[tuple[Module, str, torch.device]]
@@ -20,36 +22,63 @@ Homes = list[tuple[Module, str, torch.device]]
 def reasons_to_leave(
     model: Module, skip: str | Iterable[str], loading: bool = False
 ) -> dict[str, str | None]:
-    """For each `Linear` that isn't compressed yet, by name: why it must stay as it is, or None.
+    """For each layer that isn't compressed yet, by name: why it must stay as it is, or None.
 
     While a model is `loading`, its weights have no values yet.
     """
-    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Linear)}
-    tied, adapters, some_frozen = _find_tied(model), _adapters_in(model), any(map(is_frozen, layers.values()))
-    unwanted = _modules_in(model, [skip] if isinstance(skip, str) else skip)
+    layers = {
+        name: each for name, each in model.named_modules() if kind_of(each) or _seems_experts(name, each)
+    }
+    adapters, unwanted = _adapters_in(model), _modules_in(model, [skip] if isinstance(skip, str) else skip)
+    # A frozen embedding says nothing, as many a model has one of fixed positions.
+    some_frozen = any(are_frozen(each) for each in layers.values() if not isinstance(each, Embedding))
 
-    def why(layer: Linear) -> str | None:
+    def why(layer: Module) -> str | None:
         if layer in unwanted:
             return "it is in skip"
         if layer in adapters:
             return "it is an adapter"
-        if problem := why_unfit(layer):
+        if (kind := kind_of(layer)) is None:
+            return "its kind of experts is unknown"
+        if problem := why_unfit(layer, kind.names):
             return problem
-        if type(layer) is not CompressedLinear and _has_own_members(type(layer)):
-            return "its class has members of its own"
+        if getattr(layer, "max_norm", None) is not None:
+            return "it rewrites its weight in each call"
         if loading:
             return None
-        if layer.weight.is_meta:
+        if any(each.is_meta for each in weights_of(layer).values()):
             return "its weight is on the meta device"
-        if some_frozen and layer.weight.requires_grad:
-            return "it is being trained, beside frozen layers"
-        return "its weight is tied to another tensor" if (layer, "weight") in tied else None
+        is_trained = any(each.requires_grad for each in weights_of(layer).values())
+        return "it is being trained, beside frozen layers" if some_frozen and is_trained else None
 
-    return {name: why(layer) for name, layer in layers.items() if not _is_done(layer)}
+    reasons = {layer: why(layer) for layer in layers.values() if not _is_done(layer)}
+    wanted = {(layer, name) for layer, reason in reasons.items() if not reason for name in weights_of(layer)}
+    for layer, _ in () if loading else _find_tied(model, wanted) & wanted:
+        reasons[layer] = "its weight is tied to another tensor"
+    return {name: reasons[layer] for name, layer in layers.items() if layer in reasons}
 
 
-def _is_done(layer: Linear) -> bool:
-    return isinstance(layer, CompressedLinear) and isinstance(layer._parameters.get("weight"), Compressed)
+def weights_of(layer: Module) -> dict[str, Tensor]:
+    kind = kind_of(layer)
+    return {name: getattr(layer, name) for name in kind.names} if kind else {}
+
+
+def are_frozen(layer: Module) -> bool:
+    """Whether the program has frozen a weight of the layer's."""
+    return any(is_frozen(layer, each) for each in weights_of(layer).values() if isinstance(each, Tensor))
+
+
+def _seems_experts(name: str, module: Module) -> bool:
+    has_matrices = any(
+        each is not None and not is_lazy(each) and each.ndim > 1 for each in module._parameters.values()
+    )
+    return has_matrices and "expert" in f"{name} {type(module).__name__}".lower()
+
+
+def _is_done(layer: Module) -> bool:
+    return isinstance(layer, Holder) and all(
+        isinstance(each, Compressed) for each in weights_of(layer).values()
+    )
 
 
 def _adapters_in(model: Module) -> set[Module]:
@@ -81,7 +110,7 @@ def _modules_in(model: Module, patterns: Iterable[str]) -> set[Module]:
 def sizes_of(model: Module) -> dict[str, int]:
     """The bytes of each parameter and buffer. One that has several names stands under the first."""
     tensors = itertools.chain(model.named_parameters(), model.named_buffers())
-    return {name: _size(tensor) for name, tensor in tensors if not torch.nn.parameter.is_lazy(tensor)}
+    return {name: _size(tensor) for name, tensor in tensors if not is_lazy(tensor)}
 
 
 def _size(tensor: Tensor) -> int:
@@ -89,12 +118,6 @@ def _size(tensor: Tensor) -> int:
     if tensor.layout != torch.strided:
         tensor = tensor.to_sparse_coo()._values()
     return size_of(tensor)
-
-
-def _has_own_members(kind: type) -> bool:
-    """Any that it still needs once it is built."""
-    names = {name for each in kind.__mro__ if each not in Linear.__mro__ for name in vars(each)}
-    return any(not name.startswith("__") and name != "reset_parameters" for name in names)
 
 
 def homes_of(model: Module) -> Homes:
@@ -118,18 +141,23 @@ def _tensors(model: Module) -> Iterator[tuple[Module, str, Tensor]]:
                 yield module, name, tensor
 
 
-def _find_tied(model: Module) -> set[tuple[Module, str]]:
-    """Those whose memory overlaps another's. Sharing a storage isn't enough: a file's tensors do that."""
-    spans = collections.defaultdict(list)
+def _find_tied(model: Module, wanted: set[tuple[Module, str]]) -> set[tuple[Module, str]]:
+    """Those whose memory overlaps another's. Sharing a storage isn't enough: a file's tensors do that.
+
+    One parameter under several names stays one, and so doesn't count if all of them are `wanted`.
+    """
+    owners = collections.defaultdict(set)
+    spans: dict[torch.device, dict[int, tuple[int, int, int]]] = collections.defaultdict(dict)
     for module, name, tensor in _tensors(model):
         if type(tensor) in (Tensor, Parameter) and tensor.layout == torch.strided and tensor.numel():
             start, size = tensor.data_ptr(), extent(tensor.shape, tensor.stride()) * tensor.itemsize
-            spans[tensor.device].append((start, start + size, (module, name)))
-    tied = set()
+            spans[tensor.device][id(tensor)] = start, start + size, id(tensor)
+            owners[id(tensor)].add((module, name))
+    tied = {key for key, names in owners.items() if not names <= wanted}
     for on_device in spans.values():
-        furthest, *later = sorted(on_device, key=lambda span: span[0])
+        furthest, *later = sorted(on_device.values())
         for span in later:
             if span[0] < furthest[1]:
                 tied |= {span[2], furthest[2]}
             furthest = max(furthest, span, key=lambda span: span[1])
-    return tied
+    return {owner for key in tied for owner in owners[key]}

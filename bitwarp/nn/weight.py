@@ -16,7 +16,7 @@ from bitwarp.nn.dispatch import NO_MEMORY, dispatch, pack
 from bitwarp.nn.hooks import waiting_on_host
 from bitwarp.ops import private
 from bitwarp.ops.nn import links
-from bitwarp.ops.nn.packing import packed_size, unpack_op
+from bitwarp.ops.nn.form import Form
 
 _DATA: Any = Tensor.data
 
@@ -33,13 +33,10 @@ class Compressed(Virtual):
     def __init__(self, *args: Any, **options: Any) -> None:
         pass
 
-    def new_matrix(self) -> Tensor:
-        return unpack_op(self.packed, *self.matrix_shape)
-
     def sibling(self, packed: Tensor, view: Tensor) -> Virtual:
         """Autograd gives a view its source's version counter, and so needs it made in its source's mode."""
         with torch.inference_mode(self.is_inference()):
-            return _wrap(packed, self.matrix_shape, *_layout_of(view))
+            return _wrap(packed, self.form, *_layout_of(view))
 
     __torch_function__: Any = private.no_torch_function
 
@@ -48,12 +45,12 @@ class Compressed(Virtual):
         return dispatch(op, args, options or {})
 
     def __tensor_flatten__(self) -> tuple[list[str], tuple]:
-        return ["packed"], (self.matrix_shape, self.dtype, self.storage_offset())
+        return ["packed"], (self.form, self.dtype, self.storage_offset())
 
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], notes: tuple, shape: Any, strides: Any) -> Tensor:
-        matrix_shape, dtype, offset = notes
-        return _wrap(inner["packed"], matrix_shape, shape, strides, offset, dtype)
+        form, dtype, offset = notes
+        return _wrap(inner["packed"], form, shape, strides, offset, dtype)
 
     @property
     def data(self) -> Tensor:
@@ -78,10 +75,10 @@ class Compressed(Virtual):
         if not (self.is_cpu and "_token" in vars(self)):
             return 0 if self.is_traced or self.is_meta else _Null(address_of(self))
         if self._lent is None:
-            self._lent = self.new_matrix(), private.version_of(self.packed)
+            self._lent = self.new_whole(), private.version_of(self.packed)
         elif self._lent[1] != private.version_of(self.packed):
             with torch.inference_mode():
-                self._lent = self._lent[0].copy_(self.new_matrix()), private.version_of(self.packed)
+                self._lent = self._lent[0].copy_(self.new_whole()), private.version_of(self.packed)
         return self.view_in(self._lent[0]).data_ptr()
 
     def untyped_storage(self) -> Any:
@@ -128,12 +125,12 @@ class Compressed(Virtual):
     def __reduce_ex__(self, protocol: Any) -> Any:
         """As a plain tensor. A pickler holds all its tensors to the end, so they wait on the host."""
         if self.is_traced:  # the compiler wants a key for its cache
-            return str, (repr((self.matrix_shape, _layout_of(self), self.device, self.requires_grad)),)
+            return str, (repr((self.form, _layout_of(self), self.device, self.requires_grad)),)
         return _dressed_as(self, waiting_on_host(self.unpacked())).__reduce_ex__(protocol)
 
 
 class CompressedWeight(Compressed):
-    """The whole matrix, as the product's kernel takes it."""
+    """The whole weight, as the product's kernel takes it."""
 
     is_whole = True
 
@@ -165,11 +162,11 @@ class _Snapshot(NamedTuple):
     """
 
     packed: Tensor
-    matrix_shape: tuple[int, int]
+    form: Form
     layout: tuple
 
     def __deepcopy__(self, memo: dict) -> Tensor:
-        return _wrap(self.packed, self.matrix_shape, *self.layout).unpacked().cpu()
+        return _wrap(self.packed, self.form, *self.layout).unpacked().cpu()
 
 
 def _for_another_process(tensor: Compressed) -> tuple:
@@ -181,18 +178,19 @@ ForkingPickler.register(Compressed, _for_another_process)
 ForkingPickler.register(CompressedWeight, _for_another_process)
 
 
-def compressed(plain: Tensor) -> Tensor | None:
-    """A bfloat16 matrix as a compressed weight, unless it wouldn't shrink. It syncs."""
-    if packed_size(*plain.shape) >= plain.nbytes:
+def compressed(plain: Tensor, turned: bool = False) -> Tensor | None:
+    """A bfloat16 matrix, or a stack of them, as a compressed weight, unless it wouldn't shrink. It syncs."""
+    if (form := Form(tuple(plain.shape), turned)).packed_size >= plain.nbytes:
         return None
-    packed = (
-        links.copy_to(plain.packed, plain.device) if type(plain) is CompressedWeight else links.pack(plain)
-    )
-    return None if packed is None or links.size_of(packed) >= plain.nbytes else _whole(packed, plain.shape)
+    if type(plain) is CompressedWeight and plain.form == form:
+        packed: Tensor | None = links.copy_to(plain.packed, plain.device)
+    else:
+        packed = links.pack(form.matrix_of(plain))
+    return None if packed is None or links.size_of(packed) >= plain.nbytes else _whole(packed, form)
 
 
-def compressed_anyway(plain: Tensor) -> Tensor:
-    return _whole(pack(plain), plain.shape)
+def compressed_anyway(plain: Tensor, turned: bool = False) -> Tensor:
+    return _whole(pack(plain, form := Form(tuple(plain.shape), turned)), form)
 
 
 def size_of(tensor: Tensor) -> int:
@@ -242,38 +240,42 @@ def _set_data(tensor: Compressed, values: Tensor) -> None:
     if isinstance(values, Compressed) and values.packed is tensor.packed:
         if _layout_of(values) != _layout_of(tensor):
             become(tensor, values)
-    elif not isinstance(tensor, Parameter) or values.dtype != torch.bfloat16 or values.ndim != 2:
+    elif (
+        not isinstance(tensor, Parameter)
+        or values.dtype != torch.bfloat16
+        or values.ndim != len(tensor.form.shape)
+    ):
         become(tensor, values)
     elif tensor.is_whole and (values.shape, values.device) == (tensor.shape, tensor.device):
-        new, shared = pack(values), tensor.packed
+        new, shared = pack(values, tensor.form), tensor.packed
         with torch.inference_mode(False):
             old = links.copy_to(shared, shared.device)
-            _bind(tensor, shared.data, tensor.matrix_shape)
+            _bind(tensor, shared.data, tensor.form)
             shared.data = old
         links.overwrite(tensor.packed, new)
     else:
-        smaller = compressed(values)
+        smaller = compressed(values, tensor.form.turned)
         become(tensor, values if smaller is None else smaller)
 
 
-def _whole(packed: Tensor, shape: Any) -> Compressed:
+def _whole(packed: Tensor, form: Form) -> Compressed:
     with torch.inference_mode(False):
-        return _wrap(packed, tuple(shape), shape, (shape[1], 1), 0, torch.bfloat16)
+        return _wrap(packed, form, form.shape, form.strides, 0, torch.bfloat16)
 
 
 def _layout_of(view: Tensor) -> tuple:
     return view.shape, view.stride(), view.storage_offset(), view.dtype
 
 
-def _wrap(packed: Tensor, matrix_shape: Any, shape: Any, strides: Any, offset: Any, dtype: Any) -> Compressed:
-    whole = tuple(matrix_shape), (matrix_shape[1], 1), 0, torch.bfloat16
+def _wrap(packed: Tensor, form: Form, shape: Any, strides: Any, offset: Any, dtype: Any) -> Compressed:
+    whole = form.shape, form.strides, 0, torch.bfloat16
     kind = CompressedWeight if (tuple(shape), tuple(strides), offset, dtype) == whole else Compressed
     tensor = private.make_wrapper(kind, shape, strides, offset, dtype=dtype, device=packed.device)
     private.refuse_pointer(tensor)  # or an extension's kernel would get a null pointer
-    _bind(tensor, packed, matrix_shape)
+    _bind(tensor, packed, form)
     return tensor
 
 
-def _bind(tensor: Compressed, packed: Tensor, matrix_shape: tuple[int, int]) -> None:
-    snapshot = _Snapshot(packed, matrix_shape, _layout_of(tensor))
-    vars(tensor).update(packed=packed, matrix_shape=matrix_shape, data=snapshot)
+def _bind(tensor: Compressed, packed: Tensor, form: Form) -> None:
+    snapshot = _Snapshot(packed, form, _layout_of(tensor))
+    vars(tensor).update(packed=packed, form=form, data=snapshot)

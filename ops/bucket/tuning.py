@@ -16,3 +16,8 @@ COLUMNS_PER_LAUNCH = 4
 FEW_ROWS = 1 << 18  # up to here, small tiles keep more of the GPU busy
 FEW_BUCKETS = 128  # above this, a bucket's share of a tile is short, and worth doubling
 SCATTER_REGISTERS = 128
+
+# Combining rows
+
+COMBINED_AT_ONCE = 4  # rows that a thread has on their way
+NARROW_COLUMNS = 64  # a program takes this many of several tokens, unless rows are wide

@@ -45,8 +45,9 @@ def _(x: Tensor, packed: Tensor, columns: int) -> Tensor:
     return x.new_empty((*x.shape[:-1], columns))
 
 
-def _remember(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(inputs[1])
+def remember_weight(ctx: Any, inputs: tuple, output: Tensor, *others: Tensor) -> None:
+    """The inputs start with x and the packed bytes."""
+    ctx.save_for_backward(inputs[1], *others)
     ctx.depth = inputs[0].shape[-1]
     if type(inputs[1]) is Tensor:  # a hook on saved tensors may keep a copy, which wouldn't hold the lists
         ctx.lists = held_by(inputs[1])
@@ -62,8 +63,8 @@ def _backward_transposed(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...
     return linear_op(gradient, ctx.saved_tensors[0], None, ctx.depth), None, None
 
 
-linear_op.gradient(_backward, _remember)
-transposed_op.gradient(_backward_transposed, _remember)
+linear_op.gradient(_backward, remember_weight)
+transposed_op.gradient(_backward_transposed, remember_weight)
 
 
 @linear_op.planner

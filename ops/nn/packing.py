@@ -1,4 +1,4 @@
-"""`torch.ops.bitwarp.nn_pack` and `nn_unpack`: a bfloat16 matrix to its packed bytes, and back."""
+"""`torch.ops.bitwarp.nn_pack`, `nn_unpack` and `nn_rows`: a bfloat16 matrix to its packed bytes, and back."""
 
 import ctypes
 from collections.abc import Callable
@@ -88,13 +88,55 @@ def plan_unpack(packed: Tensor) -> Callable[[Tensor, int, int], Tensor]:
         out = new_tensor(packed, (rows, pitch), (pitch, 1), torch.bfloat16)
         programs = ceil_div(_count_tiles(rows, columns), _UNPACK_WARPS)
         launch(programs, aligned(packed), out, rows, columns)
-        return out if pitch == columns else out[:, :columns].clone(memory_format=torch.contiguous_format)
+        return without_padding(out, columns)
 
     return run
 
 
+@op("nn_rows")
+def rows_op(packed: Tensor, ids: Tensor, rows: int, columns: int) -> Tensor:
+    """As an embedding. On a GPU, an id that names no row gives NaN, where torch's would fault the device."""
+    return torch.embedding(unpack_op(packed, rows, columns), ids)
+
+
+@rows_op.fake
+def _(packed: Tensor, ids: Tensor, rows: int, columns: int) -> Tensor:
+    if torch.compiler.is_exporting():
+        refuse_storing()
+    return packed.new_empty((*ids.shape, columns), dtype=torch.bfloat16)
+
+
+@rows_op.planner
+def _(packed: Tensor, ids: Tensor) -> Callable:
+    launch = Launch(unpack.unpack_rows, num_warps=_UNPACK_WARPS, WARPS=_UNPACK_WARPS)
+
+    def run(packed: Tensor, ids: Tensor, rows: int, columns: int) -> Tensor:
+        across, count = ceil_div(columns, COLUMNS), ids.numel()
+        out = packed.new_empty(size=(*ids.shape, across * COLUMNS), dtype=torch.bfloat16)
+        launch(
+            ceil_div(count * across, _UNPACK_WARPS),
+            aligned(packed),
+            ids.contiguous(),
+            out,
+            count,
+            rows,
+            columns,
+        )
+        return without_padding(out, columns)
+
+    return run
+
+
+def without_padding(values: Tensor, columns: int) -> Tensor:
+    if values.shape[-1] == columns:
+        return values
+    return values[..., :columns].clone(memory_format=torch.contiguous_format)
+
+
 def refuse_storing() -> NoReturn:
-    raise ValueError("a CompressedLinear can't be exported, as its layout may change; export its to_linear()")
+    raise ValueError(
+        "a compressed weight can't be exported, as its layout may change; decompress_model first"
+    )
 
 
 def packed_size(rows: int, columns: int) -> int:

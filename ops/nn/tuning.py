@@ -1,6 +1,7 @@
 """Which kernel runs a product, and how it is cut up, as measured on an H100. Times are in microseconds."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from bitwarp.ops.nn.packing import ROWS
@@ -10,6 +11,8 @@ from bitwarp.triton_kernels.nn.batched import results, shares
 from bitwarp.triton_kernels.nn.batched.shares import Batching
 
 GROUP, SIDE, OUTPUTS = product.GROUP.value, shares.SIDE.value, shares.OUTPUTS.value
+
+CLEARING_PROGRAMS = 128  # for the results of tokens that go to no expert
 
 _FEW_TOKENS = 32  # up to here, a `Tiling` is as fast as the memory
 _MOST_TOKENS = 192  # above this, unpacking the weight for cuBLAS is faster than a `Tiling`
@@ -48,14 +51,18 @@ def most_registers(tiling: product.Tiling) -> int:
 
 
 def choose_tiling(tokens: int, rows: int, multiprocessors: int) -> product.Tiling | None:
-    """The most warps that all run at once. A second wave would wait for its first tiles with memory idle."""
     if tokens > _MOST_TOKENS:
         return None
     blocks = ceil_div(rows, ROWS)
     groups = 1 if tokens <= GROUP else 2 if tokens <= 2 * GROUP else 4
     if tokens > 4 * GROUP and blocks * ceil_div(tokens, 4 * GROUP) > multiprocessors:
         groups = 8
-    resident, programs = _RESIDENT_WARPS[groups], blocks * ceil_div(tokens or 1, groups * GROUP)
+    return _tiling_for(groups, blocks * ceil_div(tokens or 1, groups * GROUP), multiprocessors)
+
+
+def _tiling_for(groups: int, programs: int, multiprocessors: int) -> product.Tiling:
+    """The most warps that all run at once. A second wave would wait for its first tiles with memory idle."""
+    resident = _RESIDENT_WARPS[groups]
     warps = max(2, min(resident, resident * multiprocessors // programs))
     return TILINGS[groups, 1 << warps.bit_length() - 1]
 
@@ -104,3 +111,43 @@ def _time_cut(batches: int, outputs: int, depth: int, batching: Batching, progra
     )
     time = 3 + rounds * (1 + steps * step) + last_round(splits)
     return time, Cut(batching, min(programs, units * splits), splits)
+
+
+def most_batches(tokens: int, experts: int, batch: int) -> int:
+    """However the tokens fall."""
+    return (tokens + min(tokens, experts) * (batch - 1)) // batch
+
+
+@functools.lru_cache(4096)
+def choose_for_experts(
+    tokens: int,
+    experts: int,
+    outputs: int,
+    depth: int,
+    transposed: bool,
+    is_batched: bool,
+    multiprocessors: int,
+) -> Cut | product.Tiling:
+    """The host can't see the routing, so it plans for tokens that fall at random. Any other routing works too."""
+    mean = tokens / experts
+
+    def expected_batches(batch: int) -> int:
+        """A run's length is taken to be normal, but for its chance of being empty."""
+        spread = math.sqrt(2 * mean)
+        ends = range(batch, min(tokens, int(mean + 3 * spread)), batch)
+        return (
+            round(experts * (1 - math.exp(-mean) + sum(math.erfc((end - mean) / spread) / 2 for end in ends)))
+            or 1
+        )
+
+    longest = mean + 2 * math.sqrt(mean)
+    if not is_batched or (longest <= _FEW_TOKENS and not transposed):
+        groups = 1 if longest <= GROUP else 2 if longest <= 2 * GROUP else 4
+        return _tiling_for(
+            groups, expected_batches(groups * GROUP) * ceil_div(outputs, ROWS), multiprocessors
+        )
+    options = [
+        _time_cut(expected_batches(batch), outputs, depth, BATCHINGS[batch, transposed], multiprocessors)
+        for batch in _BATCHES
+    ]
+    return min(options, key=lambda each: each[0])[1]._replace(programs=multiprocessors)

@@ -14,7 +14,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.nn import layout, reader
+from bitwarp.triton_kernels.nn import layout, reader, schedule
 from bitwarp.triton_kernels.nn.layout import COLUMNS, HALF, PAIRS, PLANE, ROWS
 from bitwarp.triton_kernels.tuples import repeat
 
@@ -143,23 +143,38 @@ def multiply_packed(
     packed_ptr,
     bias_ptr,
     y_ptr,
+    schedule_ptr,
     tokens: tl.int32,
     rows: tl.int32,
     columns: tl.int32,
+    experts: tl.int32,
     T: tl.constexpr,
 ):
-    """x has whole tiles of columns. Programs with the same block are neighbours, and share it in the L2."""
-    planes, batches = ptx.shared_memory(T.warps * PLANE), tl.cdiv(tokens, T.groups * GROUP)
-    block, first_token = tl.program_id(0) // batches, tl.program_id(0) % batches * (T.groups * GROUP)
+    """x has whole tiles of columns, and each expert `rows` rows. There may be more programs than units."""
+    planes, blocks = ptx.shared_memory(T.warps * PLANE), tl.cdiv(rows, ROWS)
+    if schedule_ptr is not None:
+        ptx.wait_for_kernel_ahead()
+        if tl.program_id(0) >= schedule.count_batches(schedule_ptr, tokens, 0) * blocks:
+            return
+    expert, block, first_token, tokens = schedule.find_unit(
+        schedule_ptr, tl.program_id(0), blocks, tokens, T.groups * GROUP
+    )
     x_ptrs, warp = _point_at_x(x_ptr, first_token, tokens, tl.cdiv(columns, COLUMNS), T), ptx.warp_index()
     ptx.wait_for_kernel_ahead()
-    weight, sums = layout.split(packed_ptr, rows, columns), ()
+    weight, sums = (
+        layout.split(packed_ptr, rows if schedule_ptr is None else experts * blocks * ROWS, columns),
+        (),
+    )
     for i in tl.static_range(tl.constexpr(ptx.turns(T.warps))):
-        sums += (_sum_share(weight, x_ptrs, block, warp + i, planes + (warp + i) * PLANE, T),)
+        sums += (
+            _sum_share(weight, x_ptrs, expert * blocks + block, warp + i, planes + (warp + i) * PLANE, T),
+        )
 
     at = tl.arange(0, GROUP * ROWS)
     staged, row = _staged(planes, at // ROWS, at % ROWS), block * ROWS + at % ROWS
-    bias = 0.0 if bias_ptr is None else tl.load(bias_ptr + row, mask=row < rows).to(tl.float32)
+    bias = (
+        0.0 if bias_ptr is None else tl.load(bias_ptr + expert * rows + row, mask=row < rows).to(tl.float32)
+    )
     for group in tl.static_range(tl.constexpr(T.groups)):
         tl.debug_barrier()
         for i in tl.static_range(len(sums)):

@@ -1,29 +1,32 @@
 """What transformers asks of a quantizer, from the empty model to the saved folder."""
 
+import collections
 import itertools
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from transformers.core_model_loading import WeightConverter, revert_weight_conversion
 from transformers.integrations.accelerate import get_device, load_offloaded_parameter
 from transformers.modeling_utils import remove_tied_weights_from_state_dict
 from transformers.quantizers import HfQuantizer
 
 from bitwarp import nn
-from bitwarp.nn.linear import convert
+from bitwarp.nn.kinds import adopt, compress_weight, kind_of
 from bitwarp.nn.survey import modules_matching, reasons_to_leave
 from bitwarp.nn.transformers import marks
 from bitwarp.nn.transformers.converters import Keep, Opening
 from bitwarp.nn.transformers.shards import Shards, are_plain, make_blobs
-from bitwarp.ops.nn.packing import packed_size
+from bitwarp.ops.nn.form import Form
 
 _LISTED = 0.0125  # of a weight's plain size: a little more than the lists of trained weights take
 _SHARE = 0.7  # what a weight of whole tiles comes to
 _HOST = "cpu", "disk"
+_BLOCK = re.compile(r".*?\b\d+\.")  # the start of a name, up to its first number
 
 
 class Quantizer(HfQuantizer):
@@ -63,12 +66,16 @@ class Quantizer(HfQuantizer):
         for pattern, dtype in model._get_dtype_plan(model.config.dtype).items():
             for name in [name for name in self._expected if re.search(pattern.replace("*", ".*"), name)]:
                 self._expected[name] = self._expected[name].to(dtype)
-        tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
         for name, why in reasons_to_leave(model, skip, loading=True).items():
-            weight = self._expected.get(key := f"{name}.weight")
-            if not why and key not in tied and weight is not None and weight.dtype == torch.bfloat16:
-                share = packed_size(*weight.shape) / max(weight.nbytes, 1) + _LISTED
-                self._sizes[key] = min(share, 1) * weight.itemsize
+            if not why and (kind := kind_of(model.get_submodule(name))):
+                for key in [f"{name}.{each}" for each in kind.names]:
+                    if (weight := self._expected.get(key)) is not None and weight.dtype == torch.bfloat16:
+                        share = Form(weight.shape, kind.turned).packed_size / max(weight.nbytes, 1) + _LISTED
+                        self._sizes[key] = min(share, 1) * weight.itemsize
+        for source in set(model.all_tied_weights_keys.values()):
+            tied = {source, *(target for target, its in model.all_tied_weights_keys.items() if its == source)}
+            if not tied <= self._sizes.keys():
+                self._sizes = {key: size for key, size in self._sizes.items() if key not in tied}
 
     def param_needs_quantization(self, model: Any, param_name: str, **others: Any) -> bool:
         return param_name in self._sizes
@@ -104,10 +111,15 @@ class Quantizer(HfQuantizer):
             and values.shape == self._expected[name].shape
             and not self._is_offloaded(name)
         ):
-            layer = model.get_submodule(name.removesuffix(".weight"))
-            layer.weight = torch.nn.Parameter(values := values.to(self._expected[name].dtype))
-            if convert(layer):
-                return layer.weight
+            path, _, key = name.rpartition(".")
+            setattr(
+                layer := model.get_submodule(path),
+                key,
+                Parameter(values := values.to(self._expected[name].dtype)),
+            )
+            if compress_weight(layer, key):
+                adopt(layer, was_frozen=False)
+                return layer.get_parameter(key)
         self._sizes.pop(name, None)
         return values
 
@@ -123,6 +135,8 @@ class Quantizer(HfQuantizer):
                 raise ValueError(
                     f"{name} must have shape {tuple(shape)}, but was saved with {tuple(tensor.shape)}"
                 )
+        for layer in model.modules():  # one that is tied to another has only now got its weight
+            adopt(layer, was_frozen=False)
         if self._shards is not None:
             _tie_on_disk(model)
         used = [each.original() if isinstance(each, Opening) else each for each in model._weight_conversions]
@@ -140,22 +154,32 @@ class Quantizer(HfQuantizer):
             return given, {}
         marks.mark(model.config, self.quantization_config)
         gpus = (each.device for each in itertools.chain(model.parameters(), model.buffers()) if each.is_cuda)
-        state = self._as_published(model, model.state_dict() if given is None else dict(given))
-        return make_blobs(state, next(gpus, torch.device("cpu")))
-
-    def _as_published(self, model: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The tensors that a plain folder would hold. Their names outlast changes to transformers' models."""
+        state = model.state_dict() if given is None else dict(given)
         for name in model._keys_to_ignore_on_save or ():
             state.pop(name, None)
         state = remove_tied_weights_from_state_dict(state, model)
-        state = {name: load_offloaded_parameter(model, name) if t.is_meta else t for name, t in state.items()}
-        if any(isinstance(each, WeightConverter) for each in self._conversions):  # they make copies
-            state = {name: each.cpu() for name, each in state.items()}
-        model._weight_conversions = self._conversions
-        try:
-            return revert_weight_conversion(model, state)
-        finally:
-            model._weight_conversions = []
+        return make_blobs(self._as_saved(model, state), next(gpus, torch.device("cpu")))
+
+    def _as_saved(self, model: Any, state: dict[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+        """In a plain folder's names and layouts, which outlast changes to transformers' models.
+
+        Converters make plain copies, so they get one block of the model at a time, on the host.
+        """
+        blocks: dict[str, dict[str, Tensor]] = collections.defaultdict(dict)
+        for name, tensor in state.items():
+            blocks[found[0] if (found := _BLOCK.match(name)) else ""][name] = tensor
+        for block in blocks.values():
+            block = {
+                name: load_offloaded_parameter(model, name) if t.is_meta else t for name, t in block.items()
+            }
+            if any(isinstance(each, WeightConverter) for each in self._conversions):
+                block = {name: each.cpu() for name, each in block.items()}
+            model._weight_conversions = self._conversions
+            try:
+                block = revert_weight_conversion(model, block)
+            finally:
+                model._weight_conversions = []
+            yield from block.items()
 
     def _dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
         nn.decompress_model(model)

@@ -16,16 +16,17 @@ from bitwarp._virtual import Virtual
 _KEY, _VERSION = "bitwarp.model", 1
 
 
-def make_blobs(state: dict[str, Tensor], device: torch.device) -> tuple[dict[str, Tensor], dict[str, str]]:
+def make_blobs(
+    tensors: Iterable[tuple[str, Tensor]], device: torch.device
+) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The blobs, on the host, and the metadata of every shard. `device` holds one plain tensor at a time."""
-    room = max(map(vlc.compress_bound, state.values()), default=0)
-    on_gpu = device.type == "cuda" or any(each.is_cuda for each in state.values())
-    buffer = torch.empty(room, dtype=torch.uint8, device="cpu", pin_memory=on_gpu)
-    blobs, listed = {}, {}
-    for name, tensor in state.items():
+    blobs, listed, buffer = {}, {}, torch.empty(0, dtype=torch.uint8, device="cpu")
+    for name, tensor in tensors:
         plain = tensor.detach() if tensor.is_cuda else tensor.detach().to(device)
         if isinstance(plain, Virtual):
             plain = plain.unpacked()
+        if len(buffer) < (room := vlc.compress_bound(plain)) or (plain.is_cuda and not buffer.is_pinned()):
+            buffer = torch.empty(room, dtype=torch.uint8, device="cpu", pin_memory=plain.is_cuda)
         if int(vlc.compress_into(buffer, plain)):
             raise RuntimeError(f"the blob of {name!r} is larger than its bound")
         del plain

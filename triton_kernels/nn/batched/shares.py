@@ -9,14 +9,9 @@ program walks the depth in *steps* of 64. Each step takes two *squares* of the w
              square 1  | tile 2 | |        |                  step 1  | ...    | |        |
                        | tile 3 | |        |
 
-The programs take the units in turn. Neighbours have the same outputs, and so find the weight in the L2. If the
-last round would leave most programs idle, the depth of its units is *split*. A *share* is what a program takes
-at a time: a whole unit, or one split of one.
-
-The weight may be a stack of *experts*, each padded to whole blocks. x then has each expert's tokens in a run,
-and a *schedule* lists the batches. A plain layer is one expert, and needs none.
-
-    schedule   | batches | unused: 3 | for each batch, its expert's: number, first batch, first token, end token |
+The programs take the units in turn, in the order of `schedule.find_unit`. If the last round would leave most of
+them idle, the depth of its units is *split*. A *share* is what a program takes at a time: a whole unit, or one
+split of one.
 """
 
 from dataclasses import dataclass
@@ -25,10 +20,11 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from bitwarp.triton_kernels.nn import schedule
+
 SIDE = tl.constexpr(64)  # of a square
 OUTPUTS = tl.constexpr(2 * SIDE)
 WARPGROUPS = tl.constexpr(4)
-ENTRY = tl.constexpr(4)  # the int32s of a batch in a schedule
 
 
 @dataclass(frozen=True)
@@ -70,8 +66,7 @@ class Share(NamedTuple):
 @triton.jit
 def measure(schedule_ptr, tokens, batch, outputs, depth, programs, most_splits):
     """`most_splits` is no more than the steps."""
-    batches = tl.cdiv(tokens, batch) if schedule_ptr is None else tl.load(schedule_ptr)
-    units = batches * tl.cdiv(outputs, OUTPUTS)
+    units = schedule.count_batches(schedule_ptr, tokens, batch) * tl.cdiv(outputs, OUTPUTS)
     splits = tl.minimum(programs // tl.maximum(units % programs, 1), most_splits)
     split = tl.where(splits > 1, units % programs, 0)
     whole = units - split
@@ -86,12 +81,8 @@ def find(work, schedule_ptr, index):
         split = (index - work.whole_units) // work.split_units
         unit = index - split * work.split_units
         start, end = split * work.steps // work.splits, (split + 1) * work.steps // work.splits
-    expert, first_token, end_token = 0, 0, work.tokens
-    if schedule_ptr is not None:
-        across = tl.cdiv(work.outputs, OUTPUTS)
-        entry_ptr = schedule_ptr + ENTRY * (1 + unit // across)
-        unit -= tl.load(entry_ptr + 1) * across
-        expert, first_token, end_token = tl.load(entry_ptr), tl.load(entry_ptr + 2), tl.load(entry_ptr + 3)
-    batches = tl.cdiv(end_token - first_token, work.batch)
-    first_token += unit % batches * work.batch
-    return Share(expert, first_token, end_token, unit // batches * OUTPUTS, start, end - start)
+    parts = tl.cdiv(work.outputs, OUTPUTS)
+    expert, part, first_token, end_token = schedule.find_unit(
+        schedule_ptr, unit, parts, work.tokens, work.batch
+    )
+    return Share(expert, first_token, end_token, part * OUTPUTS, start, end - start)

@@ -1,6 +1,5 @@
-"""Stable bucket sort, its stages, and routing for mixture-of-experts layers."""
+"""The stable bucket sort, and its two stages."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -18,30 +17,14 @@ from bitwarp._checks import (
     check_tensor,
     check_type,
 )
-from bitwarp._devices import Device, as_device
 from bitwarp._results import moved, register_tuples
+from bitwarp.bucket.checks import check_buckets, check_offsets, count_buckets
 from bitwarp.ops.bucket.assign import assign_op
 from bitwarp.ops.bucket.partition import partition_op
-from bitwarp.ops.bucket.route import longest_order, route_op
 from bitwarp.ops.bucket.sort import sort_op
 from bitwarp.ops.plans import planned
 from bitwarp.ops.tensors import detached
 
-__all__ = [
-    "Assigned",
-    "Partitioned",
-    "Routed",
-    "Sorted",
-    "assign",
-    "partition",
-    "partition_into",
-    "route",
-    "route_into",
-    "sort",
-]
-
-_MAX_BUCKETS, _MAX_BLOCK = 1 << 16, 1 << 16
-_ID_DTYPES = (*INTEGERS, torch.uint64)
 _KEY_DTYPES = (*INTEGERS, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -83,34 +66,7 @@ class Partitioned(NamedTuple):
         return moved(self, device)
 
 
-class Routed(NamedTuple):
-    """The order of the ids by bucket, and each id's slot in that order. All are int64."""
-
-    order: Tensor
-    """The ids' flat indices, by bucket, and then those of the dropped ones. `slots.numel()` marks padding."""
-    offsets: Tensor
-    """Bucket `b` is `order[offsets[b]:offsets[b + 1]]`, padding included. Dropped ids start at the last."""
-    slots: Tensor
-    """Shaped like the ids: each one's place in `order`, or -1 if it is dropped."""
-
-    def to(self, device: torch.device | str | int) -> "Routed":
-        """The same routes on another device."""
-        return moved(self, device)
-
-    @classmethod
-    def empty(
-        cls, shape: Sequence[int], num_buckets: int, *, block: int = 1, device: Device = None
-    ) -> "Routed":
-        """Buffers for `route_into`, for ids of this shape. `order` has room for any padding."""
-        check_type("shape", shape, Sequence)
-        sizes = [check_int(f"shape[{i}]", size, 0) for i, size in enumerate(shape)]
-        num_buckets, block = _check_routing(num_buckets, block)
-        slots = torch.empty(sizes, dtype=torch.int64, device=as_device(device))
-        length = (longest_order(math.prod(sizes), num_buckets, block) + block - 1) // block * block
-        return cls(slots.new_empty(length), slots.new_empty(num_buckets + 1), slots)
-
-
-register_tuples("bucket", Sorted, Assigned, Partitioned, Routed)
+register_tuples("bucket", Sorted, Assigned, Partitioned)
 
 
 def sort(
@@ -141,7 +97,7 @@ def _plan_sort(num_buckets: int, keys: Tensor, *payloads: Tensor) -> Callable:
     check_tensor("keys", keys, _KEY_DTYPES, ndim=1)
     check_no_grad("keys", keys)
     _check_payloads(payloads, keys)
-    return sort_op.plan([keys, *payloads], num_buckets=_check_buckets(num_buckets))
+    return sort_op.plan([keys, *payloads], num_buckets=check_buckets(num_buckets))
 
 
 def assign(
@@ -161,7 +117,7 @@ def assign(
 @planned
 def _plan_assign(num_buckets: int, keys: Tensor) -> Callable:
     check_tensor("keys", keys, _KEY_DTYPES, ndim=1)
-    return assign_op.plan(keys, num_buckets=_check_buckets(num_buckets))
+    return assign_op.plan(keys, num_buckets=check_buckets(num_buckets))
 
 
 def partition(ids: Tensor, *payloads: Tensor, num_buckets: int) -> Partitioned:
@@ -187,7 +143,7 @@ def partition(ids: Tensor, *payloads: Tensor, num_buckets: int) -> Partitioned:
 def _plan_partition(num_buckets: int, ids: Tensor, *payloads: Tensor) -> Callable:
     check_tensor("ids", ids, INTEGERS, ndim=1)
     _check_payloads(payloads, ids)
-    return partition_op.plan([ids, *payloads], num_buckets=_check_buckets(num_buckets))
+    return partition_op.plan([ids, *payloads], num_buckets=check_buckets(num_buckets))
 
 
 def partition_into(out: Partitioned, ids: Tensor, *payloads: Tensor) -> Tensor:
@@ -196,7 +152,7 @@ def partition_into(out: Partitioned, ids: Tensor, *payloads: Tensor) -> Tensor:
     Returns a `Status` tensor: `BAD_DATA` if an id names no bucket.
     """
     check_type("out", out, Partitioned)
-    run = _plan_partition_into(_count_buckets(out.offsets), ids, payloads, *out)
+    run = _plan_partition_into(count_buckets(out.offsets), ids, payloads, *out)
     _check_rows(payloads, ids)
     check_shape("out.order", out.order, ids.shape)
     for i, payload in enumerate(payloads):
@@ -216,7 +172,7 @@ def _plan_partition_into(
     check_tensor("ids", ids, INTEGERS, ndim=1)
     _check_payloads(payloads, ids)
     check_buffer("out.order", order, torch.int64, ids.device, ids.shape)
-    _check_offsets(offsets, ids)
+    check_offsets(offsets, ids)
     if not isinstance(buffers, tuple | list):
         raise TypeError(f"out.payloads must be a tuple of tensors, got {type(buffers).__name__}")
     if len(buffers) != len(payloads):
@@ -224,77 +180,6 @@ def _plan_partition_into(
     for i, payload in enumerate(payloads):
         check_buffer(f"out.payloads[{i}]", buffers[i], payload.dtype, ids.device, payload.shape)
     return partition_op.into.plan([ids, *payloads], [order, *buffers], offsets, num_buckets=num_buckets)
-
-
-def route(ids: Tensor, num_buckets: int, *, block: int = 1) -> Routed:
-    """Group the choices of a mixture-of-experts layer by expert, stably. It syncs, to refuse an invalid id.
-
-    Args:
-        ids: Integers of any shape, such as (tokens, k): each a bucket, or -1 to be dropped.
-        num_buckets: 1 to 65,536.
-        block: Pad each bucket to a multiple of this, 1 to 65,536, with the index `ids.numel()`.
-
-    Example:
-        >>> ids = torch.tensor([[2, 0], [-1, 2]])
-        >>> [part.tolist() for part in route(ids, num_buckets=3)]
-        [[1, 0, 3, 2], [0, 1, 1, 3], [[1, 0], [-1, 2]]]
-        >>> [part.tolist() for part in route(ids, num_buckets=3, block=2)]
-        [[1, 4, 0, 3, 2], [0, 2, 2, 4], [[2, 0], [-1, 3]]]
-    """
-    return Routed(*_plan_route(ids, num_buckets, block)(ids))
-
-
-@planned
-def _plan_route(ids: Tensor, num_buckets: int, block: int) -> Callable:
-    check_tensor("ids", ids, _ID_DTYPES)
-    num_buckets, block = _check_routing(num_buckets, block)
-    return route_op.plan(ids, num_buckets=num_buckets, block=block)
-
-
-def route_into(out: Routed, ids: Tensor, *, block: int = 1) -> Tensor:
-    """`route` with no sync, into `len(out.offsets) - 1` buckets. `Routed.empty` makes the buffers.
-
-    `out.order` must have room for the most padding there can be, and padding fills what is left of it.
-    Returns a `Status` tensor: `BAD_DATA` for an id below -1, or one that names no bucket.
-    """
-    check_type("out", out, Routed)
-    num_buckets = _count_buckets(out.offsets)
-    run, block = _plan_route_into(num_buckets, block, ids, *out)
-    check_shape("out.slots", out.slots, ids.shape)
-    if out.order.numel() < (least := longest_order(ids.numel(), num_buckets, block)):
-        raise ValueError(f"out.order must have at least {least} entries, got {len(out.order)}")
-    return run(ids, *out)
-
-
-@planned
-def _plan_route_into(
-    num_buckets: int, block: int, ids: Tensor, order: Tensor, offsets: Tensor, slots: Tensor
-) -> tuple[Callable, int]:
-    check_tensor("ids", ids, _ID_DTYPES)
-    check_buffer("out.order", order, torch.int64, ids.device)
-    _check_offsets(offsets, ids)
-    check_buffer("out.slots", slots, torch.int64, ids.device, ids.shape)
-    num_buckets, block = _check_routing(num_buckets, block)
-    return route_op.into.plan(ids, order, offsets, slots, num_buckets=num_buckets, block=block), block
-
-
-def _check_buckets(num_buckets: int) -> int:
-    return check_int("num_buckets", num_buckets, 1, _MAX_BUCKETS)
-
-
-def _check_routing(num_buckets: int, block: int) -> tuple[int, int]:
-    return _check_buckets(num_buckets), check_int("block", block, 1, _MAX_BLOCK)
-
-
-def _count_buckets(offsets: Tensor) -> int:
-    """Their number, for a plan's key. `_check_offsets` refuses whatever makes no sense here."""
-    return offsets.numel() - 1 if isinstance(offsets, Tensor) else 0
-
-
-def _check_offsets(offsets: Tensor, ids: Tensor) -> None:
-    check_buffer("out.offsets", offsets, torch.int64, ids.device)
-    if not 2 <= offsets.shape[0] <= _MAX_BUCKETS + 1:
-        raise ValueError(f"out.offsets must have 2 to {_MAX_BUCKETS + 1} entries, got {len(offsets)}")
 
 
 def _check_payloads(payloads: tuple[Tensor, ...], keys: Tensor) -> None:

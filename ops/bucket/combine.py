@@ -1,0 +1,121 @@
+"""`torch.ops.bitwarp.bucket_combine`, and `bucket_spread`, which takes each token to its slots."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops.bucket.tuning import COMBINED_AT_ONCE, NARROW_COLUMNS
+from bitwarp.ops.gpu import can_start_early
+from bitwarp.ops.launch import Launch
+from bitwarp.ops.register import op
+from bitwarp.ops.tensors import aligned, ceil_div
+from bitwarp.reference import bucket as reference
+from bitwarp.triton_kernels.bucket import combine
+
+_VALUES, _VECTOR = combine.VALUES.value, 8  # values
+
+
+@op("bucket_combine")
+def combine_op(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tensor | None) -> Tensor:
+    """With a status that isn't OK, as of the routing, every value is NaN."""
+    factors = torch.ones_like(slots) if weights is None else weights
+    sums = reference.combine(rows.tolist(), slots.tolist(), factors.tolist(), rows.shape[1])
+    y = rows.new_tensor(sums).view(len(slots), rows.shape[1]).clone()
+    return y.fill_(torch.nan) if status is not None and status else y
+
+
+@combine_op.fake
+def _(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tensor | None) -> Tensor:
+    return rows.new_empty((slots.shape[0], rows.shape[1]))
+
+
+@op("bucket_spread")
+def spread_op(x: Tensor, order: Tensor, slots: Tensor) -> Tensor:
+    """`x[order // k]`, of a routing of (tokens, k) ids with no padding."""
+    return x[order // max(slots.shape[1], 1)].contiguous()
+
+
+@spread_op.fake
+def _(x: Tensor, order: Tensor, slots: Tensor) -> Tensor:
+    return x.new_empty((order.shape[0], x.shape[1]))
+
+
+def _plan(rows: Tensor) -> Callable:
+    early = can_start_early(rows)
+
+    @functools.cache
+    def launch(columns: int, multiple: int, at_once: int) -> Launch:
+        return Launch(combine.combine_rows, early=early, COLUMNS=columns, MULTIPLE=multiple, AT_ONCE=at_once)
+
+    def run(rows: Tensor, slots: Tensor, weights: Any, status: Any, choices: int, copies: int = 1) -> Tensor:
+        (num_rows, width), tokens = rows.shape, slots.shape[0]
+        y, columns = (
+            rows.new_empty(size=(tokens, width)),
+            NARROW_COLUMNS if width <= _VALUES // 2 else _VALUES,
+        )
+        chosen = launch(columns, 1 if width % _VECTOR else _VECTOR, COMBINED_AT_ONCE if choices > 1 else 1)
+        operands = (
+            aligned(rows),
+            slots.contiguous(),
+            None if weights is None else weights.contiguous(),
+            status,
+        )
+        programs = ceil_div(tokens, _VALUES // columns) * ceil_div(width, columns)
+        chosen(programs, *operands, y, num_rows, width, tokens, choices, copies)
+        return y
+
+    return run
+
+
+@combine_op.planner
+def _(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tensor | None) -> Callable:
+    run = _plan(rows)
+    return lambda rows, slots, weights, status: run(rows, slots, weights, status, slots.shape[1])
+
+
+@spread_op.planner
+def _(x: Tensor, order: Tensor, slots: Tensor) -> Callable:
+    run = _plan(x)
+    return lambda x, order, slots: run(x, order, None, None, 1, max(slots.shape[1], 1))
+
+
+def _remember_combined(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    rows, slots, weights, _ = inputs
+    ctx.num_rows = rows.shape[0]
+    ctx.save_for_backward(rows if weights is not None and weights.requires_grad else None, slots, weights)
+
+
+def _backward_combined(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    """A slot that names no row gets a spare one. Only slots that repeat are added in any order."""
+    (rows, slots, weights), count, of_rows, of_weights = ctx.saved_tensors, ctx.num_rows, None, None
+    is_row, each = (
+        (slots.long() >= 0) & (slots.long() < count),
+        gradient[:, None].expand(-1, slots.shape[1], -1),
+    )
+    if ctx.needs_input_grad[0]:
+        parts = each if weights is None else (each * weights[..., None]).to(gradient.dtype)
+        places = torch.where(is_row, slots.long(), count).flatten()
+        of_rows = gradient.new_zeros((count + 1, gradient.shape[1])).index_add(
+            0, places, parts.flatten(0, 1)
+        )[:count]
+    if rows is not None:
+        chosen = combine_op(rows, torch.where(is_row, slots.long(), -1).view(-1, 1), None, None).view(
+            each.shape
+        )
+        precise = torch.promote_types(gradient.dtype, torch.float32)
+        of_weights = (chosen * gradient[:, None].to(precise)).sum(2).where(is_row, 0).to(weights.dtype)
+    return of_rows, None, of_weights, None
+
+
+def _remember_spread(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    ctx.save_for_backward(inputs[2])
+
+
+combine_op.gradient(_backward_combined, _remember_combined)
+spread_op.gradient(
+    lambda ctx, gradient: (combine_op(gradient, ctx.saved_tensors[0], None, None), None, None),
+    _remember_spread,
+)
