@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops.forms import Steps, syncing
+from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, new_vector
 from bitwarp.ops.rabin.hits import FindHits, gear_scan, rabin_scan
-from bitwarp.ops.rabin.offsets import CheckOffsets, as_int64, find_bad_offset
+from bitwarp.ops.rabin.offsets import CheckOffsets, PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.rabin.tuning import CHUNKS_PER_REGION, LEAST_REGION
 from bitwarp.ops.status import copy_what_fits
 from bitwarp.ops.steps import Prepare, RunningTotals
@@ -47,8 +47,8 @@ def chunk_op(
             return xet.chunk(file)
         return reference.chunk(file, int(poly, 16), window, mask_bits, min_size, max_size)
 
-    if offsets is not None and (problem := find_bad_offset(offsets, len(data))):
-        raise ValueError(problem)
+    if offsets is not None:
+        refuse_bad_offsets(offsets, len(data))
     content, files = (
         to_bytes(data),
         itertools.pairwise([0, len(data)] if offsets is None else offsets.tolist()),
@@ -63,7 +63,7 @@ def _(data: Tensor, offsets: Tensor | None, **options: Any) -> Tensor:
 
 
 @chunk_op.steps
-class _Chunker(Steps):
+class _Chunker(PacketSteps):
     def __init__(
         self,
         data: Tensor,
@@ -107,6 +107,3 @@ class _Chunker(Steps):
         data, chain = state
         self._write(chain[-1], *chain, ends := new_vector(data, found[0], torch.int64), found[0])
         return ends
-
-    def explain(self, found: Any, data: Tensor, offsets: Tensor) -> str | None:
-        return find_bad_offset(offsets, len(data))

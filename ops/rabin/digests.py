@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops.forms import Steps, syncing
+from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Scratch, new_tensor
-from bitwarp.ops.rabin.offsets import as_int64, find_bad_offset
+from bitwarp.ops.rabin.offsets import PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.steps import TOTALS_STATE, RunningTotals
 from bitwarp.ops.tensors import aligned, ceil_div, from_bytes, to_bytes
 from bitwarp.reference import blake3
@@ -24,8 +24,7 @@ _FAN_IN, _GROUPS = tree.FAN_IN.value, tree.GROUPS.value
 
 @syncing("rabin_digests", buffers=["digests"])
 def digests_op(data: Tensor, offsets: Tensor, key: list[int]) -> Tensor:
-    if problem := find_bad_offset(offsets, len(data)):
-        raise ValueError(problem)
+    refuse_bad_offsets(offsets, len(data))
     content, bounds = to_bytes(data), itertools.pairwise(offsets.tolist())
     digests = b"".join(blake3.digest(content[start:stop], key) for start, stop in bounds)
     return from_bytes(digests, data.device).view(len(offsets) - 1, SIZE)
@@ -37,7 +36,7 @@ def _(data: Tensor, offsets: Tensor, key: list[int]) -> Tensor:
 
 
 @digests_op.steps
-class Hasher(Steps):
+class Hasher(PacketSteps):
     status_lies = "on the device"
 
     def __init__(self, *tensors: Tensor) -> None:
@@ -47,9 +46,6 @@ class Hasher(Steps):
 
     def allocate(self, data: Tensor, offsets: Tensor, key: list[int]) -> tuple[Tensor]:
         return (new_tensor(data, (offsets.numel() - 1, SIZE), (SIZE, 1), torch.uint8),)
-
-    def explain(self, found: Any, data: Tensor, offsets: Tensor, key: list[int]) -> str | None:
-        return find_bad_offset(offsets, len(data))
 
     def fill(
         self,

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops.forms import Steps, syncing
+from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import new_vector
-from bitwarp.ops.rabin.offsets import as_int64, find_bad_offset
+from bitwarp.ops.rabin.offsets import PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.rabin.seed import SEED
 from bitwarp.ops.steps import Prepare
 from bitwarp.ops.tensors import aligned, ceil_div, to_bytes
@@ -18,8 +18,7 @@ from bitwarp.triton_kernels.rabin import duplicates as kernels
 
 @syncing("rabin_duplicates", buffers=["firsts"])
 def duplicates_op(data: Tensor, offsets: Tensor) -> Tensor:
-    if problem := find_bad_offset(offsets, len(data)):
-        raise ValueError(problem)
+    refuse_bad_offsets(offsets, len(data))
     return data.new_tensor(reference.duplicates(to_bytes(data), offsets.tolist()), dtype=torch.int64)
 
 
@@ -29,7 +28,7 @@ def _(data: Tensor, offsets: Tensor) -> Tensor:
 
 
 @duplicates_op.steps
-class _FindFirsts(Steps):
+class _FindFirsts(PacketSteps):
     def __init__(self, data: Tensor, offsets: Tensor) -> None:
         self._prepare, self._hash = Prepare(), Launch(kernels.hash_packets, num_warps=2)
         self._confirm = Launch(kernels.confirm, num_warps=2)
@@ -37,9 +36,6 @@ class _FindFirsts(Steps):
 
     def allocate(self, data: Tensor, offsets: Tensor) -> tuple[Tensor]:
         return (new_vector(data, offsets.numel() - 1, torch.int64),)
-
-    def explain(self, found: Any, data: Tensor, offsets: Tensor) -> str | None:
-        return find_bad_offset(offsets, len(data))
 
     def fill(self, status: Tensor, found: Any, out: tuple[Tensor], data: Tensor, offsets: Tensor) -> None:
         (firsts,) = out

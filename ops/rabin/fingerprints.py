@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops.forms import Steps, syncing
+from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, new_vector
 from bitwarp.ops.rabin.hits import FindHits, rabin_scan, rolling
-from bitwarp.ops.rabin.offsets import as_int64, find_bad_offset
+from bitwarp.ops.rabin.offsets import PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.steps import TOTALS_PROGRAMS
 from bitwarp.ops.tensors import aligned, to_bytes
 from bitwarp.reference import rabin as reference
@@ -26,8 +26,7 @@ _BLOCK, _COUNTED = collect.BLOCK.value, collect.COUNTED.value
 def fingerprints_op(
     data: Tensor, offsets: Tensor, *, poly: str, window: int, mask_bits: int, cap: int
 ) -> Triple:
-    if problem := find_bad_offset(offsets, len(data)):
-        raise ValueError(problem)
+    refuse_bad_offsets(offsets, len(data))
     lists = reference.fingerprints(to_bytes(data), offsets.tolist(), int(poly, 16), window, mask_bits, cap)
     values, positions, shares = (data.new_tensor(each, dtype=torch.int64) for each in lists)
     return values, positions, shares
@@ -41,7 +40,7 @@ def _(data: Tensor, offsets: Tensor, **options: Any) -> Triple:
 
 
 @fingerprints_op.steps
-class _Sampler(Steps):
+class _Sampler(PacketSteps):
     def __init__(
         self, data: Tensor, offsets: Tensor, poly: str, window: int, mask_bits: int, cap: int
     ) -> None:
@@ -68,9 +67,6 @@ class _Sampler(Steps):
         result = new_vector(out[2], total[0], torch.int64), new_vector(out[2], total[0], torch.int64), out[2]
         self._write(box.unread, result, *state)  # they fit
         return result
-
-    def explain(self, found: Any, data: Tensor, offsets: Tensor) -> str | None:
-        return find_bad_offset(offsets, len(data))
 
     def _write(self, status: Pointer, out: tuple, data: Tensor, offsets: Tensor, hits: tuple) -> None:
         room, packets = out[0].numel(), offsets.numel() - 1

@@ -1,8 +1,11 @@
 """A ragged batch's offsets: packet i is `data[offsets[i]:offsets[i + 1]]`."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from bitwarp.ops.forms import Steps
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.tensors import ceil_div
 from bitwarp.triton_kernels.rabin import packets
@@ -26,6 +29,18 @@ def find_bad_offset(offsets: Tensor, size: int) -> str | None:
             f"offsets must never decrease, got offsets[{i}] = {int(offsets[i])} after {int(offsets[i - 1])}"
         )
     return None
+
+
+def refuse_bad_offsets(offsets: Tensor, size: int) -> None:
+    if problem := find_bad_offset(offsets, size):
+        raise ValueError(problem)
+
+
+class PacketSteps(Steps):
+    """For an op that starts with a batch's data and offsets, of which only the offsets can be wrong."""
+
+    def explain(self, state: Any, data: Tensor, offsets: Tensor, *rest: Any) -> str | None:
+        return find_bad_offset(offsets, len(data))
 
 
 class CheckOffsets:
