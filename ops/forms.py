@@ -6,7 +6,7 @@ f_into(*args, *buffers)   runs the same steps on the caller's buffers, and gives
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal, NoReturn, ParamSpec, TypeVar
 
 from torch import Tensor
 
@@ -89,6 +89,14 @@ class Syncing(Op[_P, _R]):
         self.into.fake(fake_status)
         if not buffers:
             self.fake(fake_nothing)
+
+        def refuse(*tensors: Any, **options: Any) -> NoReturn:
+            raise NotImplementedError(
+                f"{name} has no steps, so it can't run on a GPU: register them with `steps`"
+            )
+
+        self.planner(refuse)
+        self.into.planner(refuse)
 
     def steps(self, kind: _S) -> _S:
         """Register the class of steps, as the planner of both forms."""

@@ -14,12 +14,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from triton import knobs
 
 from bitwarp import Status, bucket, clmad, gf2, rabin, sfft, vlc
-from bitwarp.ops import mailbox, plans, status
+from bitwarp.ops import forms, mailbox, plans, register, status
 from bitwarp.ops.gf2.elementwise import mul_op
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.steps import TOTALS_STATE, RunningTotals
 from jobs import INPUTS
-from support import random_bytes
+from support import random_bytes, use_kernels
 
 every_job = pytest.mark.parametrize("job", INPUTS, ids=lambda job: job.__name__)
 FIELD = gf2.Field(8)
@@ -235,6 +235,23 @@ def test_an_op_keeps_its_functions_type():
         "modulus": str,
         "return": torch.Tensor,
     }
+
+
+def test_an_op_that_syncs_is_refused_where_it_has_no_steps(monkeypatch):
+    def copy(values: torch.Tensor) -> torch.Tensor:
+        return values.clone()
+
+    values = torch.arange(3)
+    with torch.library._scoped_library("bitwarp", "FRAGMENT") as library:
+        monkeypatch.setattr(register, "_LIBRARY", library)
+        copy_op = forms.syncing("stepless", buffers=["out"])(copy)
+        use_kernels(lambda tensor: False, monkeypatch.setattr)
+        assert torch.equal(copy_op(values), values)
+        use_kernels(lambda tensor: True, monkeypatch.setattr)
+        for form, buffers in (copy_op, []), (copy_op.into, [values.clone()]):
+            with pytest.raises(NotImplementedError, match="stepless has no steps"):
+                form(values, *buffers)
+    assert "stepless" not in list(torch.ops.bitwarp)
 
 
 def test_users_flags_are_the_kernels():
