@@ -44,7 +44,7 @@ class Steps:
     """`fill(status, found, out, *args)` launches the kernels, which set the status.
 
     `found` is where they leave numbers for the host, or None in the form with no sync. If it is given, `fill`
-    stops at a buffer that is None, and returns what `conclude` needs to go on.
+    stops at a buffer that is None, and returns the state that `conclude` or `explain` needs.
     """
 
     def conclude(self, box: Mailbox, found: Sequence[int], out: Sequence[Any], state: Any) -> Any:
@@ -52,7 +52,7 @@ class Steps:
         return out if len(out) > 1 else out[0] if out else None
 
     explain: Callable[..., str | None]
-    """`explain(found, *args)` says what is wrong with the data."""
+    """`explain(state, *args)` says what is wrong with the data. The state is what `fill` returned."""
 
 
 class Syncing(Op[_P, _R]):
@@ -64,17 +64,20 @@ class Syncing(Op[_P, _R]):
         reference: Callable[_P, _R],
         mutates: Sequence[str],
         buffers: Mapping[str, Any],
-        first: bool,
+        at: int | None,
         store: Callable[..., Tensor] | None,
+        draft: Callable[..., tuple] | None,
+        guard: Callable[[Any], Any],
     ) -> None:
-        super().__init__(name, reference, mutates, syncs=True)
-        start = 0 if first else len(self.tensor_names)
+        super().__init__(name, guard(reference), mutates, syncs=True)
+        start = len(self.tensor_names) if at is None else at
         self._buffers = buffers_at = slice(start, start + len(buffers))
+        self._guard = guard
 
         def into(*args: Any, **options: Any) -> Tensor:
             own, out = args[: buffers_at.start] + args[buffers_at.stop :], args[buffers_at]
             try:
-                result: Any = reference(*own, **options)
+                result: Any = (draft or reference)(*own, **options)
             except ValueError:
                 return status_of(BAD_DATA, first_tensor(own))
             if not out:
@@ -85,15 +88,13 @@ class Syncing(Op[_P, _R]):
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         parameters[start:start] = [inspect.Parameter(n, kind, annotation=each) for n, each in buffers.items()]
         into.__signature__ = inspect.Signature(parameters, return_annotation=Tensor)  # type: ignore[attr-defined]
-        self.into: Op[..., Tensor] = Op(f"{name}_into", into, [*mutates, *buffers], syncs=False)
+        self.into: Op[..., Tensor] = Op(f"{name}_into", guard(into), [*mutates, *buffers], syncs=False)
         self.into.fake(fake_status)
         if not buffers:
             self.fake(fake_nothing)
 
         def refuse(*tensors: Any, **options: Any) -> NoReturn:
-            raise NotImplementedError(
-                f"{name} has no steps, so it can't run on a GPU: register them with `steps`"
-            )
+            raise NotImplementedError(f"{name} has no steps to run on a GPU: register a class of them")
 
         self.planner(refuse)
         self.into.planner(refuse)
@@ -101,12 +102,15 @@ class Syncing(Op[_P, _R]):
     def steps(self, kind: _S) -> _S:
         """Register the class of steps, as the planner of both forms."""
         start, stop = self._buffers.start, self._buffers.stop
-        self.planner(lambda *tensors, **options: _raising(kind(*tensors, **options)))
-        self.into.planner(
-            lambda *tensors, **options: _reporting(
-                kind(*tensors[:start], *tensors[stop:], **options), start, stop
-            )
-        )
+
+        @self.planner
+        def _(*tensors: Any, **options: Any) -> Callable:
+            return self._guard(_raising(kind(*tensors, **options)))
+
+        @self.into.planner
+        def _(*tensors: Any, **options: Any) -> Callable:
+            return self._guard(_reporting(kind(*tensors[:start], *tensors[stop:], **options), start, stop))
+
         return kind
 
 
@@ -115,20 +119,26 @@ def syncing(
     *,
     mutates: Sequence[str] = (),
     buffers: Mapping[str, Any] | Sequence[str] = (),
-    first: bool = False,
+    at: int | None = None,
     store: Callable[..., Tensor] | None = None,
+    draft: Callable[..., tuple] | None = None,
+    guard: Callable[[Any], Any] = lambda body: body,
 ) -> Callable[[Callable[_P, _R]], Syncing[_P, _R]]:
     """Make both forms of an op from its reference.
 
     Args:
-        mutates: The arguments that it fills in both forms. It then has no result, and needs no fake.
+        mutates: The arguments that both forms change. With no buffers, it has no result and needs no fake.
         buffers: The names of the tensors that stand for its results in the form with no sync, or their names
-            and types. They follow its own tensors, unless they come `first`.
+            and types.
+        at: Their place among that form's arguments. By default they follow its own tensors.
         store: Puts the reference's results into those buffers, and gives the status. By default each fills
             the start of its buffer.
+        draft: For an op with state, which must stay as it was if the results don't fit: the reference, up to
+            its change of the state. `store` then gets what this gives, and makes the change.
+        guard: A decorator for each form's reference and plans.
     """
     typed = buffers if isinstance(buffers, Mapping) else dict.fromkeys(buffers, Tensor)
-    return lambda reference: Syncing(name, reference, mutates, typed, first, store)
+    return lambda reference: Syncing(name, reference, mutates, typed, at, store, draft, guard)
 
 
 def _raising(steps: Steps) -> Callable[..., Any]:
@@ -142,7 +152,7 @@ def _raising(steps: Steps) -> Callable[..., Any]:
             state = fill(status, box.numbers, out, *args)
             found, statuses = box.read_with(status) if on_device else box.read()
             if status is not None and statuses[0]:
-                raise ValueError(steps.explain(found, *args))
+                raise ValueError(steps.explain(state, *args))
             return conclude(box, found, out, state)
 
     return run

@@ -4,8 +4,10 @@ Making a tensor takes 1 to 2 us, even a view. So kernels get parts of the block,
 dtype, as bare addresses. The interpreter needs tensors, and checks their bounds better if they lie apart.
 """
 
+import collections
 import functools
 import math
+import operator
 from typing import Any
 
 import torch
@@ -96,3 +98,14 @@ class Scratch:
             part.owner = block
             parts.append(part)
         return parts
+
+
+class NamedScratch:
+    """A `Scratch` of too many arrays to tell apart by place. Their sizes and the arrays go by name."""
+
+    def __init__(self, **dtypes: torch.dtype) -> None:
+        self._scratch, self._in_order = Scratch(*dtypes.values()), operator.itemgetter(*dtypes)
+        self._arrays = collections.namedtuple("Arrays", dtypes)  # type: ignore[misc]
+
+    def __call__(self, like: Tensor, **sizes: int) -> Any:
+        return tuple.__new__(self._arrays, self._scratch(like, *self._in_order(sizes)))

@@ -27,7 +27,7 @@ _known_table = functools.lru_cache(maxsize=256)(as_table)
 
 
 class Prepare:
-    """Clear counters and a status, and lodge a table. Every call must give the same ones of those."""
+    """Set memory up for the kernels that follow. Every call must set up the same parts."""
 
     def __init__(self) -> None:
         self._launch = Launch(prepare.prepare)
@@ -37,23 +37,18 @@ class Prepare:
         counters: Pointer = None,
         size: int = 0,
         status: Pointer = None,
-        table: Pointer = None,
-        words: tuple[int, ...] | None = None,
+        notes: Pointer = None,
+        num_notes: int = 0,
     ) -> None:
-        self._launch(size // _CLEARED + 1, table, words, counters, size, status)
+        """Clear `size` counters, a status, and a short second array."""
+        self._launch(size // _CLEARED + 1, None, None, counters, size, status, notes, num_notes)
 
-
-class Send:
-    """Send int32s to the device, with no sync."""
-
-    def __init__(self) -> None:
-        self._prepare = Prepare()
-
-    def __call__(self, words: tuple[int, ...], like: Tensor) -> Tensor:
+    def send(self, words: tuple[int, ...], like: Tensor) -> Tensor:
+        """Send int32s to the device, with no sync."""
         if len(words) > TABLE_WORDS:
             return upload(words, torch.int32, like)
         table = new_vector(like, TABLE_WORDS, torch.int32)
-        self._prepare(table=table, words=_known_table(words))
+        self._launch(1, table, _known_table(words), None, 0, None, None, 0)
         return table
 
 

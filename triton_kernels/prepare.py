@@ -31,10 +31,14 @@ def fill(ptr, first, end, value):
 
 
 @kernel(any_alignment=["counters_ptr"])
-def prepare(table_ptr, words, counters_ptr, num_counters: tl.int64, status_ptr):
-    """Each of the three pointers may be None."""
+def prepare(
+    table_ptr, words, counters_ptr, num_counters: tl.int64, status_ptr, notes_ptr, num_notes: tl.int64
+):
+    """Each pointer may be None. The notes are a second array to clear."""
     if counters_ptr is not None:
         fill(counters_ptr, 0, num_counters, 0)
+    if notes_ptr is not None:
+        fill(notes_ptr, 0, num_notes, 0)
     if tl.program_id(0) == 0:
         if table_ptr is not None:
             lodge(table_ptr, words)

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from bitwarp._devices import Device
-from bitwarp.ops.rabin.decoding import decode_into_op, decode_op
-from bitwarp.ops.rabin.encoding import encode_into_op, encode_op
+from bitwarp.ops.rabin.decoding import decode_op
+from bitwarp.ops.rabin.encoding import encode_op
 from bitwarp.rabin.checks import check_packets
 from bitwarp.rabin.end import End
 from bitwarp.rabin.results import Packets
@@ -50,7 +50,7 @@ class Encoder(End):
         """
         check_packets(data, offsets, self.device)
         self._check_buffers(_WIRE, wire, wire_offsets, offsets)
-        return self._pass_into(encode_into_op, (data, offsets), (wire, wire_offsets))
+        return self._pass_into(encode_op.into, (data, offsets), (wire, wire_offsets))
 
 
 class Decoder(End):
@@ -83,4 +83,4 @@ class Decoder(End):
         """
         check_packets(wire, wire_offsets, self.device, _WIRE)
         self._check_buffers(_PLAIN, data, offsets, wire_offsets)
-        return self._pass_into(decode_into_op, (wire, wire_offsets), (data, offsets))
+        return self._pass_into(decode_op.into, (wire, wire_offsets), (data, offsets))

@@ -57,5 +57,5 @@ class _Partition(Steps):
             out[1].zero_()
             status.zero_()
 
-    def explain(self, found: Any, columns: list[Tensor]) -> str | None:
+    def explain(self, state: Any, columns: list[Tensor]) -> str | None:
         return find_bad_id(columns[0], 0, self._num_buckets)

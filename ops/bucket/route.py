@@ -76,7 +76,7 @@ class _Router(Steps):
             out[0].resize_(length[0])
         return out
 
-    def explain(self, found: Any, ids: Tensor) -> str | None:
+    def explain(self, state: Any, ids: Tensor) -> str | None:
         return find_bad_id(ids, -1, self._num_buckets)
 
     def fill(self, status: Pointer, length: Pointer, out: _Result, ids: Tensor) -> None:

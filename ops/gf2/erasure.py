@@ -15,7 +15,7 @@ from bitwarp.ops.gf2.arithmetic import field_arithmetic
 from bitwarp.ops.gf2.matmul import SPAN, has_whole_vectors, span_options
 from bitwarp.ops.memory import seen_as
 from bitwarp.ops.register import op
-from bitwarp.ops.steps import Send
+from bitwarp.ops.steps import Prepare
 from bitwarp.ops.tensors import ceil_div, from_bytes, to_bytes
 from bitwarp.reference.gf2 import erasure as reference
 from bitwarp.triton_kernels.gf2 import erasure as kernels
@@ -57,7 +57,7 @@ def _new_shards(shards: Tensor, given: list[int], first: int, count: int, **opti
 
 @rebuild_op.planner
 def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
-    send, arithmetic = Send(), field_arithmetic(hex(reference.MODULUS), shards.device)
+    send, arithmetic = Prepare().send, field_arithmetic(hex(reference.MODULUS), shards.device)
     launch = arithmetic.launches(kernels.rebuild_shards, span_options)
 
     def rebuild(shards: Tensor, given: list[int], first: int, count: int) -> Tensor:
@@ -130,7 +130,7 @@ def _all_sound(shards: Tensor, given: list[int], **options: object) -> Tensor:
 
 @verify_op.planner
 def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
-    send, arithmetic = Send(), field_arithmetic(hex(reference.MODULUS), shards.device)
+    send, arithmetic = Prepare().send, field_arithmetic(hex(reference.MODULUS), shards.device)
     launch = arithmetic.launches(kernels.verify_shards, span_options)
 
     def verify(shards: Tensor, given: list[int]) -> Tensor:

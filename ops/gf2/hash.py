@@ -10,7 +10,7 @@ from bitwarp.ops.gf2.fold import Passes
 from bitwarp.ops.gf2.power import chain_to, plan_chain
 from bitwarp.ops.memory import Pointer, new_vector, seen_as
 from bitwarp.ops.register import op
-from bitwarp.ops.steps import Send
+from bitwarp.ops.steps import Prepare
 from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.reference.gf2 import hashes as reference
 from bitwarp.reference.gf2.hashes import BLOCK
@@ -38,7 +38,7 @@ def _(key: Tensor, message: Tensor, state: Tensor | None, *, kind: str) -> Calla
         arithmetic.variants(elementwise.combine, "STEPS", OP="mul"),
         Passes("horner", arithmetic),
     )
-    follow, send = plan_chain(arithmetic), Send()
+    follow, send = plan_chain(arithmetic), Prepare().send
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
         out = new_vector(a, BLOCK, torch.uint8)

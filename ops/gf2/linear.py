@@ -34,7 +34,7 @@ def rank_op(a: Tensor, *, modulus: str) -> Tensor:
     return a.new_tensor(ranks, dtype=torch.int64).view(_new_ranks(a, modulus=modulus).shape)
 
 
-@syncing("gf2_solve", buffers=["out"], first=True)
+@syncing("gf2_solve", buffers=["out"], at=0)
 def solve_op(a: Tensor, b: Tensor, *, modulus: str) -> Tensor:
     n = degree_of(modulus)
     pairs = zip(to_matrices(_spread(a, b, n), n), to_matrices(b, n), strict=True)
@@ -90,7 +90,7 @@ class _Solve(Steps):
     def allocate(self, a: Tensor, b: Tensor) -> tuple[Tensor]:
         return (contiguous_like(b),)
 
-    def explain(self, found: Any, a: Tensor, b: Tensor) -> str:
+    def explain(self, state: Any, a: Tensor, b: Tensor) -> str:
         return _name_singular(a, self._modulus)
 
     def fill(self, status: Pointer, found: Any, out: tuple[Tensor], a: Tensor, b: Tensor) -> None:

@@ -10,7 +10,7 @@ from bitwarp.ops.gf2.elementwise import Binary, like_first, map_in_field
 from bitwarp.ops.gf2.packed import degree_of, from_ints, limb_shape, to_ints
 from bitwarp.ops.gf2.strides import describe, in_elements, pair_up
 from bitwarp.ops.register import op
-from bitwarp.ops.steps import Send
+from bitwarp.ops.steps import Prepare
 from bitwarp.ops.tensors import ceil_div, contiguous_like
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import elementwise
@@ -127,7 +127,7 @@ def _step(squarings: int, by: int) -> int:
 
 
 def plan_chain(arithmetic: Arithmetic) -> Callable[[Chain, Tensor, Tensor], Tensor]:
-    send, variant = Send(), arithmetic.variants(elementwise.power)
+    send, variant = Prepare().send, arithmetic.variants(elementwise.power)
 
     def follow(steps: Chain, base: Tensor, factor: Tensor) -> Tensor:
         out, chain = contiguous_like(base), send(steps, base)

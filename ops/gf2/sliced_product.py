@@ -12,7 +12,7 @@ from bitwarp.ops.gpu import multiprocessor, multiprocessors
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import new_vector
 from bitwarp.ops.register import op
-from bitwarp.ops.steps import Send
+from bitwarp.ops.steps import Prepare
 from bitwarp.ops.tensors import ceil_div, contiguous_like
 from bitwarp.reference import polynomial
 from bitwarp.reference.gf2 import field as reference
@@ -55,7 +55,7 @@ def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
             Launch(unrolled.mul_unrolled, num_warps=1, N=n, TAPS=taps, INVERSE_TAPS=inverse_taps), n
         )
 
-    warps, send = _count_warps(n, a), Send()
+    warps, send = _count_warps(n, a), Prepare().send
     resident = _resident_warps(a) // warps
     shifts = *(-tap for tap in taps), *(n - tap for tap in inverse_taps)
     launch = Launch(

@@ -2,20 +2,22 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, new_vector
-from bitwarp.ops.rabin.offsets import CheckOffsets
+from bitwarp.ops.rabin.offsets import CheckOffsets, PacketSteps
+from bitwarp.ops.rabin.turns import exclusive
+from bitwarp.ops.status import copy_what_fits
+from bitwarp.ops.steps import Prepare, RunningTotals
 from bitwarp.ops.tensors import ceil_div, from_bytes
 from bitwarp.reference.redundancy import Decoding, Encoding, End
-from bitwarp.triton_kernels import prepare
-from bitwarp.triton_kernels.rabin.redundancy import checksum, notes, opening, pieces, store
+from bitwarp.triton_kernels.rabin.redundancy import checksum, notes, pieces, store
 
-_PIECE, _CLEARED = pieces.PIECE.value, prepare.CLEARED.value
+_PIECE = pieces.PIECE.value
 _SUMMED, _APPENDED = checksum.SUMMED.value, store.APPENDED.value
 _NOTES, _COUNTED = notes.SIZE.value, notes.COUNTED.value
 
@@ -40,15 +42,35 @@ def _leave(receipt: Receipt, state: Tensor) -> None:
         receipts[id(state)] = receipt
 
 
-def remember(work: Encoding | Decoding, given: Batch, result: Batch, state: Tensor) -> None:
-    """The reference's last step."""
-    batches = int(state[0])
-    _leave(Receipt(given, result, lambda: int(state[0]) != batches), state)
-    work.remember()
+class Draft(NamedTuple):
+    """The reference's work on a batch, which the end has yet to remember."""
+
+    work: Encoding | Decoding
+    packets: Sequence[bytes]
+    """Those of the result."""
+    given: Batch
+    state: Tensor
+
+    def result(self) -> Batch:
+        data = self.given[0]
+        offsets = data.new_tensor([0, *itertools.accumulate(map(len, self.packets))], dtype=torch.int64)
+        return from_bytes(b"".join(self.packets), data.device), offsets
+
+    def remember(self, result: Batch) -> Batch:
+        batches = int(self.state[0])
+        _leave(Receipt(self.given, result, lambda: int(self.state[0]) != batches), self.state)
+        self.work.remember()
+        return result
 
 
-def blank_notes(like: Tensor) -> Tensor:
-    return new_vector(like, _NOTES, torch.int64)
+def _store(out: Batch, draft: Draft) -> Tensor:
+    if not (status := copy_what_fits(out, draft.result())):
+        draft.remember(out)
+    return status
+
+
+END_FORMS: dict[str, Any] = {"at": 2, "store": _store, "guard": exclusive}
+"""For `syncing`. Both ends take a batch, then the buffers if any, and then their own memory."""
 
 
 def count_pieces(packets: int, size: int) -> int:
@@ -60,37 +82,30 @@ def for_reference(ring: Tensor, state: Tensor) -> End:
     return End(ring.numpy().data, state.numpy().data)  # type: ignore[arg-type]
 
 
-def as_batch(packets: Sequence[bytes], like: Tensor) -> tuple[Tensor, Tensor]:
-    offsets = like.new_tensor([0, *itertools.accumulate(map(len, packets))], dtype=torch.int64)
-    return from_bytes(b"".join(packets), like.device), offsets
-
-
 def fake_batch(data: Tensor, offsets: Tensor, *end: Tensor) -> tuple[Tensor, Tensor]:
     size = torch.library.get_ctx().new_dynamic_size()
     return data.new_empty(size), offsets.new_empty(offsets.shape, dtype=torch.int64)
 
 
-class EndSteps:
+class EndSteps(PacketSteps):
     """The launches that both ends make."""
 
-    def __init__(self) -> None:
-        self._clear, self._check = Launch(opening.clear_scratch), CheckOffsets()
+    status_lies = "on the device"
+
+    def __init__(self, *tensors: Tensor) -> None:
+        self._prepare, self._check, self._place = Prepare(), CheckOffsets(), RunningTotals()
         self._sum = Launch(checksum.sum_wire, num_warps=8)
         self._remember = Launch(store.remember_batch, num_warps=1)
 
-    def begin(
-        self,
-        data: Tensor,
-        offsets: Tensor,
-        noted: Tensor,
-        totals: Pointer,
-        table: Pointer,
-        size: int,
-        status: Tensor,
-    ) -> None:
-        """Clear the notes, a state for running `totals`, and a table. Then check the offsets."""
-        self._clear(size // _CLEARED + 1, noted, totals, table, status, size)
+    def allocate(self, data: Tensor, offsets: Tensor, *end: Tensor) -> tuple[None, Tensor]:
+        return None, new_vector(data, offsets.numel(), torch.int64)
+
+    def begin(self, data: Tensor, offsets: Tensor, counters: Pointer, size: int, status: Tensor) -> Tensor:
+        """Clear the status and `size` counters, and check the offsets. Return the call's notes."""
+        noted = new_vector(data, _NOTES, torch.int64)
+        self._prepare(counters, size, status, noted, _NOTES)
         self._check(offsets, data.numel(), status)
+        return noted
 
     def sum_wire(self, wire: Tensor, offsets: Tensor, state: Tensor, noted: Tensor, status: Tensor) -> None:
         packets = offsets.numel() - 1

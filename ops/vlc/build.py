@@ -67,7 +67,7 @@ class _Build(Steps):
         self._sort, self._merge = Launch(codebook.sort_symbols), Launch(codebook.package_merge, num_warps=8)
         self._number = Launch(codebook.number_codewords)
 
-    def explain(self, found: Any, counts: Tensor, *book: Tensor) -> str | None:
+    def explain(self, state: Any, counts: Tensor, *book: Tensor) -> str | None:
         return _find_problem(counts.tolist(), self._max_length)
 
     def fill(

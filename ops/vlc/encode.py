@@ -86,7 +86,7 @@ class _EncodeStream(Steps):
         self._write(box.unread, result, symbols, book)  # it fits
         return result
 
-    def explain(self, found: Any, symbols: Tensor, codewords: Tensor, lengths: Tensor) -> str | None:
+    def explain(self, state: Any, symbols: Tensor, codewords: Tensor, lengths: Tensor) -> str | None:
         return _find_missing(symbols, lengths, self._max_length)
 
     def _write(self, status: Pointer, out: EncodedParts, symbols: Tensor, book: tuple) -> None:

@@ -49,7 +49,7 @@ class _Count(Steps):
         self._count_bytes, self._sum = CountBytes(), Launch(histogram.sum_copies)
         self._prepare, self._count_any = Prepare(), Launch(histogram.count_any)
 
-    def explain(self, found: Any, symbols: Tensor, out: Tensor) -> str:
+    def explain(self, state: Any, symbols: Tensor, out: Tensor) -> str:
         return _explain(symbols, out)
 
     def fill(self, status: Tensor, found: Any, buffers: tuple, symbols: Tensor, out: Tensor) -> None:

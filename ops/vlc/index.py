@@ -1,6 +1,5 @@
 """`torch.ops.bitwarp.vlc_index` and its form with no sync."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -47,12 +46,10 @@ class _Indexer(Steps):
         self._compose_chunks, self._compose = (Launch(index.compose_maps, num_warps=1) for _ in range(2))
         self._index = Launch(index.index_chunks, LEVELS=self._lookup.levels)
 
-    def explain(
-        self, fault: Sequence[int], stream: Tensor, codewords: Tensor, lengths: Tensor, *rest: Any
-    ) -> str:
-        return _explain(stream, codewords, lengths, rest[-1], fault[0], fault[1])
+    def explain(self, fault: Tensor, stream: Tensor, codewords: Tensor, lengths: Tensor, *rest: Any) -> str:
+        return _explain(stream, codewords, lengths, rest[-1], *fault[:2].tolist())
 
-    def fill(self, status: Tensor, fault: Pointer, buffers: tuple, stream: Tensor, *args: Any) -> None:
+    def fill(self, status: Tensor, fault: Pointer, buffers: tuple, stream: Tensor, *args: Any) -> Pointer:
         """`fault` gets the number and the bit of the first symbol that isn't there."""
         book, (starts, ends, total), longest = args[:2], args[2:], self._longest
         size = min(stream.numel(), ceil_div(total * longest, 8))  # the symbols can't reach further
@@ -71,6 +68,7 @@ class _Indexer(Steps):
             first -= parents
         encoded = stream, starts, ends
         self._index(programs, encoded, maps, tree, status, fault, *shared, len(widths) - 1, total)
+        return fault
 
 
 def _chunk_size(size: int, map_size: int) -> int:
