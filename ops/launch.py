@@ -4,21 +4,16 @@ import copy
 import functools
 from typing import Any
 
-import triton
 from triton import knobs
 from triton.runtime import driver
 
-from bitwarp.ops.assembler import assembling_with
 from bitwarp.ops.log import LOG, logged_calls
 from bitwarp.ops.memory import Address
 from bitwarp.ops.threads import undisturbed
-from bitwarp.triton_kernels.entry import cache_key, declared_ints
-from bitwarp.triton_kernels.interpreter import INTERPRETED, typed_scalar
+from bitwarp.ops.triton_private import FLAT, QUICK, assembling_with, cache_key, launcher_of, typed_scalar
+from bitwarp.triton_kernels.entry import declared_ints
+from bitwarp.triton_kernels.interpreter import INTERPRETED
 
-# The quick launch calls Triton's private launcher, so it serves only the versions it has been tested with.
-QUICK = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
-
-_FLAT = triton.__version__.startswith("3.6.")  # later launchers take a kernel's arguments as one tuple
 _RUNTIME = knobs.runtime
 
 _hashed: set[Any] = set()  # the kernels whose keys in Triton's disk cache have been worked out
@@ -82,7 +77,7 @@ class Launch:
         else:
             launch, stream_of, device, fixed, constants = self._bound
             args += constants
-            launch(*(programs, rows, 1, stream_of(device)) + fixed + (args if _FLAT else (args,)))
+            launch(*(programs, rows, 1, stream_of(device)) + fixed + (args if FLAT else (args,)))
 
     def _through_triton(self, grid: tuple[int, int], args: tuple) -> Any:
         if INTERPRETED.value:
@@ -102,26 +97,10 @@ class Launch:
         return _loaded.setdefault(id(compiled), compiled)
 
     def _bind(self, compiled: Any, num_args: int) -> None:
-        if QUICK and compiled is not None and not _is_instrumented(compiled.run):
+        if QUICK and compiled is not None and (launcher := launcher_of(compiled)):
             constants = tuple(self._constants[name] for name in self.kernel.arg_names[num_args:])
             where = driver.active.get_current_stream, driver.active.get_current_device()
-            self._bound = compiled.run.launch, *where, _fixed_arguments(compiled), constants
-
-
-def _is_instrumented(launcher: Any) -> bool:
-    """Whether Triton has more to do on each launch, as for a profiler or a sanitizer."""
-    scratch = launcher.global_scratch_size or launcher.profile_scratch_size
-    return bool(scratch or getattr(launcher, "gsan_enabled", False))
-
-
-def _fixed_arguments(compiled: Any) -> tuple:
-    """What the launcher's C function takes between the stream and the kernel's arguments."""
-    launcher, no_scratch, no_hooks = compiled.run, (None, None), (None, None, None)
-    kernel = compiled.function, launcher.launch_cooperative_grid, launcher.launch_pdl
-    if _FLAT:
-        return *kernel, *no_scratch, compiled.packed_metadata, *no_hooks
-    types = launcher.arg_annotations, launcher.kernel_signature
-    return *kernel, compiled.packed_metadata, *no_hooks, *no_scratch, *types
+            self._bound = launcher[0], *where, launcher[1], constants
 
 
 class _Pointer:

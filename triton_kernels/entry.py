@@ -1,15 +1,11 @@
 """How a kernel, a function that the host launches, is declared."""
 
-import ast
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import triton
 import triton.language as tl
-from triton.runtime.jit import JITCallable
-
-_keyed: set[Callable] = set()
 
 
 def kernel(function: Callable | None = None, *, any_alignment: Sequence[str] = ()) -> Any:
@@ -25,23 +21,3 @@ def kernel(function: Callable | None = None, *, any_alignment: Sequence[str] = (
 
 def declared_ints(function: Callable) -> dict[str, Any]:
     return {name: kind for name, kind in function.__annotations__.items() if isinstance(kind, tl.dtype)}
-
-
-def cache_key(function: Any) -> str:
-    """Have Triton work out a kernel's key in its disk cache, from the helpers up.
-
-    Triton adds a helper's constants to the key only if it has met that helper before. So processes that call
-    our ops in different orders would each compile them anew.
-    """
-    if function.fn not in _keyed:
-        _keyed.add(function.fn)
-        for helper in [_named(node, function) for node in ast.walk(function.parse())]:
-            if isinstance(helper, JITCallable) and helper.fn not in _keyed:
-                cache_key(helper)
-    return function.cache_key
-
-
-def _named(node: ast.AST, function: Any) -> Any:
-    if isinstance(node, ast.Attribute):
-        return getattr(_named(node.value, function), node.attr, None)
-    return function.fn.__globals__.get(node.id) if isinstance(node, ast.Name) else None

@@ -25,9 +25,9 @@ import stand_in
 import variants
 from bitwarp import gf2, sfft, vlc
 from bitwarp.ops import launch
-from bitwarp.ops.assembler import assembling_with
 from bitwarp.ops.clmad.probe import find_ptxas
 from bitwarp.ops.memory import Address
+from bitwarp.ops.triton_private import assembling_with
 from jobs import INPUTS, SYNCING, activations, linear
 from support import misaligned, strided
 

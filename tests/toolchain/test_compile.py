@@ -41,7 +41,8 @@ def test_every_additive_fft_fits_before_hopper():
 def test_kernels_have_the_same_cache_keys_in_every_process():
     """Whatever order it meets them in. Otherwise each process would compile them anew."""
     code = (
-        "from compile_kernels import *; print(*map(triton_kernels.entry.cache_key, every_function()[::{}]))"
+        "from compile_kernels import *; from bitwarp.ops.triton_private import cache_key; "
+        "print(*map(cache_key, every_function()[::{}]))"
     )
     environment = uninterpreted(ROOT, ROOT / "tests" / "helpers")
     first, second = (

@@ -1,0 +1,111 @@
+"""All that we use of Triton's private names, so that a new release of Triton is checked against one file."""
+
+import ast
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+import numpy as np
+import triton
+import triton.language as tl
+from triton import knobs
+from triton.runtime import driver
+from triton.runtime.jit import JITCallable
+
+from bitwarp.triton_kernels.interpreter import INTERPRETED
+
+# The quick launch calls Triton's private launcher, so it serves only the versions it has been tested with.
+QUICK = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
+FLAT = triton.__version__.startswith("3.6.")  # later launchers take a kernel's arguments as one tuple
+
+_T = TypeVar("_T")
+
+_chosen: ContextVar[Any] = ContextVar("ptxas", default=None)
+_keyed: set[Callable] = set()
+
+
+def launcher_of(compiled: Any) -> tuple[Callable, tuple] | None:
+    """The launcher's C function, and what it takes between the stream and the kernel's arguments.
+
+    None if Triton has more to do on each launch, as for a profiler or a sanitizer.
+    """
+    launcher, no_scratch, no_hooks = compiled.run, (None, None), (None, None, None)
+    if launcher.global_scratch_size or launcher.profile_scratch_size or getattr(launcher, "gsan_enabled", 0):
+        return None
+    kernel = compiled.function, launcher.launch_cooperative_grid, launcher.launch_pdl
+    if FLAT:
+        return launcher.launch, (*kernel, *no_scratch, compiled.packed_metadata, *no_hooks)
+    types = launcher.arg_annotations, launcher.kernel_signature
+    return launcher.launch, (*kernel, compiled.packed_metadata, *no_hooks, *no_scratch, *types)
+
+
+def assembling_with(ptxas: str | None, launch: Callable[..., _T]) -> _T:
+    """Call `launch` with the options that put this assembler in its cache key. None is Triton's own.
+
+    Triton's setting for this holds for the whole process, and its first answer stays in the cache key of
+    every later kernel. So we answer in Triton's place when it looks for an assembler, for this one call. It
+    runs in a context of its own, so it needs no lock, and an interrupt leaves nothing to undo.
+    """
+
+    def run() -> _T:
+        _chosen.set(None)  # a signal handler's call starts from the context of the one that it interrupted
+        if ptxas is None:
+            return launch()
+        compiler = _compiler()
+        compiler.get_ptxas_version(driver.active.get_current_target().arch)  # Triton remembers its own
+        _chosen.set(tool := knobs.NvidiaTool.from_path(ptxas))
+        return launch(ptx_version=compiler.ptx_get_version(tool.version))
+
+    return copy_context().run(run)
+
+
+@functools.cache
+def _compiler() -> Any:
+    from triton.backends.nvidia import compiler  # only this path may depend on it
+
+    own = compiler.get_ptxas
+    compiler.get_ptxas = lambda arch: _chosen.get() or own(arch)
+    return compiler
+
+
+def cache_key(function: Any) -> str:
+    """Have Triton work out a kernel's key in its disk cache, from the helpers up.
+
+    Triton adds a helper's constants to the key only if it has met that helper before. So processes that call
+    our ops in different orders would each compile them anew.
+    """
+    if function.fn not in _keyed:
+        _keyed.add(function.fn)
+        for helper in [_named(node, function) for node in ast.walk(function.parse())]:
+            if isinstance(helper, JITCallable) and helper.fn not in _keyed:
+                cache_key(helper)
+    return function.cache_key
+
+
+def _named(node: ast.AST, function: Any) -> Any:
+    if isinstance(node, ast.Attribute):
+        return getattr(_named(node.value, function), node.attr, None)
+    return function.fn.__globals__.get(node.id) if isinstance(node, ast.Name) else None
+
+
+def typed_scalar(value: int, dtype: tl.dtype) -> tl.tensor:
+    """The interpreter ignores a parameter's declared type, and would choose one by the value."""
+    return tl.tensor(TensorHandle(np.array([value], dtype.name), dtype), dtype)
+
+
+def _keep_masks_boolean() -> None:
+    """The interpreter gives a comparison its operands' type, and so spreads a scalar one out as numbers.
+
+    From Triton 3.9 on it then refuses them as a mask, as in `mask=live & (tile > 0)`.
+    """
+    splat = interpreter_builder.create_splat
+    interpreter_builder.create_splat = lambda shape, scalar: splat(
+        shape, TensorHandle(scalar.data, tl.int1) if scalar.data.dtype == bool else scalar
+    )
+
+
+if INTERPRETED:
+    from triton.runtime.interpreter import TensorHandle, interpreter_builder
+
+    _keep_masks_boolean()
