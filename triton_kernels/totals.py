@@ -6,7 +6,8 @@ running or done. A post is the sum, above two flags:
 
     | sum | a count was negative | posted |
 
-`state` must start as zeros. An earlier kernel sees to that, with `clear_state`.
+`state` must start as zeros. An earlier kernel sees to that, with `clear_state`. It has room for so few posts
+that a program reads them all at once. `vlc/posts.py` has any number, and so looks back in steps.
 """
 
 import triton
