@@ -5,14 +5,18 @@ import triton.language as tl
 
 
 @triton.jit
-def last_at_most(sorted_ptr, first, count, target, longest):
+def last_at_most(sorted_ptr, first, count, target, longest, READ: tl.constexpr = None, how=None):
     """The last of `count` indices from `first` whose value is at most `target`, or `first` if none is.
 
-    `longest` is a scalar that no lane's `count` exceeds.
+    `longest` is a scalar that no lane's `count` exceeds. Values that don't lie in an array as they are come
+    from `READ(sorted_ptr, index, how)`. If all lanes have one `count`, `first` itself is never read.
     """
     while longest > 1:
         half = count >> 1
-        probe = tl.load(sorted_ptr + first + half, mask=half > 0)
+        if READ is None:
+            probe = tl.load(sorted_ptr + first + half, mask=half > 0)
+        else:
+            probe = READ(sorted_ptr, first + half, how)
         first = tl.where(probe <= target, first + half, first)
         count -= half
         longest -= longest >> 1

@@ -22,6 +22,7 @@ from bitwarp.triton_kernels.bucket.assign import (
 )
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import block_size
+from bitwarp.triton_kernels.search import last_at_most
 
 DIGIT_BITS = tl.constexpr(9)
 RADIX = tl.constexpr(1 << DIGIT_BITS.value)
@@ -160,6 +161,11 @@ def scan_groups(scratch_ptr, num_groups: tl.int32):
     tl.store(totals_ptr + digit, tl.sum(counts, 0))
 
 
+@triton.jit
+def _bucket_before(keys_ptr, place, how):
+    return bucket_of(tl.load(keys_ptr + place - 1), *how)
+
+
 @kernel
 def find_offsets(
     keys_ptr, scratch_ptr, offsets_ptr, num_rows: tl.int64, num_buckets: tl.int32, KIND: tl.constexpr
@@ -167,11 +173,8 @@ def find_offsets(
     """After a sort of several passes, one lane finds where one bucket starts among the sorted keys."""
     bucket = tl.program_id(0) * SEARCH_BLOCK + tl.arange(0, SEARCH_BLOCK)
     lo, hi = load_bounds(scratch_ptr, keys_ptr)
-    start = tl.zeros([SEARCH_BLOCK], tl.int64)
-    count = num_rows + 1
-    while count > 1:
-        half = count >> 1
-        earlier = bucket_of(tl.load(keys_ptr + start + half - 1), lo, hi, num_buckets, KIND) < bucket
-        start = tl.where(earlier, start + half, start)
-        count -= half
+    first, places = tl.zeros([SEARCH_BLOCK], tl.int64), num_rows + 1
+    start = last_at_most(
+        keys_ptr, first, places, bucket - 1, places, _bucket_before, (lo, hi, num_buckets, KIND)
+    )
     tl.store(offsets_ptr + bucket, start, mask=bucket <= num_buckets)

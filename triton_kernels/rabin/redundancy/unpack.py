@@ -15,7 +15,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, status, unaligned
+from bitwarp.triton_kernels import ptx, search, status, unaligned
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.rabin.redundancy import format, pieces, store
 
@@ -34,19 +34,19 @@ class Step(NamedTuple):
 
 
 @triton.jit
+def _end_before(wire_ptr, number, layout):
+    """Where in its packet the reference before this one ends."""
+    reference = format.read_reference(wire_ptr, layout, number - 1)
+    return reference.used + reference.copied
+
+
+@triton.jit
 def _open(wire_ptr, wire_offsets_ptr, piece):
     """The wire packet's layout, its first reference that ends in the piece or after, and `copied` so far."""
     begin = tl.load(wire_offsets_ptr + piece.packet) + tl.where(piece.packet == 0, format.HEADER_SIZE, 0)
     layout = format.read_layout(wire_ptr, begin, tl.load(wire_offsets_ptr + piece.packet + 1))
-    number, count = tl.zeros_like(begin), tl.where(piece.part > 0, layout.count, 0)
-    while count > 0:
-        half = count >> 1
-        probe = format.read_reference(wire_ptr, layout, number + half)
-        earlier = probe.used + probe.copied <= piece.start - piece.packet_start
-        number, count = (
-            tl.where(earlier, number + half + 1, number),
-            tl.where(earlier, count - half - 1, half),
-        )
+    count, place = tl.where(piece.part > 0, layout.count, 0) + 1, piece.start - piece.packet_start
+    number = search.last_at_most(wire_ptr, tl.zeros_like(begin), count, place, count, _end_before, layout)
     return layout, number, format.read_reference(wire_ptr, layout, number - 1).copied
 
 
