@@ -129,12 +129,22 @@ class Elimination:
             threads = self._many_threads
             members = max(1, min(share // matrices, rows * width // (threads * LEAST_TILES), rows))
         all_rows, counters = matrices * rows, matrices * (columns + 1) if members > 1 else 0
-        products = 0 if b is None else all_rows * self._limbs
-        scratch = self._scratch(a, all_rows * width * self._limbs, products, all_rows, counters)
+        num_products = 0 if b is None else all_rows * self._limbs
+        words = all_rows * width * self._limbs
+        work, products, pivots, team = self._scratch(a, words, num_products, all_rows, counters)
         if counters or (matrices > 1 and b is not None):
-            self._prepare(scratch[-1], counters, status)
+            self._prepare(team, counters, status)
 
-        tensors = a.contiguous(), None if b is None else b.contiguous(), out, status, *scratch
+        tensors = (
+            a.contiguous(),
+            None if b is None else b.contiguous(),
+            out,
+            status,
+            work,
+            products,
+            pivots,
+            team,
+        )
         word_bits = _word_bits(ceil_div(rows, members), width, threads)
         arguments = *tensors, rows, columns, b_columns, word_bits, int(is_transposed)
         if members > 1:

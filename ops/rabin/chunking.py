@@ -83,7 +83,7 @@ class _Chunker(PacketSteps):
         self._mend, self._write = Launch(cuts.mend, num_warps=1), Launch(cuts.write_ends, num_warps=1)
 
     def fill(self, status: Any, found: Pointer, out: tuple, data: Tensor, offsets: Tensor | None) -> tuple:
-        """Find the chain of cuts. Return the data, and the arguments that all the chain's kernels share."""
+        """Find the chain of cuts. Return the data, its regions, and the arguments that the kernels share."""
         size, files = data.numel(), 1
         if offsets is not None:
             offsets, files = as_int64(offsets), offsets.numel() - 1
@@ -101,9 +101,9 @@ class _Chunker(PacketSteps):
         self._totals(counts, regions + 1, state, out[1] if out else found)
         if out:
             self._write(regions, *chain, out[0], out[0].numel())
-        return data, chain
+        return data, regions, chain
 
     def conclude(self, box: Mailbox, found: Sequence[int], out: Sequence[Any], state: tuple) -> Tensor:
-        data, chain = state
-        self._write(chain[-1], *chain, ends := new_vector(data, found[0], torch.int64), found[0])
+        data, regions, chain = state
+        self._write(regions, *chain, ends := new_vector(data, found[0], torch.int64), found[0])
         return ends

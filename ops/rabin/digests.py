@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
-from bitwarp.ops.memory import Scratch, new_tensor
+from bitwarp.ops.memory import NamedScratch, new_tensor
 from bitwarp.ops.rabin.offsets import PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.steps import TOTALS_STATE, RunningTotals
 from bitwarp.ops.tensors import aligned, ceil_div, from_bytes, to_bytes
@@ -20,6 +20,12 @@ SIZE = 32
 
 _COUNTED, _LEAVES, _LEVELS = leaves.COUNTED.value, leaves.LEAVES.value, leaves.MOST_LEVELS.value
 _FAN_IN, _GROUPS = tree.FAN_IN.value, tree.GROUPS.value
+_UNKEYED = hide(*blake3.IV), 0, 1
+_SCRATCH = NamedScratch(
+    **dict.fromkeys(["firsts", "state", "lengths", "listed", "spare"], torch.int64),
+    tail=torch.uint8,
+    values=torch.uint8,
+)
 
 
 @syncing("rabin_digests", buffers=["digests"])
@@ -40,7 +46,6 @@ class Hasher(PacketSteps):
     status_lies = "on the device"
 
     def __init__(self, *tensors: Tensor) -> None:
-        self._scratch = Scratch(*[torch.int64] * 5, torch.uint8, torch.uint8)
         self._count, self._totals = Launch(leaves.count_leaves), RunningTotals()
         self._hash, self._merge = Launch(leaves.hash_leaves, num_warps=1), Launch(tree.merge_groups)
 
@@ -63,18 +68,27 @@ class Hasher(PacketSteps):
         # Each range may end in a partial leaf. Each group starts with a whole node.
         groups = 0 if single_leaves else size // blake3.LEAF
         most_leaves = groups + ranges
-        sizes = ranges + 1, TOTALS_STATE, _LEVELS, 2 * groups, 2 * (groups // _FAN_IN), 16, SIZE * most_leaves
-        firsts, state, lengths, listed, spare, tail, values = self._scratch(data, *sizes)
-        self._count(ranges // _COUNTED + 1, data, offsets, firsts, state, lengths, tail, size, ranges)
-        self._totals(firsts, ranges + 1, state, None, status)
+        own = _SCRATCH(
+            data,
+            firsts=ranges + 1,
+            state=TOTALS_STATE,
+            lengths=_LEVELS,
+            listed=2 * groups,
+            spare=2 * (groups // _FAN_IN),
+            tail=16,
+            values=SIZE * most_leaves,
+        )
+        firsts, lengths, listed, spare = own.firsts, own.lengths, own.listed, own.spare
+        self._count(ranges // _COUNTED + 1, data, offsets, firsts, own.state, lengths, own.tail, size, ranges)
+        self._totals(firsts, ranges + 1, own.state, None, status)
 
-        keying = hide(*key or blake3.IV), blake3.KEYED if key else 0, 1
-        arrays = data, offsets, firsts, tail, values, digests, listed, lengths, status
+        keying = (hide(*key), blake3.KEYED, 1) if key else _UNKEYED
+        arrays = data, offsets, firsts, own.tail, own.values, digests, listed, lengths, status
         self._hash(ceil_div(most_leaves, _LEAVES), *arrays, *keying, size, ranges)
         level = 0
         while (span := _FAN_IN**level) <= groups:
             programs = ceil_div(min(groups // span, groups // (_FAN_IN * span) + ranges), _GROUPS)
-            self._merge(programs, firsts, values, digests, listed, spare, lengths, *keying, level, span)
+            self._merge(programs, firsts, own.values, digests, listed, spare, lengths, *keying, level, span)
             listed, spare, level = spare, listed, level + 1
         if digests is not out[0]:
             out[0].copy_(digests)

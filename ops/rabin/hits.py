@@ -62,6 +62,7 @@ class FindHits:
         segments = tiles * _SEGMENTS
         sizes = TOTALS_STATE, segments * _WORDS, segments + 1, TOTALS_STATE, *[spare_size] * self._spares
         state, *parts = self._scratch(data, *sizes)
-        self._mark(tiles, data, parts[0], parts[1], (state, parts[2]), size)
-        self._totals(parts[1], segments + 1, state)
+        bits, ranks, next_state = parts[:3]
+        self._mark(tiles, data, bits, ranks, (state, next_state), size)
+        self._totals(ranks, segments + 1, state)
         return parts

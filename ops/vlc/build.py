@@ -76,11 +76,11 @@ class _Build(Steps):
         counts, size, max_length = counts.long().contiguous(), counts.numel(), self._max_length
         if size <= BYTE_VALUES and max_length <= BYTE_CODE_BITS:
             return self._for_bytes(1, counts, codewords, lengths, status, 1, size, max_length)
-        scratch = self._scratch(counts, size, 3 * size, max_length * 2 * size)
+        leaves, weights, leaves_upto = self._scratch(counts, size, 3 * size, max_length * 2 * size)
         blocks = ceil_div(size, codebook.ROWS.value)
         self._prepare(status=status)
-        self._sort(blocks, counts, scratch[0], status, size)
-        self._merge(1, *scratch, lengths, status, size, max_length)
+        self._sort(blocks, counts, leaves, status, size)
+        self._merge(1, leaves, weights, leaves_upto, lengths, status, size, max_length)
         self._number(blocks, lengths, codewords, size)
 
 

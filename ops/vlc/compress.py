@@ -148,7 +148,7 @@ class _Compressor:
     def choose(self, table: Table, num_jobs: int, like: Tensor) -> _Chosen:
         memory, words, pitch, tiles, stripes = table
         sizes = LONE_SIZE, stripes * _STRIPE_PITCH, stripes * self._entries, tiles + num_jobs
-        lone, *parts = self._scratch(like, *sizes)
+        lone, schemes, entries, posts = self._scratch(like, *sizes)
         jobs = lone if memory is None else memory
-        self._choose.variant(memory is None)(stripes, jobs, num_jobs, pitch, words, *parts)
-        return _Chosen(jobs, num_jobs, pitch, *parts)
+        self._choose.variant(memory is None)(stripes, jobs, num_jobs, pitch, words, schemes, entries, posts)
+        return _Chosen(jobs, num_jobs, pitch, schemes, entries, posts)

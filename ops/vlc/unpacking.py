@@ -57,9 +57,9 @@ class Unpacker:
         """Open the blobs. Return their tiles, and the first arguments of the kernels that unpack them."""
         memory, words, pitch, tiles, stripes = describe(batch)
         sizes = LONE_SIZE, len(batch) * _OPENED_PITCH, stripes * _STRIPE_PITCH, stripes * self._tables
-        lone, *parts = self._scratch(batch[0].data, *sizes)
+        lone, opened, schemes, tables = self._scratch(batch[0].data, *sizes)
         jobs = lone if memory is None else memory, len(batch), pitch
         self._open.variant(memory is None)(
-            stripes, *jobs, words, *parts, statuses, row_size, int(exact), int(second)
+            stripes, *jobs, words, opened, schemes, tables, statuses, row_size, int(exact), int(second)
         )
-        return tiles, (*jobs, *parts, statuses, int(exact))
+        return tiles, (*jobs, opened, schemes, tables, statuses, int(exact))
