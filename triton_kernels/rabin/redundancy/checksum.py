@@ -5,8 +5,9 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import unaligned
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import notes, store
+from bitwarp.triton_kernels.rabin.redundancy import store
 from bitwarp.triton_kernels.rabin.redundancy.format import HEADER_SIZE
+from bitwarp.triton_kernels.rabin.redundancy.notes import EARLIER, SUM
 from bitwarp.triton_kernels.scramble import GOLDEN, scramble
 
 SUMMED = tl.constexpr(2048)
@@ -44,6 +45,6 @@ def sum_wire(wire_ptr, offsets_ptr, state_ptr, notes_ptr, status_ptr, num_packet
 
         previous = _term(tl.load(state_ptr + store.CHECKSUM), tl.full((), 1, tl.int64))
         share = tl.sum(total) + tl.where(tl.program_id(0) == 0, previous, 0)
-        tl.atomic_add(notes_ptr + notes.SUM, share.to(tl.int64), sem="relaxed")
+        tl.atomic_add(notes_ptr + SUM, share.to(tl.int64), sem="relaxed")
         if tl.program_id(0) == 0:
-            tl.store(notes_ptr + notes.EARLIER, tl.load(state_ptr + store.SEEN))
+            tl.store(notes_ptr + EARLIER, tl.load(state_ptr + store.SEEN))

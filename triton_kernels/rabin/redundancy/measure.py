@@ -5,8 +5,9 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx, status
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import epochs, format, notes, pieces, store
+from bitwarp.triton_kernels.rabin.redundancy import epochs, format, pieces, store
 from bitwarp.triton_kernels.rabin.redundancy.format import CHECKSUM_AT, HEADER_SIZE
+from bitwarp.triton_kernels.rabin.redundancy.notes import SKIPPED, SUM
 
 _CHECKED = tl.constexpr(pieces.PIECE // 8)  # references. A piece of the wire can't hold as many
 
@@ -17,14 +18,14 @@ def _has_header(wire_ptr, piece, state_ptr, notes_ptr, state_size):
     room = piece.packet_stop - piece.packet_start >= HEADER_SIZE
     start = format.read_number(wire_ptr + piece.packet_start, CHECKSUM_AT, room)
     stated = format.read_number(wire_ptr + piece.packet_start + CHECKSUM_AT, 8, room, 8)
-    batches, shortfall = tl.load(state_ptr + store.BATCHES), stated - tl.load(notes_ptr + notes.SUM)
+    batches, shortfall = tl.load(state_ptr + store.BATCHES), stated - tl.load(notes_ptr + SUM)
     matches = shortfall == 0
     if (shortfall != 0) & (batches == 0) & (state_size > store.EPOCH):
         skipped = epochs.skipped(tl.load(state_ptr + store.CHECKSUM), shortfall)
         matches = skipped != 0
         tl.debug_barrier()  # every thread has read the sum
-        tl.store(notes_ptr + notes.SKIPPED, skipped)
-        tl.store(notes_ptr + notes.SUM, stated, mask=matches)
+        tl.store(notes_ptr + SKIPPED, skipped)
+        tl.store(notes_ptr + SUM, stated, mask=matches)
     return matches & (start == (batches & 0xFFFFFFFF) << 8 | format.VERSION)
 
 

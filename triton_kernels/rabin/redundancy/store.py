@@ -15,7 +15,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import unaligned
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import notes
+from bitwarp.triton_kernels.rabin.redundancy.notes import COUNTED, EARLIER, SKIPPED, SUM
 
 BATCHES, SEEN, CHECKSUM, EPOCH = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2), tl.constexpr(3)
 APPENDED = tl.constexpr(4096)
@@ -58,13 +58,13 @@ def locate(ring, batch_ptr, place, STEP: tl.constexpr):
 
 @triton.jit
 def _count_batch(state_ptr, notes_ptr, size):
-    skipped = tl.load(notes_ptr + notes.SKIPPED)
+    skipped = tl.load(notes_ptr + SKIPPED)
     tl.atomic_add(state_ptr + BATCHES, 1, sem="relaxed")
     tl.atomic_add(state_ptr + SEEN, size, sem="relaxed")
-    tl.store(state_ptr + CHECKSUM, tl.load(notes_ptr + notes.SUM))
+    tl.store(state_ptr + CHECKSUM, tl.load(notes_ptr + SUM))
     if skipped != 0:
         tl.atomic_add(state_ptr + EPOCH, skipped, sem="relaxed")
-    tl.store(notes_ptr + notes.COUNTED, 1)
+    tl.store(notes_ptr + COUNTED, 1)
 
 
 @kernel(any_alignment=["data_ptr", "offsets_ptr"])
@@ -83,7 +83,7 @@ def remember_batch(
     The first also advances the state, so all of them find the ring's head in the notes.
     """
     if tl.load(status_ptr) == 0:
-        ring = _ring_after(store_ptr, store_size, tl.load(notes_ptr + notes.EARLIER))
+        ring = _ring_after(store_ptr, store_size, tl.load(notes_ptr + EARLIER))
         origin = tl.load(offsets_ptr)
         size = tl.load(offsets_ptr + num_packets) - origin
         place = tl.maximum(size - store_size, 0) + tl.program_id(0).to(tl.int64) * APPENDED

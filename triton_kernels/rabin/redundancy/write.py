@@ -5,9 +5,10 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import status, unaligned
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import format, notes, pieces, store
+from bitwarp.triton_kernels.rabin.redundancy import format, pieces, store
 from bitwarp.triton_kernels.rabin.redundancy.format import HEADER_SIZE, SHORTEST, Reference
 from bitwarp.triton_kernels.rabin.redundancy.matches import SPAN_BITS
+from bitwarp.triton_kernels.rabin.redundancy.notes import SUM
 
 SIZED = tl.constexpr(512)
 
@@ -84,4 +85,4 @@ def seal_batch(wire_ptr, state_ptr, notes_ptr, status_ptr):
         format.write_number(
             wire_ptr, format.CHECKSUM_AT, tl.load(state_ptr + store.BATCHES) << 8 | format.VERSION
         )
-        format.write_number(wire_ptr + format.CHECKSUM_AT, 8, tl.load(notes_ptr + notes.SUM))
+        format.write_number(wire_ptr + format.CHECKSUM_AT, 8, tl.load(notes_ptr + SUM))
