@@ -40,10 +40,8 @@ def _allocate(columns: list[Tensor], *, num_buckets: int) -> _Result:
 @partition_op.steps
 class _Partition(Steps):
     def __init__(self, columns: list[Tensor], num_buckets: int) -> None:
-        self._move, self._num_buckets = (
-            Mover(columns[0], [None, *columns[1:]], num_buckets, "ids"),
-            num_buckets,
-        )
+        self._move = Mover(columns[0], [None, *columns[1:]], num_buckets, "ids")
+        self._num_buckets = num_buckets
 
     def allocate(self, columns: list[Tensor]) -> _Result:
         ids = columns[0]

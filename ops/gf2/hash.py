@@ -34,10 +34,8 @@ def _(key: Tensor, message: Tensor, state: Tensor | None, *, kind: str) -> Tenso
 def _(key: Tensor, message: Tensor, state: Tensor | None, *, kind: str) -> Callable:
     modulus = reference.GHASH_MODULUS if kind == "ghash" else reference.POLYVAL_MODULUS
     arithmetic = field_arithmetic(hex(modulus), key.device, reflected=kind == "ghash")
-    variant, evaluate = (
-        arithmetic.variants(elementwise.combine, "STEPS", OP="mul"),
-        Passes("horner", arithmetic),
-    )
+    variant = arithmetic.variants(elementwise.combine, "STEPS", OP="mul")
+    evaluate = Passes("horner", arithmetic)
     follow, send = plan_chain(arithmetic), Prepare().send
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:

@@ -79,10 +79,8 @@ def _(a: Tensor, exponents: Tensor, *, modulus: str) -> Binary:
 
 @div_op.planner
 def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
-    steps, follow = (
-        _inverse_chain(degree_of(modulus), BY_FACTOR.value),
-        plan_chain(field_arithmetic(modulus, a.device)),
-    )
+    steps = _inverse_chain(degree_of(modulus), BY_FACTOR.value)
+    follow = plan_chain(field_arithmetic(modulus, a.device))
     return lambda a, b: follow(steps, b, a)
 
 

@@ -49,10 +49,8 @@ def chunk_op(
 
     if offsets is not None:
         refuse_bad_offsets(offsets, len(data))
-    content, files = (
-        to_bytes(data),
-        itertools.pairwise([0, len(data)] if offsets is None else offsets.tolist()),
-    )
+    content = to_bytes(data)
+    files = itertools.pairwise([0, len(data)] if offsets is None else offsets.tolist())
     ends = [start + end for start, stop in files for end in cut(content[start:stop])]
     return data.new_tensor(ends, dtype=torch.int64)
 

@@ -54,10 +54,8 @@ def _(symbols: Tensor, codewords: Tensor, lengths: Tensor, *, max_length: int) -
 @encode_op.steps
 class _EncodeStream(Steps):
     def __init__(self, symbols: Tensor, *book: Tensor, max_length: int) -> None:
-        fits_table, self._max_length = (
-            symbols.dtype == torch.uint8 and max_length <= SHORT_CODE.value,
-            max_length,
-        )
+        fits_table = symbols.dtype == torch.uint8 and max_length <= SHORT_CODE.value
+        self._max_length = max_length
         self._count, self._totals = Launch(encode.count_bits, BYTES=fits_table), RunningTotals()
         self._pack = Launch(encode.pack_stream, BYTES=fits_table)
 

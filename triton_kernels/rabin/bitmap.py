@@ -53,11 +53,9 @@ def select(bitmap_ptr, segment, skip):
     for step in tl.static_range(5):
         count = ptx.popcount(word & ((1 << (16 >> step)) - 1))
         later = skip >= count
-        word, bit, skip = (
-            tl.where(later, word >> (16 >> step), word),
-            bit + (16 >> step) * later,
-            skip - count * later,
-        )
+        word = tl.where(later, word >> (16 >> step), word)
+        bit = bit + (16 >> step) * later
+        skip = skip - count * later
     return segment * SEGMENT + bit
 
 

@@ -28,18 +28,14 @@ def sum_wire(wire_ptr, offsets_ptr, state_ptr, notes_ptr, status_ptr, num_packet
         total = tl.where(own < num_packets, _term(ends, 2 * own + 3), 0)
 
         # The header is longer than a word, so the aligned word in which it ends lies inside the wire.
-        body_ptr, size = (
-            wire_ptr + origin + HEADER_SIZE,
-            tl.load(offsets_ptr + num_packets) - origin - HEADER_SIZE,
-        )
+        body_ptr = wire_ptr + origin + HEADER_SIZE
+        size = tl.load(offsets_ptr + num_packets) - origin - HEADER_SIZE
         if size > 0:
             skew = body_ptr.to(tl.int64) & 7
             aligned_ptr, end = body_ptr - skew, size + skew
             last = unaligned.last_word(aligned_ptr, end)
-            low, high = (
-                unaligned.word_at(aligned_ptr, end, own, last),
-                unaligned.word_at(aligned_ptr, end, own + 1, last),
-            )
+            low = unaligned.word_at(aligned_ptr, end, own, last)
+            high = unaligned.word_at(aligned_ptr, end, own + 1, last)
             word = unaligned.straddling(low, high, (8 * skew).to(tl.uint64))
             total += tl.where(8 * own < size, _term(word, 2 * own + 2), 0)
 

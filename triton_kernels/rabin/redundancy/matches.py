@@ -69,10 +69,8 @@ def find_matches(
         piece = pieces.own_piece(offsets_ptr, num_packets)
         ring, origin = store.open_ring(store_ptr, store_size, state_ptr), tl.load(offsets_ptr)
         cursor, limit = piece.start - origin, piece.stop - origin
-        cell, last_cell = (
-            tl.maximum(piece.start // CELL - 1, 0),
-            tl.minimum(piece.stop // CELL + 1, num_cells - 1),
-        )
+        cell = tl.maximum(piece.start // CELL - 1, 0)
+        last_cell = tl.minimum(piece.stop // CELL + 1, num_cells - 1)
         while (cell <= last_cell) & (limit - cursor >= SHORTEST):
             cell, lead = _next_lead(leads_ptr, cell, last_cell)
             if lead != anchors.NONE:

@@ -35,10 +35,8 @@ def _are_in_order(wire_ptr, layout, num_literals, first):
     stop, sound = tl.minimum(first + _CHECKED, layout.count), tl.full([ptx.WARP], 1, tl.int1)
     while first < stop:
         number = first + tl.arange(0, ptx.WARP)
-        own, before = (
-            format.read_reference(wire_ptr, layout, number),
-            format.read_reference(wire_ptr, layout, number - 1),
-        )
+        own = format.read_reference(wire_ptr, layout, number)
+        before = format.read_reference(wire_ptr, layout, number - 1)
         length = own.copied - before.copied
         fits = (
             (before.used <= own.used) & (own.used <= num_literals) & (length > 0) & (length <= format.LONGEST)

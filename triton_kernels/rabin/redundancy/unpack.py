@@ -133,10 +133,8 @@ def unpack_at_hand(
         if tl.load(offsets_ptr + num_packets) > capacity:
             status.report(status_ptr, status.OVERFLOW, tl.program_id(0) == 0)
         else:
-            piece, ring = (
-                pieces.own_piece(offsets_ptr, num_packets),
-                store.open_ring(store_ptr, store_size, state_ptr),
-            )
+            piece = pieces.own_piece(offsets_ptr, num_packets)
+            ring = store.open_ring(store_ptr, store_size, state_ptr)
             layout, number, copied = _open(wire_ptr, wire_offsets_ptr, piece)
             at, waiting = piece.start, tl.full((), 0, tl.int1)
             while at < piece.stop:

@@ -62,10 +62,8 @@ def write_packets(
 
             # A literal's place among the literals is its place in the packet, less what was copied before it.
             literals_ptr = wire_ptr + layout.literals - piece.packet_start
-            number, copied = (
-                _between(tallies_ptr, first, own),
-                _between(tallies_ptr + tl.num_programs(0), first, own),
-            )
+            number = _between(tallies_ptr, first, own)
+            copied = _between(tallies_ptr + tl.num_programs(0), first, own)
             at, slot, left = piece.start, piece.start // SHORTEST, _between(tallies_ptr, own, own + 1)
             while left > 0:
                 span = tl.load(spans_ptr + slot)
