@@ -4,10 +4,10 @@ Making a tensor takes 1 to 2 us, even a view. So kernels get parts of the block,
 dtype, as bare addresses. The interpreter needs tensors, and checks their bounds better if they lie apart.
 """
 
-import collections
 import functools
 import math
-import operator
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -100,12 +100,25 @@ class Scratch:
         return parts
 
 
-class NamedScratch:
-    """A `Scratch` of too many arrays to tell apart by place. Their sizes and the arrays go by name."""
+def named_scratch(**dtypes: torch.dtype) -> Callable[..., SimpleNamespace]:
+    """A `Scratch` of too many arrays to tell apart by place: it takes their sizes and gives them by name.
 
-    def __init__(self, **dtypes: torch.dtype) -> None:
-        self._scratch, self._in_order = Scratch(*dtypes.values()), operator.itemgetter(*dtypes)
-        self._arrays = collections.namedtuple("Arrays", dtypes)  # type: ignore[misc]
+    Calling a `Scratch` from here would add 1 us.
+    """
+    widths = [(name, dtype.itemsize) for name, dtype in dtypes.items()]
+    types = [(name, _address_type(dtype)) for name, dtype in dtypes.items()]
 
-    def __call__(self, like: Tensor, **sizes: int) -> Any:
-        return tuple.__new__(self._arrays, self._scratch(like, *self._in_order(sizes)))
+    def cut(like: Tensor, **parts: Any) -> SimpleNamespace:
+        if _INTERPRETED:
+            return SimpleNamespace(**{name: new_vector(like, parts[name], dtypes[name]) for name in dtypes})
+        end = 0
+        for name, width in widths:  # each size gives way to an offset, and that to an address
+            parts[name], end = end, end + (parts[name] * width + _LINE - 1 & -_LINE)
+        block = new_vector(like, end + 1, torch.uint8)
+        start = block.data_ptr()
+        for name, kind in types:
+            parts[name] = part = kind(start + parts[name])
+            part.owner = block
+        return SimpleNamespace(**parts)
+
+    return cut

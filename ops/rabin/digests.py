@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
-from bitwarp.ops.memory import NamedScratch, new_tensor
+from bitwarp.ops.memory import named_scratch, new_tensor
 from bitwarp.ops.rabin.offsets import PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.steps import TOTALS_STATE, RunningTotals
 from bitwarp.ops.tensors import aligned, ceil_div, from_bytes, to_bytes
@@ -21,7 +21,7 @@ SIZE = 32
 _COUNTED, _LEAVES, _LEVELS = leaves.COUNTED.value, leaves.LEAVES.value, leaves.MOST_LEVELS.value
 _FAN_IN, _GROUPS = tree.FAN_IN.value, tree.GROUPS.value
 _UNKEYED = hide(*blake3.IV), 0, 1
-_SCRATCH = NamedScratch(
+_scratch = named_scratch(
     **dict.fromkeys(["firsts", "state", "lengths", "listed", "spare"], torch.int64),
     tail=torch.uint8,
     values=torch.uint8,
@@ -68,7 +68,7 @@ class Hasher(PacketSteps):
         # Each range may end in a partial leaf. Each group starts with a whole node.
         groups = 0 if single_leaves else size // blake3.LEAF
         most_leaves = groups + ranges
-        own = _SCRATCH(
+        own = _scratch(
             data,
             firsts=ranges + 1,
             state=TOTALS_STATE,

@@ -9,7 +9,7 @@ from torch import Tensor
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
-from bitwarp.ops.memory import NamedScratch, Pointer, new_vector
+from bitwarp.ops.memory import Pointer, named_scratch, new_vector
 from bitwarp.ops.rabin.ends import END_FORMS, Batch, Draft, EndSteps, count_pieces, fake_batch, for_reference
 from bitwarp.ops.rabin.hits import FindHits, rabin_scan, rolling
 from bitwarp.ops.rabin.offsets import as_int64, refuse_bad_offsets
@@ -21,7 +21,7 @@ from bitwarp.triton_kernels.rabin.redundancy import anchors, format, matches, wr
 _SAMPLING = f"{format.POLY.value:#x}", format.WINDOW.value, format.MASK_BITS.value
 _CELL, _SHORTEST = format.CELL.value, format.SHORTEST.value
 _CELLS, _SIZED = anchors.CELLS.value, write.SIZED.value
-_SCRATCH = NamedScratch(
+_scratch = named_scratch(
     firsts=torch.int64,
     anchors=torch.int64,
     leads=torch.int64,
@@ -70,8 +70,7 @@ class _EncodeBatch(EndSteps):
         data, offsets = batch = aligned(data), as_int64(offsets)
         size, packets = data.numel(), offsets.numel() - 1
         pieces, cells, slots = count_pieces(packets, size), size // _CELL + 1, size // _SHORTEST
-        blocks, counts = ceil_div(cells, _CELLS), (packets, cells, ring.numel())
-        own = _SCRATCH(
+        own = _scratch(
             data,
             firsts=2 * cells,
             anchors=cells,
@@ -80,14 +79,14 @@ class _EncodeBatch(EndSteps):
             distances=slots,
             spans=slots,
         )
-        matched = own.spans, own.distances, own.tallies
-
         notes = self.begin(data, offsets, own.firsts, 2 * cells, status)
         bitmap, _, tallying = self._find_hits(data, 0)
-        self._find_anchors(blocks, *batch, bitmap, own.anchors, own.firsts, status, packets, cells)
-        tables = own.anchors, own.firsts, own.leads
-        self._find_leads(blocks, *batch, *tables, ring, index, state, status, *counts, index.numel())
-        self._find_matches(pieces, *batch, own.leads, *matched, ring, state, status, *counts)
+
+        blocks, shared = ceil_div(cells, _CELLS), (state, status, packets, cells, ring.numel())
+        tables, matched = (own.anchors, own.firsts, own.leads), (own.spans, own.distances, own.tallies)
+        self._find_anchors(blocks, data, offsets, bitmap, own.anchors, own.firsts, status, packets, cells)
+        self._find_leads(blocks, data, offsets, *tables, ring, index, *shared, index.numel())
+        self._find_matches(pieces, data, offsets, own.leads, *matched, ring, *shared)
         self._tally(own.tallies, 2 * pieces + 1, tallying)
         self._size(packets // _SIZED + 1, offsets, own.tallies, wire_offsets, status, packets, pieces)
         self._place(wire_offsets, packets + 1, notes, wire_size)

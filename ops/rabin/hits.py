@@ -62,7 +62,7 @@ class FindHits:
         segments = tiles * _SEGMENTS
         sizes = TOTALS_STATE, segments * _WORDS, segments + 1, TOTALS_STATE, *[spare_size] * self._spares
         state, *parts = self._scratch(data, *sizes)
-        bits, ranks, next_state = parts[:3]
+        bits, ranks, next_state = parts[0], parts[1], parts[2]
         self._mark(tiles, data, bits, ranks, (state, next_state), size)
         self._totals(ranks, segments + 1, state)
         return parts

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from bitwarp.ops.forms import Steps
 from bitwarp.ops.launch import Launch
-from bitwarp.ops.tensors import ceil_div
 from bitwarp.triton_kernels.rabin import packets
+
+_CHECKED = packets.CHECKED.value
 
 
 def as_int64(offsets: Tensor) -> Tensor:
@@ -50,6 +51,5 @@ class CheckOffsets:
         self._launch = Launch(packets.check_offsets)
 
     def __call__(self, offsets: Tensor, size: int, status: Tensor) -> None:
-        self._launch(
-            ceil_div(offsets.numel(), packets.CHECKED.value), offsets, status, size, offsets.numel() - 1
-        )
+        num_packets = offsets.numel() - 1
+        self._launch(num_packets // _CHECKED + 1, offsets, status, size, num_packets)
