@@ -10,7 +10,15 @@ from triton.runtime import driver
 from bitwarp.ops.log import LOG, logged_calls
 from bitwarp.ops.memory import Address
 from bitwarp.ops.threads import undisturbed
-from bitwarp.ops.triton_private import FLAT, QUICK, assembling_with, cache_key, launcher_of, typed_scalar
+from bitwarp.ops.triton_private import (
+    FLAT,
+    QUICK,
+    assembling_with,
+    cache_key,
+    give_shared_memory,
+    launcher_of,
+    typed_scalar,
+)
 from bitwarp.triton_kernels.entry import declared_ints
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
@@ -32,7 +40,7 @@ class Launch:
 
     `ptxas` is the path of an assembler to use in place of Triton's. The programs of a `cooperative` launch
     all run at once. An `early` one may start before the kernel ahead of it ends, and must wait for that
-    itself.
+    itself. `shared` is the bytes that the kernel takes from `ptx.opted_in_memory`.
     """
 
     def __init__(
@@ -44,9 +52,10 @@ class Launch:
         ptxas: str | None = None,
         cooperative: bool = False,
         early: bool = False,
+        shared: int = 0,
         **constants: Any,
     ) -> None:
-        self.kernel, self._ptxas, self._constants = kernel, ptxas, constants
+        self.kernel, self._ptxas, self._shared, self._constants = kernel, ptxas, shared, constants
         self._options = {
             "num_warps": num_warps,
             "maxnreg": maxnreg,
@@ -90,17 +99,22 @@ class Launch:
         if self.kernel.fn not in _hashed:
             undisturbed(cache_key, self.kernel)  # cut short, it would leave a key that ignores the source
             _hashed.add(self.kernel.fn)
-        launch = functools.partial(
-            self.kernel[grid], *_with_pointers(args), **self._options, **self._constants
-        )
+        args, keywords = _with_pointers(args), self._options | self._constants
+        launch = functools.partial(self.kernel.run, *args, grid=grid, warmup=bool(self._shared), **keywords)
         compiled = assembling_with(self._ptxas, launch)
+        if self._shared and compiled is not None:
+            give_shared_memory(compiled, self._shared)
+            compiled[*grid, 1](*args, *self._trailing(len(args)))
         return _loaded.setdefault(id(compiled), compiled)
 
     def _bind(self, compiled: Any, num_args: int) -> None:
         if QUICK and compiled is not None and (launcher := launcher_of(compiled)):
-            constants = tuple(self._constants[name] for name in self.kernel.arg_names[num_args:])
             where = driver.active.get_current_stream, driver.active.get_current_device()
-            self._bound = launcher[0], *where, launcher[1], constants
+            self._bound = launcher[0], *where, launcher[1], self._trailing(num_args)
+
+    def _trailing(self, num_args: int) -> tuple:
+        """The constants, as the kernel's last arguments."""
+        return tuple(self._constants[name] for name in self.kernel.arg_names[num_args:])
 
 
 class _Pointer:

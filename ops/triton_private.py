@@ -10,6 +10,7 @@ import numpy as np
 import triton
 import triton.language as tl
 from triton import knobs
+from triton.compiler import make_backend
 from triton.runtime import driver
 from triton.runtime.jit import JITCallable
 
@@ -38,6 +39,14 @@ def launcher_of(compiled: Any) -> tuple[Callable, tuple] | None:
         return launcher.launch, (*kernel, *no_scratch, compiled.packed_metadata, *no_hooks)
     types = launcher.arg_annotations, launcher.kernel_signature
     return launcher.launch, (*kernel, compiled.packed_metadata, *no_hooks, *no_scratch, *types)
+
+
+def give_shared_memory(compiled: Any, size: int) -> None:
+    """Have Triton launch with this much, as if it had planned it. It opts in when it loads the kernel."""
+    if compiled.metadata.shared not in (0, size):
+        raise RuntimeError(f"Triton {triton.__version__} uses the shared memory of {compiled.name} itself")
+    compiled.metadata = compiled.metadata._replace(shared=size)
+    compiled.packed_metadata = make_backend(compiled.metadata.target).pack_metadata(compiled.metadata)
 
 
 def assembling_with(ptxas: str | None, launch: Callable[..., _T]) -> _T:

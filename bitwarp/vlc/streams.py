@@ -7,20 +7,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from bitwarp._checks import (
-    INTEGERS,
-    check_dtype,
-    check_int,
-    check_shape,
-    check_tensor,
-    check_type,
-)
+from bitwarp._checks import INTEGERS, check_dtype, check_int, check_shape, check_tensor, check_type
 from bitwarp._devices import Device, as_device
-from bitwarp._results import moved, register_result
+from bitwarp._results import Movable, register_result
 from bitwarp.ops.register import Op
-from bitwarp.ops.vlc.build import (
-    BYTE_VALUES,
-)
+from bitwarp.ops.vlc.build import BYTE_VALUES
 from bitwarp.ops.vlc.decode import decode_op, within_dtype
 from bitwarp.ops.vlc.encode import new_index
 from bitwarp.ops.vlc.index import index_op
@@ -37,7 +28,7 @@ from bitwarp.vlc.codebook import Codebook
 
 
 @dataclass(frozen=True, eq=False)
-class Encoded:
+class Encoded(Movable):
     """A bitstream, and the index that lets it be decoded in parallel."""
 
     stream: Tensor
@@ -54,10 +45,6 @@ class Encoded:
     def nbits(self) -> int:
         """The length of the stream before padding. Reading it syncs."""
         return int(self.tile_starts[-1])
-
-    def to(self, device: torch.device | str | int) -> Self:
-        """The same stream and index on another device."""
-        return moved(self, device)
 
     @classmethod
     def empty(
