@@ -4,22 +4,24 @@ import copy
 import functools
 from typing import Any
 
-import triton
 from triton import knobs
-from triton.compiler import make_backend
 from triton.runtime import driver
 
-from bitwarp.ops.assembler import assembling_with
 from bitwarp.ops.log import LOG, logged_calls
 from bitwarp.ops.memory import Address
 from bitwarp.ops.threads import undisturbed
-from bitwarp.triton_kernels.entry import cache_key, declared_ints
-from bitwarp.triton_kernels.interpreter import INTERPRETED, typed_scalar
+from bitwarp.ops.triton_private import (
+    FLAT,
+    QUICK,
+    assembling_with,
+    cache_key,
+    give_shared_memory,
+    launcher_of,
+    typed_scalar,
+)
+from bitwarp.triton_kernels.entry import declared_ints
+from bitwarp.triton_kernels.interpreter import INTERPRETED
 
-# The quick launch calls Triton's private launcher, so it serves only the versions it has been tested with.
-QUICK = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
-
-_FLAT = triton.__version__.startswith("3.6.")  # later launchers take a kernel's arguments as one tuple
 _RUNTIME = knobs.runtime
 
 _hashed: set[Any] = set()  # the kernels whose keys in Triton's disk cache have been worked out
@@ -84,7 +86,7 @@ class Launch:
         else:
             launch, stream_of, device, fixed, constants = self._bound
             args += constants
-            launch(*(programs, rows, 1, stream_of(device)) + fixed + (args if _FLAT else (args,)))
+            launch(*(programs, rows, 1, stream_of(device)) + fixed + (args if FLAT else (args,)))
 
     def _through_triton(self, grid: tuple[int, int], args: tuple) -> Any:
         if INTERPRETED.value:
@@ -106,37 +108,13 @@ class Launch:
         return _loaded.setdefault(id(compiled), compiled)
 
     def _bind(self, compiled: Any, num_args: int) -> None:
-        if QUICK and compiled is not None and not _is_instrumented(compiled.run):
+        if QUICK and compiled is not None and (launcher := launcher_of(compiled)):
             where = driver.active.get_current_stream, driver.active.get_current_device()
-            self._bound = compiled.run.launch, *where, _fixed_arguments(compiled), self._trailing(num_args)
+            self._bound = launcher[0], *where, launcher[1], self._trailing(num_args)
 
     def _trailing(self, num_args: int) -> tuple:
         """The constants, as the kernel's last arguments."""
         return tuple(self._constants[name] for name in self.kernel.arg_names[num_args:])
-
-
-def give_shared_memory(compiled: Any, size: int) -> None:
-    """Have Triton launch with this much, as if it had planned it. It opts in when it loads the kernel."""
-    if compiled.metadata.shared not in (0, size):
-        raise RuntimeError(f"Triton {triton.__version__} uses the shared memory of {compiled.name} itself")
-    compiled.metadata = compiled.metadata._replace(shared=size)
-    compiled.packed_metadata = make_backend(compiled.metadata.target).pack_metadata(compiled.metadata)
-
-
-def _is_instrumented(launcher: Any) -> bool:
-    """Whether Triton has more to do on each launch, as for a profiler or a sanitizer."""
-    scratch = launcher.global_scratch_size or launcher.profile_scratch_size
-    return bool(scratch or getattr(launcher, "gsan_enabled", False))
-
-
-def _fixed_arguments(compiled: Any) -> tuple:
-    """What the launcher's C function takes between the stream and the kernel's arguments."""
-    launcher, no_scratch, no_hooks = compiled.run, (None, None), (None, None, None)
-    kernel = compiled.function, launcher.launch_cooperative_grid, launcher.launch_pdl
-    if _FLAT:
-        return *kernel, *no_scratch, compiled.packed_metadata, *no_hooks
-    types = launcher.arg_annotations, launcher.kernel_signature
-    return *kernel, compiled.packed_metadata, *no_hooks, *no_scratch, *types
 
 
 class _Pointer:

@@ -6,6 +6,8 @@ dtype, as bare addresses. The interpreter needs tensors, and checks their bounds
 
 import functools
 import math
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -96,3 +98,27 @@ class Scratch:
             part.owner = block
             parts.append(part)
         return parts
+
+
+def named_scratch(**dtypes: torch.dtype) -> Callable[..., SimpleNamespace]:
+    """A `Scratch` of too many arrays to tell apart by place: it takes their sizes and gives them by name.
+
+    Calling a `Scratch` from here would add 1 us.
+    """
+    widths = [(name, dtype.itemsize) for name, dtype in dtypes.items()]
+    types = [(name, _address_type(dtype)) for name, dtype in dtypes.items()]
+
+    def cut(like: Tensor, **parts: Any) -> SimpleNamespace:
+        if _INTERPRETED:
+            return SimpleNamespace(**{name: new_vector(like, parts[name], dtypes[name]) for name in dtypes})
+        end = 0
+        for name, width in widths:  # each size gives way to an offset, and that to an address
+            parts[name], end = end, end + (parts[name] * width + _LINE - 1 & -_LINE)
+        block = new_vector(like, end + 1, torch.uint8)
+        start = block.data_ptr()
+        for name, kind in types:
+            parts[name] = part = kind(start + parts[name])
+            part.owner = block
+        return SimpleNamespace(**parts)
+
+    return cut

@@ -10,7 +10,7 @@ from bitwarp.ops.gf2.fold import Passes
 from bitwarp.ops.gf2.power import chain_to, plan_chain
 from bitwarp.ops.memory import Pointer, new_vector, seen_as
 from bitwarp.ops.register import op
-from bitwarp.ops.steps import Send
+from bitwarp.ops.steps import Prepare
 from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.reference.gf2 import hashes as reference
 from bitwarp.reference.gf2.hashes import BLOCK
@@ -34,11 +34,9 @@ def _(key: Tensor, message: Tensor, state: Tensor | None, *, kind: str) -> Tenso
 def _(key: Tensor, message: Tensor, state: Tensor | None, *, kind: str) -> Callable:
     modulus = reference.GHASH_MODULUS if kind == "ghash" else reference.POLYVAL_MODULUS
     arithmetic = field_arithmetic(hex(modulus), key.device, reflected=kind == "ghash")
-    variant, evaluate = (
-        arithmetic.variants(elementwise.combine, "STEPS", OP="mul"),
-        Passes("horner", arithmetic),
-    )
-    follow, send = plan_chain(arithmetic), Send()
+    variant = arithmetic.variants(elementwise.combine, "STEPS", OP="mul")
+    evaluate = Passes("horner", arithmetic)
+    follow, send = plan_chain(arithmetic), Prepare().send
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
         out = new_vector(a, BLOCK, torch.uint8)

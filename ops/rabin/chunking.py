@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops.forms import Steps, syncing
+from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, new_vector
 from bitwarp.ops.rabin.hits import FindHits, gear_scan, rabin_scan
-from bitwarp.ops.rabin.offsets import CheckOffsets, as_int64, find_bad_offset
+from bitwarp.ops.rabin.offsets import CheckOffsets, PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.rabin.tuning import CHUNKS_PER_REGION, LEAST_REGION
 from bitwarp.ops.status import copy_what_fits
 from bitwarp.ops.steps import Prepare, RunningTotals
@@ -47,12 +47,10 @@ def chunk_op(
             return xet.chunk(file)
         return reference.chunk(file, int(poly, 16), window, mask_bits, min_size, max_size)
 
-    if offsets is not None and (problem := find_bad_offset(offsets, len(data))):
-        raise ValueError(problem)
-    content, files = (
-        to_bytes(data),
-        itertools.pairwise([0, len(data)] if offsets is None else offsets.tolist()),
-    )
+    if offsets is not None:
+        refuse_bad_offsets(offsets, len(data))
+    content = to_bytes(data)
+    files = itertools.pairwise([0, len(data)] if offsets is None else offsets.tolist())
     ends = [start + end for start, stop in files for end in cut(content[start:stop])]
     return data.new_tensor(ends, dtype=torch.int64)
 
@@ -63,7 +61,7 @@ def _(data: Tensor, offsets: Tensor | None, **options: Any) -> Tensor:
 
 
 @chunk_op.steps
-class _Chunker(Steps):
+class _Chunker(PacketSteps):
     def __init__(
         self,
         data: Tensor,
@@ -83,7 +81,7 @@ class _Chunker(Steps):
         self._mend, self._write = Launch(cuts.mend, num_warps=1), Launch(cuts.write_ends, num_warps=1)
 
     def fill(self, status: Any, found: Pointer, out: tuple, data: Tensor, offsets: Tensor | None) -> tuple:
-        """Find the chain of cuts. Return the data, and the arguments that all the chain's kernels share."""
+        """Find the chain of cuts. Return the data, its regions, and the arguments that the kernels share."""
         size, files = data.numel(), 1
         if offsets is not None:
             offsets, files = as_int64(offsets), offsets.numel() - 1
@@ -101,12 +99,9 @@ class _Chunker(Steps):
         self._totals(counts, regions + 1, state, out[1] if out else found)
         if out:
             self._write(regions, *chain, out[0], out[0].numel())
-        return data, chain
+        return data, regions, chain
 
     def conclude(self, box: Mailbox, found: Sequence[int], out: Sequence[Any], state: tuple) -> Tensor:
-        data, chain = state
-        self._write(chain[-1], *chain, ends := new_vector(data, found[0], torch.int64), found[0])
+        data, regions, chain = state
+        self._write(regions, *chain, ends := new_vector(data, found[0], torch.int64), found[0])
         return ends
-
-    def explain(self, found: Any, data: Tensor, offsets: Tensor) -> str | None:
-        return find_bad_offset(offsets, len(data))

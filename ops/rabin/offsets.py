@@ -1,11 +1,15 @@
 """A ragged batch's offsets: packet i is `data[offsets[i]:offsets[i + 1]]`."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from bitwarp.ops.forms import Steps
 from bitwarp.ops.launch import Launch
-from bitwarp.ops.tensors import ceil_div
 from bitwarp.triton_kernels.rabin import packets
+
+_CHECKED = packets.CHECKED.value
 
 
 def as_int64(offsets: Tensor) -> Tensor:
@@ -28,6 +32,18 @@ def find_bad_offset(offsets: Tensor, size: int) -> str | None:
     return None
 
 
+def refuse_bad_offsets(offsets: Tensor, size: int) -> None:
+    if problem := find_bad_offset(offsets, size):
+        raise ValueError(problem)
+
+
+class PacketSteps(Steps):
+    """For an op that starts with a batch's data and offsets, of which only the offsets can be wrong."""
+
+    def explain(self, state: Any, data: Tensor, offsets: Tensor, *rest: Any) -> str | None:
+        return find_bad_offset(offsets, len(data))
+
+
 class CheckOffsets:
     """Report invalid ones, in a status that starts as zero."""
 
@@ -35,6 +51,5 @@ class CheckOffsets:
         self._launch = Launch(packets.check_offsets)
 
     def __call__(self, offsets: Tensor, size: int, status: Tensor) -> None:
-        self._launch(
-            ceil_div(offsets.numel(), packets.CHECKED.value), offsets, status, size, offsets.numel() - 1
-        )
+        num_packets = offsets.numel() - 1
+        self._launch(num_packets // _CHECKED + 1, offsets, status, size, num_packets)

@@ -5,8 +5,9 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import unaligned
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import notes, store
+from bitwarp.triton_kernels.rabin.redundancy import store
 from bitwarp.triton_kernels.rabin.redundancy.format import HEADER_SIZE
+from bitwarp.triton_kernels.rabin.redundancy.notes import EARLIER, SUM
 from bitwarp.triton_kernels.scramble import GOLDEN, scramble
 
 SUMMED = tl.constexpr(2048)
@@ -27,23 +28,19 @@ def sum_wire(wire_ptr, offsets_ptr, state_ptr, notes_ptr, status_ptr, num_packet
         total = tl.where(own < num_packets, _term(ends, 2 * own + 3), 0)
 
         # The header is longer than a word, so the aligned word in which it ends lies inside the wire.
-        body_ptr, size = (
-            wire_ptr + origin + HEADER_SIZE,
-            tl.load(offsets_ptr + num_packets) - origin - HEADER_SIZE,
-        )
+        body_ptr = wire_ptr + origin + HEADER_SIZE
+        size = tl.load(offsets_ptr + num_packets) - origin - HEADER_SIZE
         if size > 0:
             skew = body_ptr.to(tl.int64) & 7
             aligned_ptr, end = body_ptr - skew, size + skew
             last = unaligned.last_word(aligned_ptr, end)
-            low, high = (
-                unaligned.word_at(aligned_ptr, end, own, last),
-                unaligned.word_at(aligned_ptr, end, own + 1, last),
-            )
+            low = unaligned.word_at(aligned_ptr, end, own, last)
+            high = unaligned.word_at(aligned_ptr, end, own + 1, last)
             word = unaligned.straddling(low, high, (8 * skew).to(tl.uint64))
             total += tl.where(8 * own < size, _term(word, 2 * own + 2), 0)
 
         previous = _term(tl.load(state_ptr + store.CHECKSUM), tl.full((), 1, tl.int64))
         share = tl.sum(total) + tl.where(tl.program_id(0) == 0, previous, 0)
-        tl.atomic_add(notes_ptr + notes.SUM, share.to(tl.int64), sem="relaxed")
+        tl.atomic_add(notes_ptr + SUM, share.to(tl.int64), sem="relaxed")
         if tl.program_id(0) == 0:
-            tl.store(notes_ptr + notes.EARLIER, tl.load(state_ptr + store.SEEN))
+            tl.store(notes_ptr + EARLIER, tl.load(state_ptr + store.SEEN))

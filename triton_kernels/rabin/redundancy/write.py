@@ -5,9 +5,10 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import status, unaligned
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import format, notes, pieces, store
+from bitwarp.triton_kernels.rabin.redundancy import format, pieces, store
 from bitwarp.triton_kernels.rabin.redundancy.format import HEADER_SIZE, SHORTEST, Reference
 from bitwarp.triton_kernels.rabin.redundancy.matches import SPAN_BITS
+from bitwarp.triton_kernels.rabin.redundancy.notes import SUM
 
 SIZED = tl.constexpr(512)
 
@@ -61,10 +62,8 @@ def write_packets(
 
             # A literal's place among the literals is its place in the packet, less what was copied before it.
             literals_ptr = wire_ptr + layout.literals - piece.packet_start
-            number, copied = (
-                _between(tallies_ptr, first, own),
-                _between(tallies_ptr + tl.num_programs(0), first, own),
-            )
+            number = _between(tallies_ptr, first, own)
+            copied = _between(tallies_ptr + tl.num_programs(0), first, own)
             at, slot, left = piece.start, piece.start // SHORTEST, _between(tallies_ptr, own, own + 1)
             while left > 0:
                 span = tl.load(spans_ptr + slot)
@@ -84,4 +83,4 @@ def seal_batch(wire_ptr, state_ptr, notes_ptr, status_ptr):
         format.write_number(
             wire_ptr, format.CHECKSUM_AT, tl.load(state_ptr + store.BATCHES) << 8 | format.VERSION
         )
-        format.write_number(wire_ptr + format.CHECKSUM_AT, 8, tl.load(notes_ptr + notes.SUM))
+        format.write_number(wire_ptr + format.CHECKSUM_AT, 8, tl.load(notes_ptr + SUM))
