@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import hashlib
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
@@ -82,13 +83,18 @@ def cache_key(function: Any) -> str:
     """Have Triton work out a kernel's key in its disk cache, from the helpers up.
 
     Triton adds a helper's constants to the key only if it has met that helper before. So processes that call
-    our ops in different orders would each compile them anew.
+    our ops in different orders would each compile them anew. It also misses those that are read as
+    `module.NAME`, and so would go on running a kernel that was cached with their old values.
     """
     if function.fn not in _keyed:
         _keyed.add(function.fn)
-        for helper in [_named(node, function) for node in ast.walk(function.parse())]:
-            if isinstance(helper, JITCallable) and helper.fn not in _keyed:
-                cache_key(helper)
+        constants = []
+        for node in ast.walk(function.parse()):
+            if isinstance(named := _named(node, function), JITCallable):
+                cache_key(named)
+            elif isinstance(named, tl.constexpr) and isinstance(node, ast.Attribute):
+                constants.append(named)
+        function.hash = hashlib.sha256(f"{function.cache_key}{constants}".encode()).hexdigest()
     return function.cache_key
 
 

@@ -1,6 +1,5 @@
 """The checks that sorting and routing share."""
 
-
 import torch
 from torch import Tensor
 

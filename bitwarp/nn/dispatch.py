@@ -1,7 +1,8 @@
 """What torch's ops do on compressed weights: what they would do on plain ones, or else they raise.
 
-But for `shortcuts`, an op runs on an unpacked copy. If its schema says that it writes to the copy, that is packed again, into the
-memory that the weight had. A view is no copy: it is the same packed bytes, with other sizes and strides.
+But for the `shortcuts`, an op runs on an unpacked copy. If its schema says that it writes to the copy, that
+is packed again, into the memory that the weight had. A view is no copy: it is the same packed bytes, with
+other sizes and strides.
 """
 
 from collections.abc import Iterator

@@ -38,7 +38,7 @@ def _is_registered(module: Module) -> bool:
 
 
 def compress_weight(layer: Module, name: str, device: torch.device | None = None) -> int:
-    """Return the bytes that it then takes, or 0 if it wouldn't shrink. It stays the object that optimizers hold."""
+    """Return its new size, or 0 if it wouldn't shrink. It stays the object that optimizers hold."""
     weight, kind = layer.get_parameter(name), kind_of(layer)
     if kind is None or (smaller := compressed(weight.detach().to(device), kind.turned)) is None:
         return 0
@@ -48,7 +48,7 @@ def compress_weight(layer: Module, name: str, device: torch.device | None = None
 
 
 def adopt(layer: Any, was_frozen: bool) -> bool:
-    """Make it a `Holder` if a weight of its is compressed. By changing its class, it keeps its hooks and parents."""
+    """Make it a `Holder` if it has a compressed weight. It changes its class, and so keeps its hooks."""
     if not any(isinstance(each, Compressed) for each in layer._parameters.values()):
         return False
     if isinstance(layer, Linear) and not has_own_forward(layer) and not _has_own_members(type(layer)):

@@ -60,7 +60,7 @@ def compress_model(
                         before, after = before + size, after + new
                     reasons[name] = None if adopt(layer, frozen[name]) else "its weight doesn't shrink"
                     if from_gpu and size >= _OWN_SEGMENT:
-                        torch.cuda.empty_cache()  # or the next packed weight would land in this gap, and pin it
+                        torch.cuda.empty_cache()  # or the next packed weight would pin this gap
                     bar.update(size)
         if place is not None:
             model.to(place)

@@ -14,7 +14,7 @@ _NAME = "bitwarp"
 
 
 class _Choosing:
-    """A model's configuration, but for its choice of that function, which layers that stay plain still follow."""
+    """A model's configuration, but for its choice of that function. Plain layers still follow its own."""
 
     _experts_implementation = _NAME
 

@@ -31,7 +31,7 @@ def _is_beside(tensor: Tensor, weight: Virtual, *dtypes: torch.dtype) -> bool:
 
 
 def _is_transposed(x: Tensor, right: Any) -> bool | None:
-    """Whether x @ right sums over the packed matrix's rows. None unless `right` is a whole weight or its `mT`."""
+    """Whether x @ right sums over the packed rows. None unless `right` is a whole weight or its `mT`."""
     if not isinstance(right, Virtual) or right.dtype != torch.bfloat16 or right.storage_offset():
         return None
     if not _is_beside(x, right, torch.bfloat16) or x.ndim != right.ndim or x.shape[-1] != right.shape[-2]:

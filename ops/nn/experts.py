@@ -1,4 +1,4 @@
-"""`torch.ops.bitwarp.nn_experts`: each run of x's rows times its own expert's packed weight, either way round.
+"""`torch.ops.bitwarp.nn_experts`: each run of x's rows times its expert's packed weight, either way round.
 
 Expert e has rows `offsets[e]` to `offsets[e + 1]`, which rise from 0. Any rows after the last give zeros.
 """

@@ -128,7 +128,7 @@ def choose_for_experts(
     is_batched: bool,
     multiprocessors: int,
 ) -> Cut | product.Tiling:
-    """The host can't see the routing, so it plans for tokens that fall at random. Any other routing works too."""
+    """The host can't see the routing, so it plans for tokens that fall at random. Any other works too."""
     mean = tokens / experts
 
     def expected_batches(batch: int) -> int:

@@ -29,8 +29,8 @@ def combine_rows(
 ):
     """One program owns `COLUMNS` columns of a few tokens, and loads `AT_ONCE` rows for each.
 
-    `copies` slots in a row name the same row. The width is a `MULTIPLE` of that. A slot of -1 adds nothing, and
-    any other that names no row gives NaN. So do all if there is a status, and it isn't zero.
+    Lone slots are divided by `copies`, and the width is a multiple of `MULTIPLE`. A slot of -1 adds nothing,
+    and any other that names no row gives NaN. So do all if there is a status, and it isn't zero.
     """
     SUM: tl.constexpr = tl.float64 if y_ptr.dtype.element_ty == tl.float64 else tl.float32
     width = width // MULTIPLE * MULTIPLE

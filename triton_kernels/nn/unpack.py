@@ -1,4 +1,4 @@
-"""The plain weight, or some of its rows, from a packed one. Each warp owns one tile, and a program's lie side by side."""
+"""The plain weight, or some of its rows, from a packed one. Each warp owns one tile."""
 
 import triton
 import triton.language as tl

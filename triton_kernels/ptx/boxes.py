@@ -41,7 +41,8 @@ def write_map(map_ptr, draft, matrix_ptr, rows, columns, BOX_ROWS: tl.constexpr)
     sync_warp()
     # The assembler's fence needs the wait behind it.
     publish: tl.constexpr = """
-        tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [$1], [$2], 128;
+        tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned
+            [$1], [$2], 128;
         fence.proxy.tensormap::generic.acquire.gpu [$1], 128;
         cp.async.bulk.commit_group;
         cp.async.bulk.wait_group.read 0;
@@ -56,7 +57,8 @@ def copy_box(address, map_ptr, row, column, BYTES: tl.constexpr, barrier):
         .reg .pred one;
         elect.sync _|one, -1;
         @one mbarrier.arrive.expect_tx.shared.b64 _, [$6], $5;
-        @one cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [$1], [$2, {$4, $3}], [$6];
+        @one cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
+            [$1], [$2, {$4, $3}], [$6];
     }"""
     operands = [address, map_ptr, row, column, BYTES, barrier]
     tl.inline_asm_elementwise(asm, "=r,r,l,r,r,n,r", operands, tl.int32, False, 1)

@@ -4,7 +4,7 @@
     wait_for_rounds(1)                      all rounds but the last have read their operands
     sums = finished(sums)                   only now may they be read
 
-These have no portable twins. They serve warps that wait for each other, and the interpreter runs one at a time.
+These have no portable twins. They serve warps that wait for each other, which the interpreter can't run.
 """
 
 import triton
@@ -19,7 +19,7 @@ def _in_place(count: int) -> str:
 
 @triton.constexpr_function
 def _product(count: int) -> str:
-    """`count` sums stand as outputs and again as inputs. Then come the four words of a, and b's descriptor."""
+    """`count` sums stand as outputs and again as inputs. Then come a's four words, and b's descriptor."""
     names = [f"${i}" for i in range(2 * count + 5)]
     operands = f"{{{', '.join(names[:count])}}}, {{{', '.join(names[-5:-1])}}}, {names[-1]}"
     return f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.bf16.bf16 {operands}, 1, 1, 1, 0;"
@@ -27,7 +27,7 @@ def _product(count: int) -> str:
 
 @triton.jit
 def load_fragments(address, TRANSPOSED: tl.constexpr):
-    """Four matrices of 8 x 8, as `multiply_fragments` takes a. Lane 8i + j has the address of the ith's row j."""
+    """Four matrices of 8 x 8, as `multiply_fragments` takes a. Lane 8i + j points at the ith's row j."""
     asm: tl.constexpr = (
         "ldmatrix.sync.aligned.m8n8.x4"
         + (".trans" if TRANSPOSED else "")

@@ -1,7 +1,7 @@
-"""The warps that multiply. Each owns a *strip* of 16 outputs in a square, or in both. The first also asks for x.
+"""The warps that multiply. Each owns a *strip* of 16 outputs in one square or both. The first asks for x.
 
-The weight is the products' left operand, and goes through registers. A batch of over `_WIDEST` tokens takes two
-products, which then read it from shared memory only once.
+The weight is the products' left operand, and goes through registers. A batch of over `_WIDEST` tokens takes
+two products, which then read it from shared memory only once.
 """
 
 import triton
@@ -50,7 +50,7 @@ def _load_strip(square, warp, DEPTH: tl.constexpr, T: tl.constexpr):
 
 @triton.jit
 def _start_step(sums, ring, turn, is_first, warp, T: tl.constexpr):
-    """`sums` has those of each product, by squares. With a branch in here, the assembler would wait for each."""
+    """`sums` has those of each product. With a branch in here, the assembler would wait for each round."""
     SQUARES: tl.constexpr = 2 // T.multipliers
     PIECES: tl.constexpr = len(sums) // SQUARES
     tiles, x = rings.tiles_of(ring, turn, T) + warp // 4 * 2 * TILE_BYTES, rings.x_of(ring, turn, T)

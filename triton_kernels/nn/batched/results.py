@@ -128,7 +128,7 @@ def add_splits(
     batch: tl.int32,
     programs: tl.int32,
 ):
-    """Program (i, j) owns the jth `ADDED_TOKENS` of the ith split unit, and each of its warps a strip of them.
+    """Program (i, j) owns the jth `ADDED_TOKENS` of the ith split unit, and each warp a strip of them.
 
     `programs` is how many the product had.
     """

@@ -72,7 +72,7 @@ def x_of(ring, turn, T: tl.constexpr):
 def vector_at(row, vector):
     """Where a tile keeps columns 8 * `vector` on of a row:
 
-        | row // 8 % 2 | vector // 4 | row // 16 | row % 8: 3 bits | vector % 4 ^ row // 2 % 4: 2 bits | byte: 4 |
+        | row // 8 % 2: 1 bit | vector // 4: 1 | row // 16: 1 | row % 8: 3 | vector % 4, XORed: 2 | byte: 4 |
 
     The XOR spreads the same vector of 8 rows over all banks. The rest is close to a patch's place.
     """

@@ -9,9 +9,9 @@ program walks the depth in *steps* of 64. Each step takes two *squares* of the w
              square 1  | tile 2 | |        |                  step 1  | ...    | |        |
                        | tile 3 | |        |
 
-The programs take the units in turn, in the order of `schedule.find_unit`. If the last round would leave most of
-them idle, the depth of its units is *split*. A *share* is what a program takes at a time: a whole unit, or one
-split of one.
+The programs take the units in turn, in the order of `schedule.find_unit`. If the last round would leave most
+of them idle, the depth of its units is *split*. A *share* is what a program takes at a time: a whole unit, or
+one split of one.
 """
 
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Batching:
     """Tokens: a multiple of 16."""
     transposed: bool
     multipliers: int
-    """How many warpgroups multiply: 2, or 1 for both squares. A thread has room for 128 sums. The others unpack."""
+    """How many warpgroups multiply, while the others unpack: 2, or 1 for a batch of up to 128."""
     slots: int
     """How many steps the ring holds."""
     flags: int = 0

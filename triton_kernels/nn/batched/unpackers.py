@@ -1,6 +1,6 @@
 """The warps that unpack the weight into the ring. A *team* of four owns one turn in every few, a tile each.
 
-A warp works on three of its tiles at once, also from one share to the next, so that no load waits for another:
+A warp works on three of its tiles at once, even across shares, so that no load waits for another:
 
     this one: it is stored        the next: its words and lists are loaded        the third: its bounds are
 
