@@ -7,7 +7,7 @@ from torch import Tensor
 if TYPE_CHECKING:
     from bitwarp.ops.nn.form import Form
 
-_FIELDS = "packed", "form", "data", "_is_param", "_lent", "_token"
+_FIELDS = "packed", "form", "data", "_is_param", "_loan", "_token"
 
 
 class Virtual(Tensor):

@@ -12,7 +12,7 @@ from bitwarp import bucket
 from bitwarp._checks import INTEGERS, check_buffer, check_int, check_shape, check_tensor
 from bitwarp._devices import Device, as_device
 from bitwarp.nn.holder import Holder, runs_packed
-from bitwarp.nn.weight import compressed_anyway, size_of
+from bitwarp.nn.weight import Compressed, compressed_anyway, size_of
 from bitwarp.ops.bucket.combine import combine_op, spread_op
 from bitwarp.ops.nn.experts import experts_op
 from bitwarp.ops.private import is_transformed
@@ -157,13 +157,12 @@ def mix(
     check_shape("ids", ids, (x.shape[0], ids.shape[1]))
     check_tensor("weights", weights, _FLOATS, device=x.device)
     check_shape("weights", weights, ids.shape)
-    if x.is_cpu and status is None and not torch.compiler.is_compiling():
-        routed, verdict = bucket.route(ids, experts + 1), None
-    else:
-        routed = bucket.Routed.empty(ids.shape, experts + 1, device=x.device)
-        verdict = bucket.route_into(routed, ids)
-        if status is not None:
-            status.copy_(verdict)
+    verdict = bucket.route_into(routed := bucket.Routed.empty(ids.shape, experts + 1, device=x.device), ids)
+    if status is not None:
+        status.copy_(verdict)
+    elif x.is_cpu and not torch.compiler.is_compiling() and verdict:
+        stray = next(each for each in ids.flatten().tolist() if not -1 <= each <= experts)
+        raise ValueError(f"ids must be from -1 to the number of experts, {experts}, got {stray}")
     rows = compute(spread_op(x, routed.order, routed.slots), routed.offsets[:-1])
     return combine_op(rows, routed.slots, weights, verdict)
 
@@ -172,7 +171,8 @@ def multiply(rows: Tensor, weight: Any, bias: Tensor | None, offsets: Tensor, tu
     """Each expert's rows times its weight. It syncs if that is plain, or is being trained."""
     if runs_packed(weight, turned) and not is_transformed():
         return experts_op(rows, weight.packed, bias, offsets, weight.form.outputs, False)
-    plain, bounds = (weight.mT if turned else weight).clone().unbind(), offsets.tolist()
+    whole = weight.clone() if isinstance(weight, Compressed) else weight  # or each expert would unpack all
+    plain, bounds = (whole.mT if turned else whole).unbind(), offsets.tolist()
     with torch.autocast(rows.device.type, enabled=False):
         runs = [
             functional.linear(rows[start:end], plain[i], None if bias is None else bias[i])

@@ -78,6 +78,9 @@ class Holder(Module):
 class Foreign(Holder):
     """What is mixed into another library's class. pickle couldn't find the result by its name."""
 
+    def _take_over(self) -> None:
+        """The module has just become one of these."""
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return new_holder, (type(self).__bases__[0], self._plain_class), self.__getstate__()
 

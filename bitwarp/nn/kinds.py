@@ -59,6 +59,7 @@ def adopt(layer: Any, was_frozen: bool) -> bool:
         if _is_registered(layer):
             from bitwarp.nn.registry import RegisteredExperts as mixin
         layer.__class__ = holder_class(mixin, layer.__class__)
+        layer._take_over()
     layer._was_frozen = was_frozen
     return True
 

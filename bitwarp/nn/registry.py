@@ -8,7 +8,6 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 from bitwarp.nn.experts import mix, multiply
 from bitwarp.nn.holder import Foreign
-from bitwarp.nn.weight import CompressedWeight
 
 _NAME = "bitwarp"
 
@@ -19,23 +18,23 @@ class _Choosing:
     _experts_implementation = _NAME
 
     def __init__(self, config: Any) -> None:
-        self.config = config
+        self.original = config
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "config"), name)
+        return getattr(object.__getattribute__(self, "original"), name)
 
 
 class RegisteredExperts(Foreign):
     """Pickles hold this name."""
 
-    @property
-    def config(self) -> Any:
-        own = self.__dict__["config"]
-        return _Choosing(own) if type(self.down_proj) is CompressedWeight else own
+    config: Any
 
-    @config.setter
-    def config(self, config: Any) -> None:
-        self.__dict__["config"] = config
+    def _take_over(self) -> None:
+        self.config = _Choosing(self.config)
+
+    def _release(self) -> None:
+        self.config = self.config.original
+        super()._release()
 
 
 def _run_experts(self: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:

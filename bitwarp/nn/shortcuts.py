@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from bitwarp._virtual import Virtual
+from bitwarp.ops import register
 from bitwarp.ops.nn.experts import experts_op
 from bitwarp.ops.nn.linear import linear_op, transposed_op
 from bitwarp.ops.nn.packing import rows_op
-from bitwarp.ops.register import runs_kernels
 
 _aten = torch.ops.aten
 
@@ -27,7 +27,12 @@ def take_shortcut(op: Any, args: tuple, options: dict[str, Any]) -> Tensor | Non
 
 def _is_beside(tensor: Tensor, weight: Virtual, *dtypes: torch.dtype) -> bool:
     is_plain = not isinstance(tensor, Virtual) and tensor.layout == torch.strided
-    return is_plain and tensor.dtype in dtypes and tensor.device == weight.device and runs_kernels(weight)
+    return (
+        is_plain
+        and tensor.dtype in dtypes
+        and tensor.device == weight.device
+        and register.runs_kernels(weight)
+    )
 
 
 def _is_transposed(x: Tensor, right: Any) -> bool | None:

@@ -3,6 +3,7 @@
 import copy
 import functools
 import operator
+import weakref
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -24,8 +25,8 @@ _DATA: Any = Tensor.data
 class Compressed(Virtual):
     """Any view of a weight. Calling the class stands for `Parameter(data)`, as libraries expect."""
 
-    _lent: tuple[Tensor, int] | None = None
-    """The copy behind `data_ptr`, and the version of the packed bytes that it shows."""
+    _loan: "_Loan | None" = None
+    """Only an entry that was asked for its storage has one, and its views."""
 
     def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
         return Parameter(data, requires_grad)
@@ -36,7 +37,10 @@ class Compressed(Virtual):
     def sibling(self, packed: Tensor, view: Tensor) -> Virtual:
         """Autograd gives a view its source's version counter, and so needs it made in its source's mode."""
         with torch.inference_mode(self.is_inference()):
-            return _wrap(packed, self.form, *_layout_of(view))
+            sibling = _wrap(packed, self.form, *_layout_of(view))
+        if self._loan is not None and packed is self.packed:
+            sibling._loan = self._loan
+        return sibling
 
     __torch_function__: Any = private.no_torch_function
 
@@ -72,14 +76,9 @@ class Compressed(Virtual):
 
     def data_ptr(self) -> int:
         """Null, but for safetensors. That asks a state dict's entry for its storage, and then reads it."""
-        if not (self.is_cpu and "_token" in vars(self)):
+        if self._loan is None or not self.is_cpu or isinstance(self, Parameter):
             return 0 if self.is_traced or self.is_meta else _Null(address_of(self))
-        if self._lent is None:
-            self._lent = self.new_whole(), private.version_of(self.packed)
-        elif self._lent[1] != private.version_of(self.packed):
-            with torch.inference_mode():
-                self._lent = self._lent[0].copy_(self.new_whole()), private.version_of(self.packed)
-        return self.view_in(self._lent[0]).data_ptr()
+        return self.view_in(self._loan.values()).data_ptr()
 
     def untyped_storage(self) -> Any:
         """For an entry, no bytes at an address of the weight's own. Savers tell tied tensors by that."""
@@ -91,6 +90,7 @@ class Compressed(Virtual):
     @functools.cached_property
     def _token(self) -> Any:
         """It lives as long as the entry, as savers note its `id`."""
+        self._loan = _LOANS.setdefault(id(self.packed), _Loan(self.packed, self.form))
         return self.packed.untyped_storage()[0:0]
 
     def tolist(self) -> Any:
@@ -133,6 +133,26 @@ class CompressedWeight(Compressed):
     """The whole weight, as the product's kernel takes it."""
 
     is_whole = True
+
+
+class _Loan:
+    """The plain copy behind `data_ptr`. Tied entries share it, so that savers see them overlap."""
+
+    def __init__(self, packed: Tensor, form: Form) -> None:
+        self._packed, self._form, self._version = packed, form, -1
+        self._copy: Tensor | None = None
+
+    def values(self) -> Tensor:
+        if self._copy is None:
+            self._copy = self._form.unpack(self._packed)
+        elif self._version != private.version_of(self._packed):
+            with torch.inference_mode():
+                self._copy.copy_(self._form.unpack(self._packed))
+        self._version = private.version_of(self._packed)
+        return self._copy
+
+
+_LOANS: weakref.WeakValueDictionary[int, _Loan] = weakref.WeakValueDictionary()  # by the packed bytes' ids
 
 
 class _Null(int):

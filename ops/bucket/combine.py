@@ -34,8 +34,8 @@ def _(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tensor | None
 
 @op("bucket_spread")
 def spread_op(x: Tensor, order: Tensor, slots: Tensor) -> Tensor:
-    """`x[order // k]`, of a routing of (tokens, k) ids with no padding."""
-    return x[order // max(slots.shape[1], 1)].contiguous()
+    """`x[order // k]`, of a routing of (tokens, k) ids with no padding. A failed routing gives any rows."""
+    return x[order.clamp(0, slots.numel() - 1) // max(slots.shape[1], 1)].contiguous()
 
 
 @spread_op.fake

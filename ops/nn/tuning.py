@@ -87,7 +87,7 @@ def _fastest_cut(tokens: int, outputs: int, depth: int, transposed: bool, multip
     if tokens <= _MOST_TOKENS and not transposed:
         otherwise = 4.5 + 0.62 * millions * ceil_div(tokens, 64)  # a `Tiling`
     else:
-        otherwise = 6 + millions * (1.1 + max(0.72, 0.0028 * tokens))  # unpacking, and cuBLAS
+        otherwise = 6 + millions * (1.1 + max(0.72, 0.0022 * tokens))  # unpacking, and cuBLAS
     return cut if time < otherwise else None
 
 

@@ -24,6 +24,7 @@ def cases(options: Options) -> Iterator[Case]:
         yield from _stage_cases(keys, f"{describe_count(rows)} rows")
     for tokens in [-(-options.size // _CHOICES)] if options.size else [4096] if ON_GPU else [64]:
         yield from _route_cases(tokens, 1)
+        yield _combine_case(tokens, 2048 if ON_GPU else 16)
     if options.page:
         yield from _route_cases(4096, 64)
         yield from _route_cases(16, 64)
@@ -82,6 +83,26 @@ def _route_cases(tokens: int, block: int) -> Iterator[Case]:
         no_sync=into(0),
         shortened=into,
         peers=peers,
+    )
+
+
+def _combine_case(tokens: int, width: int) -> Case:
+    weights, ids = torch.rand(tokens, _EXPERTS, device=DEVICE).topk(_CHOICES)
+    slots, weights = bucket.route(ids, _EXPERTS).slots, weights.bfloat16()
+    rows = torch.randn(ids.numel(), width, device=DEVICE).bfloat16()
+
+    def check(y: Tensor) -> Verdict:
+        exact = (rows[slots].float() * weights[..., None]).sum(1)
+        return Verdict(torch.allclose(y.float(), exact, rtol=2**-8, atol=1e-5))
+
+    return Case(
+        "bucket.combine",
+        f"{tokens:,} tokens, {_CHOICES} rows of {width:,} bfloat16 each",
+        run := partial(bucket.combine, rows, slots, weights),
+        check,
+        *(rows.nbytes, "B", rows.nbytes + rows.nbytes // _CHOICES, [rows]),
+        no_sync=run,
+        peers={"torch": lambda: (rows[slots] * weights[..., None]).sum(1)},
     )
 
 

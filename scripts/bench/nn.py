@@ -1,6 +1,5 @@
 """Linear layers from compressed weights, against cuBLAS on plain ones."""
 
-import copy
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,18 +7,17 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, Parameter, Sequential
+from torch.nn import Linear, Parameter, Sequential
 from torch.nn.functional import linear
 
-from bench import llama, published, timing
-from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, free_memory
+from bench import experts, generation, published, timing
+from bench.case import DEVICE, ON_GPU, Case, Options, Verdict
 from bitwarp import nn
 from bitwarp.ops.extras import require
 
 _SHAPES = (14336, 4096), (28672, 4096), (4096, 14336), (4096, 4096), (1024, 4096)
-_TOKENS = 1, 8, 16, 32, 64, 128, 192, 256, 512, 2048, 4096
+_TOKENS = 1, 16, 32, 48, 64, 100, 128, 129, 200, 256, 300, 512, 1024, 2048, 4096
 _CYCLED_BYTES = 1 << 29  # of plain weights, so that none is in the L2 cache when its turn comes again
-_LLAMA_BYTES = 36 << 30
 
 
 def cases(options: Options) -> Iterator[Case]:
@@ -33,11 +31,14 @@ def cases(options: Options) -> Iterator[Case]:
         layers = [nn.CompressedLinear.from_linear(_plain(each)) for each in weights]
         for tokens in options.sizes(list(_TOKENS) if options.thorough else [1, 16], 1):
             yield _product_case(weights, layers, tokens, name)
+        if options.thorough and ON_GPU and not (options.file or options.size) and shape in _SHAPES[::2]:
+            yield from (_gradient_case(weights, layers, tokens) for tokens in (128, 512, 2048))
+    if not options.file:
+        yield from experts.cases(options)
     if options.thorough and ON_GPU and not (options.file or options.size):
         yield from map(_eager_case, [False, True])
         yield from map(_conversion_case, ["cuda", "cpu"])
-        if free_memory() > _LLAMA_BYTES:
-            yield _llama_case()
+        yield from generation.cases()
         yield from published.cases()
 
 
@@ -109,6 +110,31 @@ def _product_case(weights: list[Tensor], layers: list[nn.CompressedLinear], toke
     )
 
 
+def _gradient_case(weights: list[Tensor], layers: list[nn.CompressedLinear], tokens: int) -> Case:
+    """The product that the backward pass runs."""
+    gradient = torch.randn(tokens, weights[0].shape[0], device=DEVICE).bfloat16()
+    ours, theirs = (
+        timing.as_graph(lambda each=each: [gradient @ weight for weight in each])  # type: ignore[misc]
+        for each in ([layer.weight for layer in layers], weights)
+    )
+
+    def check(results: list[Tensor]) -> Verdict:
+        exact = gradient.double() @ weights[0].double()
+        return Verdict(float((results[0] - exact).norm()) <= 2 * float((theirs()[0] - exact).norm()))
+
+    name, sizes = f"Gradient, {_describe(weights[0], tokens)}", (weights[0].nbytes, "B", layers[0].nbytes)
+    return Case(
+        "nn.CompressedLinear, as a graph",
+        name,
+        ours,
+        check,
+        *sizes,
+        inputs=[],
+        peers={"cuBLAS": theirs},
+        calls=len(layers),
+    )
+
+
 def _eager_case(gradient: bool) -> Case:
     """So small that the host decides."""
     plain, x = _plain(_weight((256, 512))), _weight((16, 512)).requires_grad_(gradient)
@@ -140,29 +166,3 @@ def _conversion_case(home: str) -> Case:
 
     place = "the GPU" if home == "cuda" else "pageable host memory"
     return Case("nn.compress_model", f"a block of Llama 3 8B, from {place}", run, check, size, "B", None, [])
-
-
-def _llama_case() -> Case:
-    token = torch.tensor([7], device=DEVICE)
-
-    def measure(make: Callable[[], Module]) -> tuple[Module, Callable[[], Tensor], str]:
-        before, model = torch.cuda.memory_allocated(), make()
-        torch.cuda.reset_peak_memory_stats()
-        step = timing.as_graph(partial(model, token))
-        return model, step, describe_bytes(torch.cuda.max_memory_allocated() - before)
-
-    def compressed() -> Module:
-        nn.compress_model(model := copy.deepcopy(plain), progress=False)
-        return model
-
-    plain, plain_step, plain_peak = measure(partial(llama.build, DEVICE))
-    _, step, peak = measure(compressed)
-
-    def check(logits: Tensor) -> Verdict:
-        expected = plain_step().float()
-        error = float((logits - expected).norm() / expected.norm())
-        return Verdict(error < 0.1, f"peak memory {peak} against {plain_peak}; logits within {error:.1%}")
-
-    size = sum(each.weight.nbytes for each in plain.modules() if isinstance(each, Linear))
-    name = "shaped like Llama 3 8B, one token"
-    return Case("nn model, as a graph", name, step, check, size, "B", None, [], peers={"plain": plain_step})

@@ -22,13 +22,14 @@ _FIELD = re.compile(r"GF\(2\^(\d+)\), 1 GiB")
 _PLAN = re.compile(r"equal tones, n = (\S+), k = (\S+)")
 _IN_NOISE = re.compile(r"\d+ tones at (-?\d+) dB, .*")
 _SHAPE = re.compile(r"noise of any shape: (.*), k = (\S+)")
-_PRODUCT = re.compile(r"Gaussian, (.*), tokens = (\S+)")
+_BY_TOKENS = re.compile(r"(Gaussian,|Gradient,|experts of) (.*), tokens = (\S+)")
+_BY_TOKENS_TABLES = {"products": "Gaussian,", "gradients": "Gradient,", "experts": "experts of"}
 
 
 def update(path: Path, machine: Machine, rows: list[Row]) -> None:
     fields = [row for row in rows if _FIELD.fullmatch(row.input)]
     plans = [row for row in rows if row.op == "sfft.Plan"]
-    products = [row for row in rows if _PRODUCT.fullmatch(row.input)]
+    products = [row for row in rows if _BY_TOKENS.fullmatch(row.input)]
     in_noise = [row for row in rows if _IN_NOISE.fullmatch(row.input)]
     shapes = [row for row in rows if _SHAPE.fullmatch(row.input)]
     in_grids = (
@@ -36,7 +37,9 @@ def update(path: Path, machine: Machine, rows: list[Row]) -> None:
     )
     listed = [row for row in rows if row not in in_grids]
     parts = {"machine": _machine(machine), "fields": _fields(machine, fields), "map": _map(plans)}
-    parts |= {"products": _products(products), "noise": _noise(in_noise), "shapes": _shapes(shapes)}
+    parts |= {"noise": _noise(in_noise), "shapes": _shapes(shapes)}
+    for name, start in _BY_TOKENS_TABLES.items():
+        parts[name] = _products([row for row in products if row.input.startswith(start)])
     for family in {row.family for row in rows}:
         body = [_cells(machine, row) for row in listed if row.family == family]
         parts[family] = _table([list(_HEADER), *body])
@@ -121,8 +124,9 @@ def _shapes(rows: list[Row]) -> str:
 def _products(rows: list[Row]) -> str:
     cells = {}
     for row in rows:
-        place = _PRODUCT.sub(r"\1", row.input), _PRODUCT.sub(r"\2", row.input)
-        cells[place] = f"{_ratio(row.peer_seconds['cuBLAS'] / row.seconds)} ({duration(row.seconds)})"
+        place = _BY_TOKENS.sub(r"\2", row.input), _BY_TOKENS.sub(r"\3", row.input)
+        ratios = ", ".join(_ratio(seconds / row.seconds) for seconds in row.peer_seconds.values())
+        cells[place] = f"{ratios} ({duration(row.seconds)})"
     return _grid("Tokens", cells)
 
 

@@ -45,8 +45,16 @@ def check_limits(compiled):
         limit = LIMITS_ON_HOPPER.get(compiled.name, limit)
     assert sum(map(int, ours)) + compiled.metadata.shared <= limit, (ours, compiled.metadata.shared)
     assert (compiled.metadata.maxnreg or 0) * threads <= stand_in.REGISTERS
+    check_products_overlap(compiled)
     check_layouts(compiled.asm["ttgir"], threads)
     check_no_lop3_is_tested(compiled.asm["ptx"])
+
+
+def check_products_overlap(compiled):
+    """If ptxas can't follow a round of `wgmma`s, it waits for each one, and only mentions that."""
+    if compiled.name == "multiply_batches":
+        assert compiled.metadata.shared == 0 or compiled.metadata.shared > SHARED_LIMIT  # ours alone
+        assert compiled.asm["sass"].count("WARPGROUP.DEPBAR.LE gsb0, 0x1") == 4
 
 
 def check_no_lop3_is_tested(ptx):

@@ -6,9 +6,11 @@ import functools
 import torch
 
 from bitwarp import bucket, gf2, rabin, sfft, vlc
-from bitwarp.ops.nn.linear import linear_op
+from bitwarp.ops.bucket.combine import spread_op
+from bitwarp.ops.nn.experts import experts_op
+from bitwarp.ops.nn.linear import linear_op, transposed_op
 from bitwarp.ops.nn.links import link as link_lists
-from bitwarp.ops.nn.packing import pack_op, unpack_op
+from bitwarp.ops.nn.packing import pack_op, rows_op, unpack_op
 from bitwarp.ops.rabin.index import add_into_op, find_op
 from bitwarp.ops.rabin.xet import xet_root_op
 from bitwarp.reference import nn
@@ -51,6 +53,17 @@ def route_into(keys, payload):
     ids = keys.unsqueeze(1) % 10 - 1
     out = bucket.Routed.empty(ids.shape, 9, block=4, device=ids.device)
     return bucket.route_into(out, ids, block=4), *out
+
+
+def combine(keys, payload):
+    """Its weights are powers of two, and its rows small integers."""
+    ids, x = keys.unsqueeze(1).expand(-1, 2) % 10 - 1, (keys % 7).float().unsqueeze(1).expand(-1, 3)
+    bucket.route_into(out := bucket.Routed.empty(ids.shape, 9, device=ids.device), ids)
+    return (
+        bucket.combine(
+            spread_op(x, out.order, out.slots), out.slots, payload.sign().unsqueeze(1).expand(-1, 2) * 2
+        ),
+    )
 
 
 def fingerprints(data, offsets):
@@ -259,6 +272,12 @@ def linear(x, packed, bias):
     return linear_op(x, packed, bias, 63), unpack_op(packed, 63, 126)
 
 
+def other_products(x, packed, bias):
+    offsets = torch.arange(2, device=x.device)
+    experts = experts_op(x, packed, bias[None], offsets * (x.shape[0] - 1), 63, False)
+    return experts, transposed_op(x[:, :63], packed, 126), rows_op(packed, offsets, 63, 126)
+
+
 def rows(device, size=100):
     return random_bytes(size, device).int(), torch.randn(size, device=device)
 
@@ -351,6 +370,7 @@ INPUTS = {
     partition_into: rows,
     route: rows,
     route_into: rows,
+    combine: rows,
     fingerprints: packets,
     fingerprints_into: packets,
     chunk: packets,
@@ -384,6 +404,7 @@ INPUTS = {
     fft_auto: tones,
     pack: weights,
     linear: activations,
+    other_products: activations,
 }
 SYNCING = {
     chunk,

@@ -20,7 +20,7 @@ def check_layouts(ir, threads):
         spans = _spans(layout)
         if shape.isdigit() and int(shape) <= threads:
             assert spans == [(1, 32, threads // 32)], f"{asm} got {shape} elements as {layout}"
-        if "red.shared.add" in asm:
+        if asm.startswith("red.shared.add"):  # `add_shared_if` serves warps that each have their own 32
             assert len(spans) == 1, f"{asm} got {shape} elements as {layout}"
             assert math.prod(spans[0]) <= int(shape), f"{asm} got {shape} elements as {layout}"
 

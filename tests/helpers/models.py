@@ -3,7 +3,8 @@
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from bitwarp import nn
+from bitwarp.nn.holder import Holder
+from bitwarp.nn.weight import Compressed
 from support import bits
 
 SIZES = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "vocab_size": 256}
@@ -32,5 +33,7 @@ def values(model):
 
 
 def compressed_names(model):
-    layers = [each for each in model.named_modules() if isinstance(each[1], nn.CompressedLinear)]
-    return [name for name, layer in layers if layer.nbytes < layer.weight.nbytes]
+    holders = [each for each in model.named_modules() if isinstance(each[1], Holder)]
+    return [
+        name for name, layer in holders if any(isinstance(each, Compressed) for each in layer.parameters())
+    ]

@@ -80,6 +80,14 @@ def _bits(NAME: tl.constexpr, a, b, c, d):
             ((a & 7).to(tl.float32), (b & 7).to(tl.float32)) * 2, words[:4], words[4:]
         )
         return sums[0] * 16384, sums[1] * 16384, sums[2] * 16384, sums[3] * 16384
+    elif NAME == "round_to_pair":
+        floats = (
+            (a & 0xBFFFFFFF).to(tl.float32, bitcast=True),
+            (b & 0xBFFF0000 | 0x8000).to(tl.float32, bitcast=True),
+        )
+        return (ptx.round_to_pair(floats[0], floats[1]),)
+    elif NAME == "transpose_fragment":
+        return (ptx.transpose_fragment(a),)
     elif NAME == "not_before":
         return (ptx.not_before((a >> 1).to(tl.int32), b),)
     else:
@@ -166,6 +174,8 @@ def _shared(NAME: tl.constexpr, a, b, c, d, start, ptr):
         ptx.store_shared_vector(some, own, words)
     elif NAME == "increment_shared":
         ptx.increment_shared(anywhere)
+    elif NAME == "add_shared_if":
+        ptx.add_shared_if(some, anywhere, d)
     elif NAME == "or_shared":
         ptx.or_shared(anywhere, c & d)
     elif NAME == "copy_to_shared":

@@ -24,6 +24,7 @@ from bitwarp.reference import polynomial
 ROOT = Path(__file__).parents[2]
 DATA = Path(os.environ.get("BITWARP_TEST_DATA", ROOT.parent / "shared" / "data"))
 ON_GPU = torch.cuda.is_available() and os.environ.get("TRITON_INTERPRET") != "1"
+ON_HOPPER = ON_GPU and torch.cuda.get_device_capability()[0] == 9
 FAMILIES = [getattr(bitwarp, name) for name in bitwarp.__all__ if name.islower()]
 RESTIC_POLY = 0x3DA3358B4DC173
 FIBONACCI = [round(((1 + 5**0.5) / 2) ** i / 5**0.5) for i in range(1, 51)]

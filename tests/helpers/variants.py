@@ -10,15 +10,16 @@ import itertools
 from unittest import mock
 
 import torch
+import triton
 
 import jobs
 from bitwarp import bucket, clmad, gf2, rabin, sfft, vlc
 from bitwarp._checks import INTEGERS
-from bitwarp.bucket import _KEY_DTYPES
+from bitwarp.bucket.sorting import _KEY_DTYPES
 from bitwarp.ops.clmad.verdicts import assembler
 from bitwarp.ops.launch import Launch
-from bitwarp.ops.nn import linear, packing
-from bitwarp.ops.nn.tuning import TILINGS
+from bitwarp.ops.nn import linear, packing, products
+from bitwarp.ops.nn.tuning import BATCHINGS, TILINGS, Cut
 from bitwarp.ops.sfft import largest, noisy, survey
 from bitwarp.ops.sfft import tuning as _sfft_tuning
 from bitwarp.ops.sfft.transform import float_of
@@ -137,6 +138,7 @@ def every_kernel():
     route(rows, 9999)
     bucket.assign(rows)
     bucket.assign(rows.double())
+    bucket.combine(rows.bfloat16()[None], rows[None])
 
     fingerprints(data, rows)
     link(data, rows)
@@ -176,7 +178,7 @@ def every_kernel():
     compress(rows.double())
     differences_and_rows(rows.bfloat16())
 
-    _nn([TILINGS[1, 16], TILINGS[4, 16], TILINGS[8, 8]])
+    _nn([TILINGS[1, 16], TILINGS[4, 16], TILINGS[8, 8]], [BATCHINGS[256, True]])
 
     overrides = {"bins": 1 << 17, "location_loops": 2, "taps": 2, "prefilter": 10}
     sfft.Plan(1000, 3, torch.float64, "cpu", **overrides)(rows.double())
@@ -203,6 +205,10 @@ def _bucket():
             for rows, buckets in (few, 9), (few, 9999), (many, 9), (most, 9):
                 partition(zeros(rows, dtype=dtype), num_buckets=buckets)
                 route(zeros(rows, dtype=dtype), buckets)
+    floats, slots = [each for each in _KEY_DTYPES if each.is_floating_point], zeros(3, 2, dtype=torch.int64)
+    for dtype, width, choices in itertools.product(floats, [5, 1024], [1, 2]):
+        for weights in None, slots[:, :choices].float():
+            bucket.combine(zeros(3, width, dtype=dtype), slots[:, :choices], weights)
     for rows in few, many:
         bucket.route(zeros(rows, dtype=torch.int64), 9)
     for view, rows in itertools.product(VIEWS, [few, 1 << 17, many, most]):
@@ -324,13 +330,20 @@ def _sfft():
     sfft.Plan(1000, 3, torch.complex128, "cpu", **overrides)(zeros(1000, dtype=torch.complex128))
 
 
-def _nn(tilings=None):
+def _nn(tilings=None, batchings=None):
     weight, packed = zeros(64, 128, dtype=torch.bfloat16), zeros(packing.packed_size(64, 128))
     packing.pack_op(weight)
     packing.unpack_op(packed, 64, 128)
     for tiling, bias in itertools.product(tilings or TILINGS.values(), [None, weight[0, :64]]):
         with mock.patch.object(linear, "choose_tiling", return_value=tiling):
             linear.linear_op(weight, packed, bias, 64)
+    offsets, tilings = torch.tensor([0, 64]), tilings or TILINGS.values()
+    packing.rows_op(packed, offsets, 64, 128)
+    for tiling in [each for each in tilings if not each.arranged]:
+        products.TiledProduct(weight)(tiling, weight, packed, None, 64, offsets)
+    if triton.runtime.driver.active.get_current_target().arch == 90:
+        for batching, runs in itertools.product(batchings or BATCHINGS.values(), [None, offsets]):
+            products.BatchedProduct(weight)(Cut(batching, 3, 2), weight, packed, None, 64, runs)
 
 
 EVERY_VARIANT = {

@@ -265,7 +265,7 @@ def test_moves_between_devices(fast_device):
 @pytest.mark.parametrize("cast", [Sequential.float, lambda model: model.type(torch.float64)])
 def test_a_cast_gives_a_plain_model_that_works(fast_device, cast):
     (first, _), (second, layer) = pair(fast_device, 128), pair(fast_device)
-    with pytest.warns(UserWarning, match="back into a plain Linear"):
+    with pytest.warns(UserWarning, match="back into a plain one"):
         model = cast(Sequential(first, layer))
     x, plain = small_integers(3, 128).to(first.weight), cast(Sequential(first, second))
     assert (type(layer), list(model.state_dict()), list(model.buffers())) == (

@@ -80,7 +80,7 @@ def test_a_large_bfloat16_adapter_stays_plain_and_can_be_swapped(fast_device, tm
 def test_saving_an_adapter_unpacks_nothing(fast_device, tmp_path, monkeypatch):
     model = adapted(fast_device, ADAPTERS["lora"](), "before")
     with monkeypatch.context() as patch:
-        patch.setattr("bitwarp.nn.weight.unpack_op", None)
+        patch.setattr("bitwarp.ops.nn.form.unpack_op", None)
         model.save_pretrained(tmp_path)
     loaded = peft.PeftModel.from_pretrained(language_model().to(fast_device), tmp_path)
     assert values(loaded) == values(model)
@@ -169,7 +169,10 @@ def test_a_weight_that_is_offloaded_to_the_host_stays_compressed_there(fast_devi
     layer, x = compressed(weight := gaussian(128, 128)), torch.eye(128, dtype=torch.bfloat16)
     options = {"weights_map": (state := layer.state_dict()), "tied_params_map": {}}
     accelerate.hooks.attach_align_device_hook(layer, fast_device, offload=True, **options)
-    assert (torch.equal(layer(x).cpu(), weight.T), state["weight"]._lent) == (True, None)
+    assert (torch.equal(layer(x).cpu(), weight.T), getattr(state["weight"]._loan, "_copy", None)) == (
+        True,
+        None,
+    )
 
 
 def test_functional_call_takes_other_weights(fast_device):

@@ -10,6 +10,7 @@ from torch.nn import Embedding, Linear, ModuleDict, Parameter, Sequential, funct
 from torch.nn.utils.parametrizations import weight_norm
 
 from bitwarp import nn
+from bitwarp.nn.weight import size_of
 from bitwarp.ops.nn import links
 from support import bits, gaussian
 
@@ -44,6 +45,7 @@ def test_what_is_converted_and_what_is_left(fast_device):
     model.update(
         {"single": Linear(128, 128), "tiny": dense(3, 3), "embedding": Embedding(128, 128, dtype=BFLOAT16)}
     )
+    model["clipped"] = Embedding(128, 128, max_norm=1, dtype=BFLOAT16)
     model.to(fast_device)
     model["again"], model["head"].weight = model["twice"], model["embedding"].weight
     model["patched"].forward = functional.relu
@@ -52,10 +54,11 @@ def test_what_is_converted_and_what_is_left(fast_device):
     before = weights(model)
 
     report = nn.compress_model(model)
-    assert report.converted == ["plain", "left", "right", "twice", "renamed"]
+    assert report.converted == ["plain", "head", "left", "right", "twice", "renamed", "scaled", "embedding"]
     assert report.skipped == {
-        **dict.fromkeys(["head", "whole", "part"], "its weight is tied to another tensor"),
-        **dict.fromkeys(["patched", "scaled"], "it has its own forward"),
+        **dict.fromkeys(["whole", "part"], "its weight is tied to another tensor"),
+        "patched": "it has its own forward",
+        "clipped": "it rewrites its weight in each call",
         "normed": "its weight isn't a plain parameter",
         "single": "its weight is torch.float32",
         "tiny": "its weight doesn't shrink",
@@ -65,10 +68,10 @@ def test_what_is_converted_and_what_is_left(fast_device):
         True,
         True,
     )
-    after = sum(model[name].nbytes - model[name].bias.nbytes for name in report.converted)
-    assert (report.bytes_before, report.bytes_saved) == (5 * 32768, 5 * 32768 - after)
-    assert f"\nConverted 5 of 13 linear layers, from 163,840 bytes to {after:,} (" in str(report)
-    assert "\nLeft head and 2 more: its weight is tied to another tensor.\n" in str(report)
+    after = sum(size_of(model[name].weight) for name in report.converted if name != "head")
+    assert (report.bytes_before, report.bytes_saved) == (7 * 32768, 7 * 32768 - after)
+    assert f"\nConverted 8 of 15 layers, from 229,376 bytes to {after:,} (" in str(report)
+    assert "\nLeft whole and 1 more: its weight is tied to another tensor.\n" in str(report)
     assert nn.compress_model(model) == report._replace(converted=[], bytes_before=0, bytes_after=0)
 
 
@@ -89,6 +92,7 @@ def test_the_report_covers_the_whole_model(cpu):
         size + 20,
         size + 20 - report.bytes_saved,
     )
+    assert report.skipped["layers.1.experts"] == "its kind of experts is unknown"
     assert report.largest_left == (("layers.*.experts.up", 1 << 20), ("embedding.weight", 999 * 512))
     first, second, *_, last = str(report).splitlines()
     assert (first[-8:], second.endswith("frozen.")) == ("(98.8%).", True)
@@ -156,14 +160,33 @@ def test_a_lone_layer_keeps_its_hooks_and_its_bias_and_frees_its_weight(fast_dev
     assert (type(layer), layer.bias is bias, calls, memory()) == (nn.CompressedLinear, True, [1], None)
 
 
-def test_adapters_and_subclasses_with_more_to_them_are_left(cpu):
-    model = Sequential(
-        dense().requires_grad_(False), dense(), dense(kind=type("Scaled", (Linear,), {"scale": 2}))
-    )
-    reasons = {"1": "it is being trained, beside frozen layers", "2": "its class has members of its own"}
+def test_layers_that_are_trained_beside_frozen_ones_are_left(cpu):
+    model = Sequential(dense().requires_grad_(False), dense())
+    reasons = {"1": "it is being trained, beside frozen layers"}
     assert nn.compress_model(model)[:2] == (["0"], reasons)
-    for again in model, copy.deepcopy(model), pickle.loads(pickle.dumps(model[:2])):
+    for again in model, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
         assert nn.compress_model(again).skipped["1"] == reasons["1"]
+
+
+class Scaling(Linear):
+    scale = 2
+
+    def forward(self, x):
+        return self.scale * (x @ self.weight.T)
+
+
+def test_a_subclass_keeps_its_name_its_members_and_its_forward(fast_device):
+    model, x = Sequential(dense(kind=Scaling)).to(fast_device), gaussian(3, 128, device=fast_device)
+    expected, size = model(x), nn.compress_model(model).bytes_after
+    for (layer,) in model, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert (isinstance(layer, Scaling), type(layer).__name__, size_of(layer.weight)) == (
+            True,
+            "Scaling",
+            size,
+        )
+        torch.testing.assert_close(layer(x), expected)
+    nn.decompress_model(model)
+    assert (type(model[0]), model[0].weight.requires_grad) == (Scaling, True)
 
 
 @pytest.mark.parametrize("frozen", [False, True])

@@ -62,8 +62,9 @@ def test_an_assigned_weight_is_the_layers_own(fast_device):
     layer.weight = table.weight.requires_grad_(False)
     table.weight.data.fill_(2)
     assert (layer.weight is table.weight, layer(torch.ones_like(old[0])).tolist()) == (True, [256] * 64)
-    assert nn.compress_model(Sequential(table, layer)).skipped == {
-        "1": "its weight is tied to another tensor"
+    assert nn.compress_model(Sequential(table, layer), skip="0").skipped == {
+        "0": "it is in skip",
+        "1": "its weight is tied to another tensor",
     }
     assert (nn.compress_model(layer).converted, is_compressed(layer)) == ([""], True)
     layer.weight = old

@@ -36,7 +36,7 @@ def assert_compressed(model):
 
 def test_a_state_dict_unpacks_nothing(fast_device, monkeypatch):
     model = make(fast_device)
-    monkeypatch.setattr("bitwarp.nn.weight.unpack_op", None)
+    monkeypatch.setattr("bitwarp.ops.nn.form.unpack_op", None)
     state = model.state_dict()
     assert {(each.device, each.dtype) for each in state.values()} == {(fast_device, torch.bfloat16)}
     assert state["1.weight"].packed is model[1].weight.packed

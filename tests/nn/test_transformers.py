@@ -20,11 +20,18 @@ from models import compressed_names, distance, language_model, logits, values
 from support import ON_GPU, ROOT, bits, uninterpreted
 
 ROUNDING = 0.02
+ROUTED = {"num_experts_per_tok": 2, "moe_intermediate_size": 64}
 KINDS = {
-    "llama": ({}, 15),
-    "qwen3": ({"tie_word_embeddings": True, "head_dim": 32}, 14),
-    "mixtral": ({"num_local_experts": 4}, 9),  # its checkpoints have other names and layouts than its model
-    "gpt_neox": ({}, 9),
+    "llama": ({}, 16),
+    "qwen3": ({"tie_word_embeddings": True, "head_dim": 32}, 16),
+    "mixtral": ({"num_local_experts": 4}, 12),  # its checkpoints have other names and layouts than its model
+    "gpt_neox": ({}, 10),
+    "gpt2": ({}, 11),
+    "falcon": ({}, 10),
+    "qwen3_moe": (ROUTED | {"num_experts": 4}, 12),
+    "glm4_moe": (ROUTED | {"n_routed_experts": 4, "head_dim": 32}, 17),
+    "gpt_oss": ({"num_local_experts": 4, "num_experts_per_tok": 2}, 12),
+    "llama4_text": ({"num_local_experts": 4, "intermediate_size_mlp": 128, "head_dim": 32}, 18),
 }
 
 
@@ -101,7 +108,7 @@ def test_a_new_head_is_plain_and_trained(request, fast_device, source):
     model = (compressing if source == "plain" else load)(
         request.getfixturevalue(source), fast_device, **options
     )
-    assert (len(compressed_names(model)), model.score.weight.requires_grad) == (14, True)
+    assert (len(compressed_names(model)), model.score.weight.requires_grad) == (15, True)
     assert 0.015 < model.score.weight.std() < 0.025
 
 
@@ -131,13 +138,13 @@ def test_a_device_map_counts_the_compressed_sizes(fast_device, tmp_path):
     (original := language_model(num_hidden_layers=8)).save_pretrained(tmp_path)
     room = {0 if ON_GPU else "cpu": int(0.88 * original.get_memory_footprint())}
     model = compressing(tmp_path, "auto", max_memory=room)
-    assert len(compressed_names(model)) == 57
+    assert len(compressed_names(model)) == 58
     assert {each.device for each in model.parameters()} == {fast_device}
 
 
 def test_options(plain, published, fast_device):
     model = compressing(plain, fast_device, quantization_config=BitwarpConfig(skip=["mlp", "lm_head"]))
-    assert len(compressed_names(model)) == len(compressed_names(copy.deepcopy(model))) == 8
+    assert len(compressed_names(model)) == len(compressed_names(copy.deepcopy(model))) == 9
     assert model.config._attn_implementation == load(published, fast_device).config._attn_implementation
     assert load(published, fast_device, attn_implementation="eager").config._attn_implementation == "eager"
     expected = values(load(plain, fast_device, dtype=torch.float32))
@@ -162,14 +169,14 @@ def test_a_stored_skip_may_name_a_head_that_is_left_off(plain, fast_device, tmp_
     model = compressing(plain, fast_device, quantization_config=BitwarpConfig(skip=["lm_head", "mlp"]))
     model.save_pretrained(tmp_path / "some")
     body = load(tmp_path / "some", fast_device, transformers.AutoModel)
-    assert (values(body), len(compressed_names(body))) == (values(model.model), 8)
+    assert (values(body), len(compressed_names(body))) == (values(model.model), 9)
 
 
 def test_a_part_that_is_saved_alone_opens(published, fast_device, tmp_path):
     (model := load(published, fast_device)).save_pretrained(tmp_path / "whole")
     model.model.save_pretrained(tmp_path / "part")
     part = load(tmp_path / "part", fast_device, transformers.AutoModel)
-    assert (values(part), len(compressed_names(part))) == (values(model.model), 14)
+    assert (values(part), len(compressed_names(part))) == (values(model.model), 15)
 
 
 def test_one_tower_of_a_published_model_opens(fast_device, tmp_path):

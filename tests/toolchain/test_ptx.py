@@ -27,11 +27,15 @@ def twins(tmp_path_factory):
 
 
 def test_every_primitive_has_a_probe_whose_twin_runs(twins):
-    public = {name for name, value in vars(ptx).items() if hasattr(value, "fn")}
+    """Hopper's own have no twins. `nn/test_batched.py` tests them."""
+    hoppers = vars(ptx.barriers) | vars(ptx.boxes) | vars(ptx.warpgroup)
+    hoppers = {name for name in hoppers if not hasattr(ptx.shared, name) and not hasattr(ptx.warp, name)}
+    public = {name for name, value in vars(ptx).items() if hasattr(value, "fn")} - hoppers
     with_no_result = {
         "assert_one_each",
         "assert_no_copies",
         "shared_memory",
+        "opted_in_memory",
         "finish_copies",
         "fence",
         "turns",

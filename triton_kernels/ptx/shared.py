@@ -143,7 +143,7 @@ def increment_shared(address):
 
 @triton.jit
 def add_shared_if(mask, address, word):
-    """Atomically add to a word."""
+    """Atomically add to a word. Given 32 elements, every warp adds them."""
     if INTERPRETED:
         tl.atomic_add(_in_scratch(address, word.dtype), word, mask=mask)
     else:
