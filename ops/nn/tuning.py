@@ -28,11 +28,11 @@ TILINGS = {
     if warps <= resident
 }
 
-# By batch: the warpgroups that multiply, the ring's slots, and the time of a step.
-_BATCHES = {64: (1, 6, 0.51), 128: (1, 5, 0.56), 160: (2, 4, 0.61), 192: (2, 4, 0.66), 256: (2, 4, 0.77)}
+# By batch, the time of a step. The smallest is bound by the unpackers, so one more warpgroup joins them.
+_BATCHES = {64: 0.51, 96: 0.55, 128: 0.58, 160: 0.61, 192: 0.67, 224: 0.73, 256: 0.78}
 BATCHINGS = {
-    (batch, transposed): Batching(batch, transposed, multipliers, slots)
-    for batch, (multipliers, slots, _) in _BATCHES.items()
+    (batch, transposed): Batching(batch, transposed, 1 if batch == 64 else 2, slots=6 if batch <= 128 else 4)
+    for batch in _BATCHES
     for transposed in (False, True)
 }
 
@@ -96,7 +96,7 @@ def _time_cut(batches: int, outputs: int, depth: int, batching: Batching, progra
     units, steps, step = (
         batches * ceil_div(outputs, OUTPUTS),
         ceil_div(depth, SIDE),
-        _BATCHES[batching.batch][2],
+        _BATCHES[batching.batch],
     )
     rounds, left = divmod(units, programs)
 

@@ -62,7 +62,8 @@ class Survey:
         is_clean = False
         for blocks, length in tuning.surveys(len(x)):
             strengths, residual = self._strengths(x, blocks, length, seed)
-            bands, is_clean = _bands(x, strengths, k, blocks, length), residual <= tolerance
+            bands = _bands(x, strengths, k, blocks, length)
+            is_clean = residual <= (tolerance / 2 if bands else tolerance)  # near it, bands are the safer bet
             if bands or is_clean:
                 return Surveyed(is_clean, bands)
         return Surveyed(is_clean, None)

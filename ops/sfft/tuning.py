@@ -105,8 +105,8 @@ def cutting(length: int, counts: bool) -> tuple[int, int | None]:
 
 
 def sorting_warps(rows: int, size: int) -> int:
-    """A lone warp needs no shared memory to swap keys. Few rows are done sooner by more."""
-    return 1 if rows >= 256 else size >> 7
+    """A lone warp needs no shared memory to swap keys. Few rows, or long ones, are done sooner by more."""
+    return 1 if rows >= 256 and size <= 512 else size >> 7
 
 
 def choosing_lanes(rows: int) -> int:

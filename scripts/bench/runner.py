@@ -35,6 +35,7 @@ def run(families: Sequence[str], options: Options, trace: Trace | None = None) -
                 rows.append(_measure(family, case, by_stage=options.thorough and not options.page))
                 if trace:
                     trace.record(rows[-1].title, case.run)
+            del case  # the next may need its memory
     return _describe_machine(), rows
 
 

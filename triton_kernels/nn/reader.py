@@ -25,6 +25,8 @@ from bitwarp.triton_kernels.nn.layout import (
 )
 from bitwarp.triton_kernels.tuples import repeat
 
+_FETCHED = tl.constexpr(2 * ptx.WARP)  # bytes of each list. Few tiles have more
+
 
 class Tile(NamedTuple):
     """All that is loaded at once. No address in it depends on another of its loads."""
@@ -94,30 +96,44 @@ def _apply_entries(apply: tl.constexpr, memory, entry, size):
 
 
 @triton.jit
-def _apply_gaps(apply: tl.constexpr, memory, origin, gaps, size):
-    """Each lane has two. Returns the places of the second ones."""
-    at, first, second = 2 * tl.arange(0, ptx.WARP), gaps[0].to(tl.int32), gaps[1].to(tl.int32)
-    place, patch = origin + ptx.sum_through_lane(first + second), tl.full([ptx.WARP], BELOW, tl.int32)
-    apply((at < size) & (first != SKIP), memory, place - second & PLANE - 1, patch)
-    apply((at + 1 < size) & (second != SKIP), memory, place & PLANE - 1, patch)
-    return place
+def _find_places(origin, gaps):
+    """Each lane has two gaps. Returns the place of its second."""
+    return origin + ptx.sum_through_lane(gaps[0].to(tl.int32) + gaps[1].to(tl.int32))
 
 
 @triton.jit
-def apply_patches(apply: tl.constexpr, memory, weight, tile):
-    """Call `apply(mask, memory, place, patch)` for all of a tile's. A patch is the lowest five bits."""
+def _apply_gaps(apply: tl.constexpr, memory, place, gaps, size):
+    at, first, second = 2 * tl.arange(0, ptx.WARP), gaps[0].to(tl.int32), gaps[1].to(tl.int32)
+    patch = tl.full([ptx.WARP], BELOW, tl.int32)
+    apply((at < size) & (first != SKIP), memory, place - second & PLANE - 1, patch)
+    apply((at + 1 < size) & (second != SKIP), memory, place & PLANE - 1, patch)
+
+
+@triton.jit
+def apply_patches(apply: tl.constexpr, memory, weight, tile, places):
+    """Call `apply(mask, memory, place, patch)` for all of a tile's. A patch is the lowest five bits.
+
+    `places` is `first_places(tile)`. Its shuffles are slow, so a caller may start them before other work.
+    """
     ptx.sync_warp()
-    start, end = tile.starts[0], tile.ends[0]
-    _apply_entries(apply, memory, tile.entry, end - start)
-    while start + 2 * ptx.WARP < end:
-        start += 2 * ptx.WARP
-        _apply_entries(apply, memory, _load_entry(weight, start), end - start)
-    start, end = tile.starts[1], tile.ends[1]
-    reached = _apply_gaps(apply, memory, 0, tile.gaps, end - start)
-    while start + 2 * ptx.WARP < end:
-        start += 2 * ptx.WARP
-        reached = _apply_gaps(apply, memory, ptx.last_lane(reached), _load_gaps(weight, start), end - start)
+    entries, gaps = tile.starts
+    _apply_entries(apply, memory, tile.entry, tile.ends[0] - entries)
+    _apply_gaps(apply, memory, places, tile.gaps, tile.ends[1] - gaps)
+    if tl.maximum(tile.ends[0] - entries, tile.ends[1] - gaps) > _FETCHED:
+        while entries + _FETCHED < tile.ends[0]:
+            entries += _FETCHED
+            _apply_entries(apply, memory, _load_entry(weight, entries), tile.ends[0] - entries)
+        while gaps + _FETCHED < tile.ends[1]:
+            gaps += _FETCHED
+            more = _load_gaps(weight, gaps)
+            places = _find_places(ptx.last_lane(places), more)
+            _apply_gaps(apply, memory, places, more, tile.ends[1] - gaps)
     ptx.sync_warp()
+
+
+@triton.jit
+def first_places(tile):
+    return _find_places(0, tile.gaps)
 
 
 @triton.jit
@@ -128,7 +144,7 @@ def _put_in_plane_if(mask, plane, place, patch):
 
 @triton.jit
 def scatter_patches(plane, weight, tile):
-    apply_patches(_put_in_plane_if, plane, weight, tile)
+    apply_patches(_put_in_plane_if, plane, weight, tile, first_places(tile))
 
 
 @triton.jit

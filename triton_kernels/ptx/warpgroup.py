@@ -79,10 +79,3 @@ def set_registers(COUNT: tl.constexpr, MORE: tl.constexpr):
         "setmaxnreg.inc.sync.aligned.u32 $1;" if MORE else "setmaxnreg.dec.sync.aligned.u32 $1;"
     )
     tl.inline_asm_elementwise(asm, "=r,n", [COUNT], tl.int32, False, 1)
-
-
-@triton.jit
-def prefetch_bulk_if(mask, ptr, BYTES: tl.constexpr):
-    """Start to bring whole, aligned vectors into the L2 cache."""
-    asm: tl.constexpr = "@$1 cp.async.bulk.prefetch.L2.global [$2], $3;"
-    tl.inline_asm_elementwise(asm, "=r,b,l,n", [mask, ptr, BYTES], tl.int32, False, 1)

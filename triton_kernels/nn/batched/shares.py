@@ -38,7 +38,6 @@ class Batching:
     """How many warpgroups multiply, while the others unpack: 2, or 1 for a batch of up to 128."""
     slots: int
     """How many steps the ring holds."""
-    flags: int = 0
 
 
 class Work(NamedTuple):

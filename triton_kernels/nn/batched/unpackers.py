@@ -113,6 +113,16 @@ def _add_patch_if(mask, memory, place, patch):
 
 
 @triton.jit
+def _prefetch(weight, third_spot, next_marks, T: tl.constexpr):
+    """The lists of a block's tiles lie in a row. Prefetching words pays only where the blocks change."""
+    if not T.transposed:
+        ptx.prefetch(weight.lists_ptr + tl.minimum(next_marks + _LISTS_AHEAD, weight.listed))
+    elif T.batch > 128:
+        line = tl.minimum(32 * tl.arange(0, ptx.WARP), TILE_WORDS - 1)
+        ptx.prefetch(weight.words_ptr + third_spot.tile.to(tl.int64) * TILE_WORDS + line)
+
+
+@triton.jit
 def unpack_shares(weight, work, schedule_ptr, blocks, ring, warp, T: tl.constexpr):
     """`warp` counts from the first unpacker."""
     TEAMS: tl.constexpr = shares.WARPGROUPS - T.multipliers
@@ -120,34 +130,19 @@ def unpack_shares(weight, work, schedule_ptr, blocks, ring, warp, T: tl.constexp
     cursor = _open(weight, work, schedule_ptr, blocks, tl.program_id(0), turn * 0, member, T)
     cursor, spot = _advance(weight, work, schedule_ptr, blocks, cursor, turn, member, T)
     marks, bases = _load_marks(weight, spot), reader.bases_of(weight, spot.block)
-    if T.flags & 2:
-        ptx.prefetch(
-            weight.words_ptr
-            + spot.tile.to(tl.int64) * TILE_WORDS
-            + tl.minimum(32 * tl.arange(0, 32), TILE_WORDS - 1)
-        )
     cursor, next_spot = _advance(weight, work, schedule_ptr, blocks, cursor, TEAMS, member, T)
     next_marks = _load_marks(weight, next_spot)
     tile = _fetch(weight, spot, marks)
     while spot.is_wanted:
         cursor, third_spot = _advance(weight, work, schedule_ptr, blocks, cursor, TEAMS, member, T)
-        pairs = _unpatched(tile, bases)
-        next_tile = _fetch(weight, next_spot, next_marks)
-        bases = reader.bases_of(weight, next_spot.block)
-        if not T.transposed:  # the lists of a block's tiles lie in a row
-            ptx.prefetch(weight.lists_ptr + tl.minimum(next_marks + _LISTS_AHEAD, weight.listed))
-        next_marks = _load_marks(weight, third_spot)
-        if T.flags & 1:
-            ptx.prefetch_bulk_if(
-                tl.arange(0, 32) == 0,
-                weight.words_ptr + third_spot.tile.to(tl.int64) * TILE_WORDS,
-                4 * TILE_WORDS,
-            )
-
+        rings.wait_until_free(ring, turn, T)  # no branch follows until the patches, so latencies overlap
         memory = rings.tiles_of(ring, turn, T) + member * rings.TILE_BYTES
-        rings.wait_until_free(ring, turn, T)
+        places, pairs = reader.first_places(tile), _unpatched(tile, bases)
+        next_tile, bases = _fetch(weight, next_spot, next_marks), reader.bases_of(weight, next_spot.block)
+        _prefetch(weight, third_spot, next_marks, T)
+        next_marks = _load_marks(weight, third_spot)
         _store(memory, pairs)
-        reader.apply_patches(_add_patch_if, memory, weight, tile)
+        reader.apply_patches(_add_patch_if, memory, weight, tile, places)
         if T.transposed:  # past the last row, x has zeros, but another tile's NaN would still count
             if not spot.is_inside:
                 _store(memory, repeat(tl.zeros([ptx.WARP], tl.uint32), 2 * PAIRS))
