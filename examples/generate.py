@@ -36,9 +36,10 @@ def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
 def compare(model: Any, plain: Any, prompt: Any, folder: Path) -> None:
     """The plain model runs on the host, as it may not fit the GPU."""
     size = sum(each.nbytes for each in plain.parameters())
-    layers = [each for each in model.modules() if isinstance(each, nn.CompressedLinear)]
-    saved = sum(sum(each.nbytes for each in layer.parameters()) - layer.nbytes for layer in layers)
-    print(f"In memory: {1 - saved / size:.1%} of {size:,} bytes, with {len(layers)} layers compressed")
+    taken = (
+        nn.compress_model(model).model_bytes_after or 0
+    )  # it finds nothing left to do, and reports the size
+    print(f"In memory: {taken / size:.1%} of {size:,} bytes")
     print(
         f"Published: {sum(each.stat().st_size for each in folder.glob('*.safetensors')) / size:.1%} of them"
     )

@@ -46,11 +46,11 @@ def test_reed_solomon_example(cpu, tmp_path, monkeypatch, capsys, size):
     assert capsys.readouterr().out.endswith("Without shards [0, 1, 9, 10], every byte came back.\n")
 
 
-@pytest.mark.parametrize("block", [1, 16])
-def test_experts_example(device, monkeypatch, capsys, block):
-    monkeypatch.setattr("sys.argv", ["experts.py", "--tokens", "100", "--block", str(block)])
+def test_experts_example(fast_device, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["experts.py", "--tokens", "100"])
     runpy.run_path(str(ROOT / "examples" / "experts.py"), run_name="__main__")
-    assert capsys.readouterr().out.startswith("The output and all 5 gradients match the plain layer's")
+    size, *errors = map(float, re.findall(r"(\S+)%", capsys.readouterr().out))
+    assert (size < 71, len(errors), max(errors) < 2) == (True, 2, True)
 
 
 def deduplicate(monkeypatch, capsys, *arguments):
@@ -214,7 +214,7 @@ def test_generate_example(fast_device, monkeypatch, capsys, tmp_path):
     monkeypatch.setattr("sys.argv", ["generate.py", name if ON_GPU else str(tmp_path), *options])
     runpy.run_path(str(ROOT / "examples" / "generate.py"), run_name="__main__")
     lines = dict(line.split(": ", 1) for line in capsys.readouterr().out.splitlines())
-    assert float(re.search(r"(\S+)% of", lines["In memory"])[1]) <= (77 if ON_GPU else 97)
+    assert float(re.search(r"(\S+)% of", lines["In memory"])[1]) <= 71
     assert float(re.search(r"(\S+)% of", lines["Published"])[1]) <= 68
     assert (float(re.search(r"(\S+)%", lines["Logits"])[1]) <= 5, lines["Weights"]) == (True, "bit-identical")
     first, last = map(float, re.findall(r"\d+\.\d+", lines["Loss"]))
