@@ -28,7 +28,7 @@ def grouped(gate_up: Tensor, down: Tensor, x: Tensor, ids: Tensor, weights: Tens
     routed = bucket.Routed.empty(ids.shape, len(down), device=x.device)
     bucket.route_into(routed, ids)  # a top-k gives no invalid id, so the status is OK
     rows, ends = x[routed.order // ids.shape[1]], routed.offsets[1:].int()
-    # The rows of dropped ids come last. The products leave garbage for them, which mustn't reach x's gradient.
+    # The rows of dropped ids come last. The products leave garbage there, which must not reach x.
     rows = rows.where(torch.arange(len(rows), device=x.device)[:, None] < ends[-1], 0)
     inner = gated(functional.grouped_mm(rows, gate_up.mT, offs=ends))
     return bucket.combine(functional.grouped_mm(inner, down.mT, offs=ends), routed.slots, weights)

@@ -139,7 +139,7 @@ print(type(saved["book"]) is bitwarp.vlc.Codebook)
     names = {name for names in _saved.CLASSES.values() for name in names}
     assert set(in_new_process(program).split()) == names | {"Status", "list", "True"}
     classes = {name for family in FAMILIES for name in family.__all__ if name[0].isupper()}
-    assert names == classes - {"CompressedLinear"}  # like any module, it needs `weights_only=False`
+    assert names == classes - {"CompressedExperts", "CompressedLinear"}  # modules need `weights_only=False`
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
@@ -207,7 +207,7 @@ def test_results_saved_by_release_1_1_open_for_good(cpu):
     for name in "code", "stored":
         assert saved[name] == fresh[name]
     assert saved["report"] == fresh["report"]._replace(model_bytes_after=None, largest_left=())
-    assert str(saved["report"]).startswith("Converted 0 of 1 linear layers")
+    assert str(saved["report"]).startswith("Converted 0 of 1 layers")
     torch.save(fresh["report"], file := io.BytesIO())
     assert torch.load(io.BytesIO(file.getvalue())) == fresh["report"]
     for name in "routed", "file chunks", "packets":
@@ -246,6 +246,7 @@ def test_results_are_pytrees_and_can_be_moved(cpu):
         gf2.Polynomials,
         gf2.ReedSolomon,
         sfft.Plan,
+        nn.CompressedExperts,
         nn.CompressedLinear,
         nn.Report,
         rabin.Decoder,
