@@ -77,7 +77,7 @@ class Syncing(Op[_P, _R]):
         def into(*args: Any, **options: Any) -> Tensor:
             own, out = args[: buffers_at.start] + args[buffers_at.stop :], args[buffers_at]
             try:
-                result: Any = (draft or reference)(*own, **options)
+                result: Any = draft(*own, **options) if draft else self.on_cpu(*own, **options)
             except ValueError:
                 return status_of(BAD_DATA, first_tensor(own))
             if not out:
@@ -90,6 +90,8 @@ class Syncing(Op[_P, _R]):
         into.__signature__ = inspect.Signature(parameters, return_annotation=Tensor)  # type: ignore[attr-defined]
         self.into: Op[..., Tensor] = Op(f"{name}_into", guard(into), [*mutates, *buffers], syncs=False)
         self.into.fake(fake_status)
+        if not draft:
+            self.into.shortcut(guard(into))  # `on_cpu` has already warned, if need be
         if not buffers:
             self.fake(fake_nothing)
 

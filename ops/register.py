@@ -19,6 +19,7 @@ from bitwarp.ops.gpu import check_gpu
 from bitwarp.ops.log import LOG, is_logging, logged_calls
 from bitwarp.ops.plans import Keyed, find, key_of
 from bitwarp.ops.private import is_watched
+from bitwarp.ops.slow import warning_if_slow
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
 _P = ParamSpec("_P")
@@ -35,6 +36,11 @@ def runs_kernels(tensor: Tensor) -> bool:
     return tensor.is_cuda or INTERPRETED.value
 
 
+def is_reference_only() -> bool:
+    """Whether CPU tensors go straight to the reference, with no shortcut or warning, as tests ask."""
+    return False
+
+
 class Op(Keyed, Generic[_P, _R]):
     """It has three bodies: the reference, which gives it its schema, the fake, and the kernels' planner."""
 
@@ -44,7 +50,9 @@ class Op(Keyed, Generic[_P, _R]):
         self.tensor_names = tuple(each.name for each in parameters if each.annotation in _TENSORS)
         self._written = [name in mutates for name in self.tensor_names]
         self._name, self._reference, self.syncs = name, reference, syncs
+        self._patiently = warning_if_slow(name, reference)
         self._planner: Callable[..., Callable[..., _R]] | None = None
+        self._shortcut: Callable[..., _R | None] | None = None
         self._record: Callable[..., _R] | None = None
 
         tags = [torch.Tag.pt2_compliant_tag, *([torch.Tag.cudagraph_unsafe] if syncs else [])]
@@ -61,6 +69,17 @@ class Op(Keyed, Generic[_P, _R]):
         """Register the function that takes the tensors and the options, and returns the kernels' plan."""
         self._planner = make
         return make
+
+    def shortcut(self, function: _F) -> _F:
+        """Register a faster way to the reference's result for CPU tensors. It may give None, to decline."""
+        self._shortcut = function
+        return function
+
+    def on_cpu(self, *args: Any, **options: Any) -> _R:
+        if is_reference_only():
+            return self._reference(*args, **options)
+        result = self._shortcut(*args, **options) if self._shortcut else None
+        return self._patiently(*args, **options) if result is None else result
 
     def gradient(self, backward: Callable, setup_context: Callable) -> None:
         """Register the two functions that `torch.library.register_autograd` takes."""
@@ -103,7 +122,7 @@ class Op(Keyed, Generic[_P, _R]):
         if self._planner is not None and runs_kernels(first):
             run = _plan_on_device(first, functools.partial(self._planner, *tensors, **options))
         else:
-            run = functools.partial(self._reference, **options)
+            run = functools.partial(self.on_cpu, **options)
         return _writing(run, self._written) if any(self._written) else run
 
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from bitwarp.reference import polynomial
 
@@ -18,18 +19,24 @@ def _multiples(power: int, poly: int) -> list[int]:
     return [polynomial.remainder(polynomial.multiply(unit, byte), poly) for byte in range(256)]
 
 
-def slide(data: bytes | memoryview, poly: int, window: int) -> Iterator[tuple[int, int]]:
-    """The last position and the fingerprint of every window, each found from the one before.
+def tables(poly: int, window: int) -> tuple[list[int], list[int]]:
+    """What a byte is worth when it is pushed past x^degree, and when it leaves the window."""
+    return _multiples(polynomial.degree(poly), poly), _multiples(8 * window, poly)
 
-    Moving on a byte multiplies by x^8, which pushes a byte past x^degree, and takes away the byte that
-    leaves, whose weight is by then x^(8 * window).
-    """
-    degree = polynomial.degree(poly)
-    overflowing, leaving = _multiples(degree, poly), _multiples(8 * window, poly)
-    value = 0
+
+def move_on(
+    value: int, new: int, old: int, overflowing: Sequence[int], leaving: Sequence[int], degree: int
+) -> int:
+    """The next window's fingerprint: times x^8, plus the byte that enters, less the one that leaves."""
+    overflow = value >> degree - 8
+    return ((value ^ overflow << degree - 8) << 8 | new) ^ overflowing[overflow] ^ leaving[old]
+
+
+def slide(data: bytes | memoryview, poly: int, window: int) -> Iterator[tuple[int, int]]:
+    """The last position and the fingerprint of every window, each found from the one before."""
+    degree, (overflowing, leaving), value = polynomial.degree(poly), tables(poly, window), 0
     for position, (new, old) in enumerate(zip(data, itertools.chain(bytes(window), data), strict=False)):
-        overflow, value = divmod(value << 8 | new, 1 << degree)
-        value ^= overflowing[overflow] ^ leaving[old]
+        value = move_on(value, new, old, overflowing, leaving, degree)
         if position >= window - 1:
             yield position, value
 
@@ -52,13 +59,32 @@ def fingerprints(
 
 def chunk(data: bytes, poly: int, window: int, mask_bits: int, min_size: int, max_size: int) -> list[int]:
     """A chunk ends with the first hit from `min_size` bytes on, at `max_size`, or with the data."""
-    ends: list[int] = []
-    view, start = memoryview(data), 0
+    return cut(data, *tables(poly, window), polynomial.degree(poly), window, mask_bits, min_size, max_size)
+
+
+def cut(
+    data: Any,
+    overflowing: Any,
+    leaving: Any,
+    degree: int,
+    window: int,
+    mask_bits: int,
+    min_size: int,
+    max_size: int,
+) -> list[int]:
+    """`chunk`'s loop, in which no number passes 63 bits, so that numba can compile it too."""
+    ends, start, mask = [], 0, ~(-1 << mask_bits)
     while start < len(data):
-        first, limit = start + min_size - window, min(start + max_size, len(data))
-        hits = (at for at, value in slide(view[first:limit], poly, window) if value % (1 << mask_bits) == 0)
-        start = next((first + at + 1 for at in hits), limit)
-        ends.append(start)
+        end, value = start + min(max_size, len(data) - start), 0
+        first = start + min(min_size - window, end - start)
+        for at in range(first, end):
+            old = data[at - window] if at - first >= window else 0
+            value = move_on(value, data[at], old, overflowing, leaving, degree)
+            if value & mask == 0 and at - first >= window - 1:
+                end = at + 1
+                break
+        ends.append(end)
+        start = end
     return ends
 
 

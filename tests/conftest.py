@@ -104,7 +104,7 @@ def cpu(monkeypatch):
 def compiled(cpu, monkeypatch):
     """The CPU, where blobs go through the compiled codec at any size."""
     pytest.importorskip("numba")
-    monkeypatch.setattr("bitwarp.ops.vlc.cpu._PATIENCE", 0)
+    monkeypatch.setattr("bitwarp.ops.compiling._PATIENCE", 0)
     return cpu
 
 

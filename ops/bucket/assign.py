@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.types import Number
 
+from bitwarp.ops.bucket import on_cpu
 from bitwarp.ops.bucket.bounds import (
     RANGES_SIZE,
     WARPS,
@@ -29,6 +30,14 @@ def assign_op(
 ) -> tuple[Tensor, Tensor]:
     ids = keys.new_tensor(reference.assign(keys.tolist(), num_buckets, lo, hi), dtype=torch.int32)
     return ids, ids.bincount(minlength=num_buckets)
+
+
+@assign_op.shortcut
+def _(
+    keys: Tensor, lo: Number | None, hi: Number | None, *, num_buckets: int
+) -> tuple[Tensor, Tensor] | None:
+    ids = on_cpu.find_ids(keys, num_buckets, lo, hi)
+    return None if ids is None else (ids, ids.bincount(minlength=num_buckets))
 
 
 @assign_op.fake

@@ -27,6 +27,18 @@ def combine_op(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tens
     return y.fill_(torch.nan) if status is not None and status else y
 
 
+@combine_op.shortcut
+def _(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tensor | None) -> Tensor | None:
+    slots, precise = slots.long(), torch.promote_types(rows.dtype, torch.float32)
+    if not len(rows) or ((slots < -1) | (slots >= len(rows))).any() or (status is not None and status):
+        return None
+    total = rows.new_zeros((len(slots), rows.shape[1]), dtype=precise)
+    for i, own in enumerate(slots.T):
+        terms = rows[own].to(precise) * (1 if weights is None else weights[:, i, None].to(precise))
+        total += terms.masked_fill_(own[:, None] == -1, 0)
+    return total.to(rows.dtype)
+
+
 @combine_op.fake
 def _(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tensor | None) -> Tensor:
     return rows.new_empty((slots.shape[0], rows.shape[1]))

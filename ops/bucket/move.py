@@ -93,6 +93,12 @@ class Mover:
 
 def move_by_reference(ids: list[int], columns: _Columns, results: list[Tensor], offsets: Tensor) -> None:
     order, starts = map(offsets.new_tensor, reference.partition(ids, len(offsets) - 1))
+    move_in_order(order, starts, columns, results, offsets)
+
+
+def move_in_order(
+    order: Tensor, starts: Tensor, columns: _Columns, results: list[Tensor], offsets: Tensor
+) -> None:
     offsets.copy_(starts)
     for column, result in zip(columns, results, strict=True):
         _gather(column, order, result)

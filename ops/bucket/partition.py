@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bitwarp.ops.bucket import on_cpu
 from bitwarp.ops.bucket.ids import find_bad_id
-from bitwarp.ops.bucket.move import Mover, move_by_reference, new_rows
+from bitwarp.ops.bucket.move import Mover, move_by_reference, move_in_order, new_rows
 from bitwarp.ops.forms import Steps, syncing
 from bitwarp.ops.memory import new_vector
 from bitwarp.ops.status import copy_what_fits
@@ -28,6 +29,15 @@ def partition_op(columns: list[Tensor], *, num_buckets: int) -> _Result:
         raise ValueError(problem)
     results, offsets = _allocate(columns, num_buckets=num_buckets)
     move_by_reference(columns[0].tolist(), [None, *columns[1:]], results, offsets)
+    return results, offsets
+
+
+@partition_op.shortcut
+def _(columns: list[Tensor], *, num_buckets: int) -> _Result:
+    if problem := find_bad_id(columns[0], 0, num_buckets):
+        raise ValueError(problem)
+    results, offsets = _allocate(columns, num_buckets=num_buckets)
+    move_in_order(*on_cpu.find_order(columns[0], num_buckets), [None, *columns[1:]], results, offsets)
     return results, offsets
 
 

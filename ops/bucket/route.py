@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops.bucket import move
+from bitwarp.ops.bucket import move, on_cpu
 from bitwarp.ops.bucket.ids import find_bad_id
 from bitwarp.ops.bucket.move import SMALL_THREADS
 from bitwarp.ops.bucket.tiled import TiledSort
@@ -43,6 +43,21 @@ def route_op(ids: Tensor, *, num_buckets: int, block: int) -> _Result:
     lists = reference.route(ids.flatten().tolist(), num_buckets, block)
     order, offsets, slots = (ids.new_tensor(each, dtype=torch.int64) for each in lists)
     return order, offsets, slots.view(ids.shape).clone()
+
+
+@route_op.shortcut
+def _(ids: Tensor, *, num_buckets: int, block: int) -> _Result:
+    if problem := find_bad_id(ids, -1, num_buckets):
+        raise ValueError(problem)
+    buckets = ids.flatten().long() % (num_buckets + 1)  # -1 goes last
+    rows, starts = on_cpu.find_order(buckets, num_buckets + 1)
+    offsets = torch.cat([starts[:1], (starts[:-1].diff() + block - 1).floor_divide(block).cumsum(0) * block])
+    slots = torch.empty_like(buckets).index_copy_(0, rows, torch.arange(len(rows), device=ids.device))
+    slots += (offsets - starts[:-1])[buckets]
+    order = slots.new_full([int(offsets[-1] + len(rows) - starts[-2])], len(rows)).index_copy_(
+        0, slots[rows], rows
+    )
+    return order, offsets, slots.where(buckets < num_buckets, -1).view(ids.shape).clone()
 
 
 @route_op.fake

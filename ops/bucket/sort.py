@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.types import Number
 
+from bitwarp.ops.bucket import on_cpu
 from bitwarp.ops.bucket.bounds import bounds_of_keys
-from bitwarp.ops.bucket.move import Mover, move_by_reference, new_rows
+from bitwarp.ops.bucket.move import Mover, move_by_reference, move_in_order, new_rows
 from bitwarp.ops.memory import new_vector
 from bitwarp.ops.register import op
 from bitwarp.ops.tensors import contiguous_like
@@ -20,6 +21,15 @@ _Result = tuple[list[Tensor], Tensor]
 def sort_op(columns: list[Tensor], lo: Number | None, hi: Number | None, *, num_buckets: int) -> _Result:
     results, offsets = _allocate(columns, lo, hi, num_buckets=num_buckets)
     move_by_reference(reference.assign(columns[0].tolist(), num_buckets, lo, hi), columns, results, offsets)
+    return results, offsets
+
+
+@sort_op.shortcut
+def _(columns: list[Tensor], lo: Number | None, hi: Number | None, *, num_buckets: int) -> _Result | None:
+    if (ids := on_cpu.find_ids(columns[0], num_buckets, lo, hi)) is None:
+        return None
+    results, offsets = _allocate(columns, lo, hi, num_buckets=num_buckets)
+    move_in_order(*on_cpu.find_order(ids, num_buckets), columns, results, offsets)
     return results, offsets
 
 

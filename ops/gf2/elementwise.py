@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from bitwarp.ops.gf2.arithmetic import Arithmetic, addition, field_arithmetic, unreduced_arithmetic
+from bitwarp.ops.gf2.on_cpu import by_table
 from bitwarp.ops.gf2.packed import batch_shape, degree_of, from_ints, new_packed, to_ints
 from bitwarp.ops.gf2.strides import pair_up
 from bitwarp.ops.register import op
@@ -33,6 +35,22 @@ def square_op(a: Tensor, *, modulus: str) -> Tensor:
 @op("gf2_clmul")
 def clmul_op(a: Tensor, b: Tensor, *, n: int) -> Tensor:
     return map_pairs(reference.clmul, a, b, n, n, 2 * n)
+
+
+@add_op.shortcut
+def _(a: Tensor, b: Tensor, *, n: int) -> Tensor:
+    every_bit = from_ints([(1 << n) - 1], n, (), a.device)
+    return torch.bitwise_xor(a, b, out=contiguous_like(a)).bitwise_and_(every_bit)
+
+
+@mul_op.shortcut
+def _(a: Tensor, b: Tensor, *, modulus: str) -> Tensor | None:
+    return by_table(reference.mul, a, b, modulus)
+
+
+@square_op.shortcut
+def _(a: Tensor, *, modulus: str) -> Tensor | None:
+    return by_table(reference.mul, a, a, modulus)
 
 
 @add_op.fake

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from bitwarp.ops.gf2.arithmetic import Arithmetic, field_arithmetic
 from bitwarp.ops.gf2.elementwise import Binary, like_first, map_in_field
+from bitwarp.ops.gf2.on_cpu import by_table, each_by_table
 from bitwarp.ops.gf2.packed import degree_of, from_ints, limb_shape, to_ints
 from bitwarp.ops.gf2.strides import describe, in_elements, pair_up
 from bitwarp.ops.register import op
@@ -39,6 +40,17 @@ def pow_each_op(a: Tensor, exponents: Tensor, *, modulus: str) -> Tensor:
 @op("gf2_div")
 def div_op(a: Tensor, b: Tensor, *, modulus: str) -> Tensor:
     return map_in_field(reference.div, a, b, modulus)
+
+
+@div_op.shortcut
+def _(a: Tensor, b: Tensor, *, modulus: str) -> Tensor | None:
+    return by_table(reference.div, a, b, modulus)
+
+
+@pow_op.shortcut
+def _(a: Tensor, exponent: str, *, modulus: str) -> Tensor | None:
+    power = _reduced(int(exponent, 16), degree_of(modulus))
+    return each_by_table(lambda x, poly: reference.power(x, power, poly), a, modulus)
 
 
 pow_op.fake(like_first)

@@ -1,12 +1,13 @@
 """`torch.ops.bitwarp.rabin_chunk` and its form with no sync. With `offsets`, each file is cut alone."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from bitwarp.ops.compiling import use_compiled
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
@@ -47,6 +48,22 @@ def chunk_op(
             return xet.chunk(file)
         return reference.chunk(file, int(poly, 16), window, mask_bits, min_size, max_size)
 
+    return _cut_each(cut, data, offsets)
+
+
+@chunk_op.shortcut
+def _(data: Tensor, offsets: Tensor | None, *, poly: str, **limits: int) -> Tensor | None:
+    if not use_compiled("chunk", [data.nbytes]):
+        return None
+    from bitwarp.ops.rabin import compiled
+
+    sizes = (limits[name] for name in ("window", "mask_bits", "min_size", "max_size"))
+    return _cut_each(
+        compiled.xet_chunk if poly == GEAR else compiled.chunker(int(poly, 16), *sizes), data, offsets
+    )
+
+
+def _cut_each(cut: Callable[[bytes], list[int]], data: Tensor, offsets: Tensor | None) -> Tensor:
     if offsets is not None:
         refuse_bad_offsets(offsets, len(data))
     content = to_bytes(data)

@@ -1,15 +1,19 @@
 """`torch.ops.bitwarp.rabin_digests` and its form with no sync. A key is eight words, or none."""
 
+import importlib.util
 import itertools
+import struct
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from bitwarp.ops.extras import how_to_install
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import named_scratch, new_tensor
 from bitwarp.ops.rabin.offsets import PacketSteps, as_int64, refuse_bad_offsets
+from bitwarp.ops.slow import warn_once
 from bitwarp.ops.steps import TOTALS_STATE, RunningTotals
 from bitwarp.ops.tensors import aligned, ceil_div, from_bytes, to_bytes
 from bitwarp.reference import blake3
@@ -33,6 +37,20 @@ def digests_op(data: Tensor, offsets: Tensor, key: list[int]) -> Tensor:
     refuse_bad_offsets(offsets, len(data))
     content, bounds = to_bytes(data), itertools.pairwise(offsets.tolist())
     digests = b"".join(blake3.digest(content[start:stop], key) for start, stop in bounds)
+    return from_bytes(digests, data.device).view(len(offsets) - 1, SIZE)
+
+
+@digests_op.shortcut
+def _(data: Tensor, offsets: Tensor, key: list[int]) -> Tensor | None:
+    if importlib.util.find_spec("blake3") is None:
+        if data.nbytes > 1 << 20:
+            warn_once(f"BLAKE3 of CPU tensors runs in plain Python without blake3: {how_to_install('cpu')}")
+        return None
+    hasher = importlib.import_module("blake3").blake3
+    refuse_bad_offsets(offsets, len(data))
+    content, keyed = aligned(data).numpy().data, {"key": struct.pack("<8I", *key)} if key else {}
+    bounds = itertools.pairwise(offsets.tolist())
+    digests = b"".join(hasher(content[start:stop], **keyed).digest() for start, stop in bounds)
     return from_bytes(digests, data.device).view(len(offsets) - 1, SIZE)
 
 

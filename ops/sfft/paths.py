@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bitwarp.ops.memory import seen_as
 from bitwarp.ops.register import op
+from bitwarp.ops.sfft import on_cpu
 from bitwarp.ops.sfft import tuning as rules
 from bitwarp.ops.sfft.dense import Dense
 from bitwarp.ops.sfft.noisy import NoisyBins
@@ -37,6 +38,16 @@ def fft_op(
 @op("sfft_auto", syncs=True)
 def auto_op(x: Tensor, k: int, seed: int, tolerance: float, *, norm: str, inverse: bool) -> Result:
     return _run_reference(x, k, Transform(norm, inverse))
+
+
+@fft_op.shortcut
+@auto_op.shortcut
+def _(x: Tensor, k: int, *numbers: object, norm: str, inverse: bool, **options: object) -> Result | None:
+    if not x.numel() or (parts := on_cpu.largest_bins(x, k, Transform(norm, inverse))) is None:
+        return None
+    for target, part in zip(out := new_result(x, k), [*parts, x.new_zeros(())], strict=True):
+        target.copy_(part)
+    return out
 
 
 fft_op.fake(new_result)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bitwarp.ops.compiling import use_compiled
 from bitwarp.ops.gpu import can_start_early
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import mailbox
@@ -15,7 +16,6 @@ from bitwarp.ops.register import op
 from bitwarp.ops.status import blank_statuses, copy_what_fits, fake_status, worst_of
 from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import contents_of
-from bitwarp.ops.vlc.cpu import use_compiled
 from bitwarp.ops.vlc.jobs import LONE_SIZE, Job, Table, batches, describe, paired, reachable
 from bitwarp.ops.vlc.tuning import PACKING
 from bitwarp.reference.vlc import blob as reference

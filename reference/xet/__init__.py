@@ -8,6 +8,7 @@ import itertools
 import struct
 from collections.abc import Iterator, Sequence
 from importlib import resources
+from typing import Any
 
 from bitwarp.reference import blake3
 
@@ -25,12 +26,18 @@ Node = tuple[bytes, int]
 
 def chunk(data: bytes) -> list[int]:
     """A chunk ends with the first byte from `MIN_SIZE` on that clears the gear hash's top bits."""
+    return cut(data, GEAR, 2**64 - 1)
+
+
+def cut(data: Any, gear: Any, all_bits: int) -> list[int]:
+    """`chunk`'s loop. numba compiles it too, with signed integers, in which `all_bits` is -1."""
     ends, start, value = [], 0, 0
     for end, byte in enumerate(data, 1):
-        value = (2 * value + GEAR[byte]) % 2**64
+        value = (2 * value + gear[byte]) & all_bits
         is_hit = value >> 64 - MASK_BITS == 0
         if (is_hit and end - start >= MIN_SIZE) or end - start == MAX_SIZE or end == len(data):
-            ends.append(start := end)
+            ends.append(end)
+            start = end
     return ends
 
 

@@ -16,9 +16,8 @@ import pytest
 import torch
 
 import bitwarp
-from bitwarp.ops import plans, register
+from bitwarp.ops import compiling, plans, register
 from bitwarp.ops.threads import Task
-from bitwarp.ops.vlc import cpu
 from bitwarp.reference import polynomial
 
 ROOT = Path(__file__).parents[2]
@@ -43,11 +42,12 @@ def uninterpreted(*folders):
 
 
 def use_kernels(predicate, set_attribute=setattr):
-    """Choose which tensors go to the kernels. The others go to the reference, never the compiled codec."""
-    set_attribute(cpu, "_PATIENCE", math.inf)
-    set_attribute(cpu, "_SMALL", math.inf)
-    set_attribute(cpu, "_spent", Counter())
+    """Choose which tensors go to the kernels. The others go to the reference, never a faster way."""
+    set_attribute(compiling, "_PATIENCE", math.inf)
+    set_attribute(compiling, "_SMALL", math.inf)
+    set_attribute(compiling, "_spent", Counter())
     set_attribute(register, "runs_kernels", predicate)
+    set_attribute(register, "is_reference_only", lambda: True)
     set_attribute(plans, "_plans", {})
 
 

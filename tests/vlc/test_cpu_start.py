@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bitwarp.ops.vlc import cpu
+from bitwarp.ops import compiling
 from support import ROOT, uninterpreted
 
 pytestmark = [pytest.mark.usefixtures("compiled"), pytest.mark.xdist_group("numba")]  # one worker compiles
@@ -54,10 +54,14 @@ print(caught[0].filename, caught[0].message)
 
 
 def test_many_small_calls_earn_the_compiler(monkeypatch):
-    monkeypatch.setattr(cpu, "_SMALL", 10_000)
-    monkeypatch.setattr(cpu, "_PATIENCE", 20_000)
-    assert [cpu.use_compiled("compress", [8000]) for _ in range(4)] == [False, False, True, True]
-    assert [cpu.use_compiled("decompress", sizes) for sizes in ([0], [0] * 10, [0])] == [False, True, True]
+    monkeypatch.setattr(compiling, "_SMALL", 10_000)
+    monkeypatch.setattr(compiling, "_PATIENCE", 20_000)
+    assert [compiling.use_compiled("compress", [8000]) for _ in range(4)] == [False, False, True, True]
+    assert [compiling.use_compiled("decompress", sizes) for sizes in ([0], [0] * 10, [0])] == [
+        False,
+        True,
+        True,
+    ]
 
 
 ROUND_TRIP = """
@@ -65,9 +69,9 @@ import signal, threading
 warnings.simplefilter("ignore")
 data = torch.arange(1 << 14)
 def round_trip(*_):
-    from bitwarp.ops.vlc import cpu
+    from bitwarp.ops import compiling
     right = torch.equal(vlc.decompress(vlc.compress(data)), data)
-    print(right, cpu._obstacles.get("compress", "untried"), flush=True)
+    print(right, compiling._obstacles.get("compress", "untried"), flush=True)
 def on_import(name, action, actions={}):
     actions[name] = action
     sys.addaudithook(lambda event, args: event == "import" and actions.pop(args[0], int)())

@@ -1,14 +1,13 @@
-"""Whether a call on CPU tensors goes to the compiled codec, or to the reference. Both give the same."""
+"""Whether a call on CPU tensors goes to code that numba compiles, or to the reference. Both give the same."""
 
 import functools
-import itertools
+import importlib
 import os
-import sys
 import threading
-import warnings
 from collections import Counter
 
 from bitwarp.ops.extras import how_to_install
+from bitwarp.ops.slow import warn_once
 from bitwarp.ops.threads import is_inside, undisturbed
 
 # Work is counted in bytes, of which the reference does one or two million a second.
@@ -17,8 +16,9 @@ _SMALL = 1 << 16  # some tens of milliseconds: far less than importing numba tak
 _LARGE = 1 << 19  # some tenths of a second, which is worth a warning
 _PATIENCE = 1 << 22  # some seconds in small calls, after which more are likely to follow
 
+_FAMILIES = {"compress": "vlc", "decompress": "vlc", "chunk": "rabin"}
+
 _spent: Counter[str] = Counter()
-_warnings = itertools.count()
 _obstacles: dict[str, str | None] = {}  # for each function that has been tried. None if it is compiled
 _preparing: dict[int, int] = {}  # the threads that are importing numba or compiling, and their processes
 
@@ -33,12 +33,10 @@ def use_compiled(function: str, sizes: list[int]) -> bool:
         if is_inside("numba", "llvmlite"):  # a signal handler has interrupted them, and they may hold locks
             return False
         undisturbed(_prepare, function)
-    if (obstacle := _obstacles[function]) and work >= _LARGE and not next(_warnings):
-        warnings.warn(
-            f"vlc.{function} of CPU tensors runs in plain Python, hundreds of times slower than with the cpu "
-            f"extra, as {obstacle}",
-            RuntimeWarning,
-            stacklevel=_callers_level(),
+    if (obstacle := _obstacles[function]) and work >= _LARGE:
+        warn_once(
+            f"{_FAMILIES[function]}.{function} of CPU tensors runs in plain Python, hundreds of times slower "
+            f"than with the cpu extra, as {obstacle}"
         )
     return not obstacle
 
@@ -67,17 +65,7 @@ def _try_import() -> str | None:
 
 def _try_compiling(function: str) -> str | None:
     try:
-        from bitwarp.ops.vlc import compiled
-
-        compiled.prepare(function)
+        importlib.import_module(f"bitwarp.ops.{_FAMILIES[function]}.compiled").prepare(function)
     except Exception as error:
         return f"numba can't compile it ({error!r:.300})"
     return None
-
-
-def _callers_level() -> int:
-    """The `stacklevel` of the nearest frame outside bitwarp and torch."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("bitwarp", "torch"):
-        frame, level = frame.f_back, level + 1
-    return level
