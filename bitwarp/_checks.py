@@ -16,6 +16,7 @@ from bitwarp.ops.tensors import INT64_MAX
 from bitwarp.reference import polynomial
 
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.uint32, torch.int64)
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 _FLOAT_MAX = sys.float_info.max
 _T = TypeVar("_T")

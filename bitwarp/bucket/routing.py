@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bitwarp._checks import (
+    FLOATS,
     INTEGERS,
     check_buffer,
     check_int,
@@ -18,13 +19,13 @@ from bitwarp._checks import (
 from bitwarp._devices import Device, as_device
 from bitwarp._results import moved, register_tuples
 from bitwarp.bucket.checks import check_buckets, check_offsets, count_buckets
-from bitwarp.ops.bucket.combine import combine_op
+from bitwarp.ops.bucket.combine import combine_in_torch, combine_op
 from bitwarp.ops.bucket.route import longest_order, route_op
 from bitwarp.ops.plans import planned
+from bitwarp.ops.private import is_transformed
 
 _MAX_BLOCK = 1 << 16
 _ID_DTYPES = (*INTEGERS, torch.uint64)
-_FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
 
 class Routed(NamedTuple):
@@ -129,22 +130,23 @@ def combine(rows: Tensor, slots: Tensor, weights: Tensor | None = None) -> Tenso
     run = _plan_combine(rows, slots, weights)
     if weights is not None:
         check_shape("weights", weights, slots.shape)
-    if slots.ndim == 2:
+    if slots.ndim == 2 and not is_transformed():
         return run(rows, slots, weights, None)
     *leading, choices = slots.shape
     flat = math.prod(leading), choices
-    y = combine_op(rows, slots.reshape(flat), None if weights is None else weights.reshape(flat), None)
+    run = combine_in_torch if is_transformed() else combine_op
+    y = run(rows, slots.reshape(flat), None if weights is None else weights.reshape(flat), None)
     return y.view(*leading, rows.shape[1])
 
 
 @planned
 def _plan_combine(rows: Tensor, slots: Tensor, weights: Tensor | None) -> Callable:
-    check_tensor("rows", rows, _FLOATS, ndim=2)
+    check_tensor("rows", rows, FLOATS, ndim=2)
     check_tensor("slots", slots, INTEGERS, device=rows.device)
     if slots.ndim == 0:
         raise ValueError("slots must have at least one dimension, got a scalar")
     if weights is not None:
-        check_tensor("weights", weights, _FLOATS, device=rows.device)
+        check_tensor("weights", weights, FLOATS, device=rows.device)
     return combine_op.plan(rows, slots, weights, None)
 
 

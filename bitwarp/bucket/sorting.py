@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bitwarp._checks import (
+    FLOATS,
     INT64_MAX,
     INTEGERS,
     check_buffer,
@@ -25,7 +26,7 @@ from bitwarp.ops.bucket.sort import sort_op
 from bitwarp.ops.plans import planned
 from bitwarp.ops.tensors import detached
 
-_KEY_DTYPES = (*INTEGERS, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_KEY_DTYPES = (*INTEGERS, *FLOATS)
 
 
 class Sorted(NamedTuple):

@@ -9,16 +9,15 @@ from torch import Tensor
 from torch.nn import Parameter, functional
 
 from bitwarp import bucket
-from bitwarp._checks import INTEGERS, check_buffer, check_int, check_shape, check_tensor
+from bitwarp._checks import FLOATS, INTEGERS, check_buffer, check_int, check_shape, check_tensor
 from bitwarp._devices import Device, as_device
-from bitwarp.nn.holder import Holder, runs_packed
+from bitwarp.nn.holder import MAX_FEATURES, Holder, runs_packed
 from bitwarp.nn.weight import Compressed, compressed_anyway, size_of
-from bitwarp.ops.bucket.combine import combine_op, spread_op
+from bitwarp.ops.bucket.combine import combine_in_torch, combine_op, spread_in_torch, spread_op
 from bitwarp.ops.nn.experts import experts_op
 from bitwarp.ops.private import is_transformed
 
-_MAX_EXPERTS, _MAX_FEATURES = (1 << 16) - 1, 1 << 30
-_FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+_MAX_EXPERTS = 1 << 16
 
 
 def silu_gating(gate_up: Tensor) -> Tensor:
@@ -57,8 +56,8 @@ class CompressedExperts(Holder):
     ) -> None:
         super().__init__()
         num_experts = check_int("num_experts", num_experts, 1, _MAX_EXPERTS)
-        hidden = check_int("hidden", hidden, 1, _MAX_FEATURES // num_experts)
-        inner = check_int("inner", inner, 1, _MAX_FEATURES // (2 * num_experts))
+        hidden = check_int("hidden", hidden, 1, MAX_FEATURES // num_experts)
+        inner = check_int("inner", inner, 1, MAX_FEATURES // (2 * num_experts))
         if not (gating is None or callable(gating)):
             raise TypeError(f"gating must be a function or None, got {type(gating).__name__}")
         self.gating = gating
@@ -67,7 +66,7 @@ class CompressedExperts(Holder):
             ("down", (num_experts, hidden, inner)),
         ):
             zeros = torch.zeros(shape, dtype=torch.bfloat16, device=as_device(device))
-            self.register_parameter(name, _frozen(zeros))
+            self.register_parameter(name, self._frozen_copy(zeros))
             self.register_parameter(f"{name}_bias", Parameter(zeros.new_zeros(shape[:2])) if bias else None)
 
     @classmethod
@@ -96,7 +95,7 @@ class CompressedExperts(Holder):
         place = gate_up.device if device is None else as_device(device)
         layer = cls(experts, hidden, inner, gating=gating, device="meta")
         for name, weight, bias in ("gate_up", gate_up, gate_up_bias), ("down", down, down_bias):
-            layer.register_parameter(name, _frozen(weight.detach().to(place)))
+            layer.register_parameter(name, cls._frozen_copy(weight.detach().to(place)))
             if bias is not None:
                 check_tensor(f"{name}_bias", bias, [torch.bfloat16])
                 check_shape(f"{name}_bias", bias, weight.shape[:2])
@@ -139,6 +138,11 @@ class CompressedExperts(Holder):
             check_buffer("status", status, torch.int32, x.device, ())
         return mix(compute, experts, x, ids, weights, status)
 
+    @staticmethod
+    def _compress(weight: Tensor, turned: bool = False) -> Tensor:
+        """Even a weight too small to shrink is packed, as a plain one would make each call sync."""
+        return compressed_anyway(weight, turned)
+
     def extra_repr(self) -> str:
         experts, hidden, inner = self.down.shape
         return f"num_experts={experts}, hidden={hidden}, inner={inner}, nbytes={self.nbytes}"
@@ -155,22 +159,31 @@ def mix(
     """`compute` takes a row for each choice, by expert, and their offsets. It gives zeros after the last."""
     check_tensor("ids", ids, INTEGERS, ndim=2, device=x.device)
     check_shape("ids", ids, (x.shape[0], ids.shape[1]))
-    check_tensor("weights", weights, _FLOATS, device=x.device)
+    check_tensor("weights", weights, FLOATS, device=x.device)
     check_shape("weights", weights, ids.shape)
-    verdict = bucket.route_into(routed := bucket.Routed.empty(ids.shape, experts + 1, device=x.device), ids)
+    routed = bucket.Routed.empty(ids.shape, experts, device=x.device)
+    verdict = bucket.route_into(routed, ids.long().where(ids.long() != experts, -1))
     if status is not None:
         status.copy_(verdict)
     elif x.is_cpu and not torch.compiler.is_compiling() and verdict:
         stray = next(each for each in ids.flatten().tolist() if not -1 <= each <= experts)
         raise ValueError(f"ids must be from -1 to the number of experts, {experts}, got {stray}")
-    rows = compute(spread_op(x, routed.order, routed.slots), routed.offsets[:-1])
-    return combine_op(rows, routed.slots, weights, verdict)
+    spread, combine = (spread_in_torch, combine_in_torch) if is_transformed() else (spread_op, combine_op)
+    rows = compute(spread(x, routed.order, routed.slots), routed.offsets)
+    return combine(rows, routed.slots, weights, verdict)
 
 
 def multiply(rows: Tensor, weight: Any, bias: Tensor | None, offsets: Tensor, turned: bool = False) -> Tensor:
     """Each expert's rows times its weight. It syncs if that is plain, or is being trained."""
+    experts, outputs = offsets.shape[0] - 1, weight.shape[2 if turned else 1]
+    sizes = (rows.shape[1], outputs) if turned else (outputs, rows.shape[1])
+    check_shape("the experts' weight", weight, (experts, *sizes))
+    check_tensor("the experts' input", rows, [weight.dtype], device=weight.device)
+    if bias is not None:
+        check_tensor("the experts' bias", bias, [weight.dtype], device=weight.device)
+        check_shape("the experts' bias", bias, (experts, outputs))
     if runs_packed(weight, turned) and not is_transformed():
-        return experts_op(rows, weight.packed, bias, offsets, weight.form.outputs, False)
+        return experts_op(rows, weight.packed, bias, offsets, outputs, False)
     whole = weight.clone() if isinstance(weight, Compressed) else weight  # or each expert would unpack all
     plain, bounds = (whole.mT if turned else whole).unbind(), offsets.tolist()
     with torch.autocast(rows.device.type, enabled=False):
@@ -179,9 +192,3 @@ def multiply(rows: Tensor, weight: Any, bias: Tensor | None, offsets: Tensor, tu
             for i, (start, end) in enumerate(itertools.pairwise(bounds))
         ]
     return functional.pad(torch.cat(runs), (0, 0, 0, len(rows) - bounds[-1]))
-
-
-def _frozen(weight: Tensor) -> Parameter:
-    """Even a weight too small to shrink is packed, as a plain one would make each call sync."""
-    with torch.inference_mode(False):
-        return Parameter(compressed_anyway(weight), requires_grad=False)

@@ -11,6 +11,8 @@ from torch.nn import Module, Parameter
 
 from bitwarp.nn.weight import Compressed, CompressedWeight, become, compressed, compressed_anyway
 
+MAX_FEATURES = 1 << 30
+
 TO_COMPRESS = "_to_compress"
 """In a pickled module: the names of the weights that were compressed, and whether each was turned."""
 
@@ -20,6 +22,18 @@ class Holder(Module):
     """What the module is once its weights are plain again, if that is another class."""
     _was_frozen = False
     """Whether the plain weights were, which tells `compress_model` that other layers may be adapters."""
+
+    @staticmethod
+    def _compress(weight: Tensor, turned: bool = False) -> Tensor | None:
+        return compressed(weight, turned)
+
+    @classmethod
+    def _frozen_copy(cls, weight: Tensor, turned: bool = False) -> Parameter:
+        """It is plain if it isn't compressed. Gradients can pass it even if it is made in inference mode."""
+        with torch.inference_mode(False):
+            if (copied := cls._compress(weight, turned)) is None:
+                copied = weight.detach().clone(memory_format=torch.contiguous_format)
+            return Parameter(copied, requires_grad=False)
 
     def _compressed_weights(self) -> dict[str, Any]:
         return {name: each for name, each in self._parameters.items() if type(each) is CompressedWeight}
@@ -51,7 +65,9 @@ class Holder(Module):
             parameters.update(self._parameters)
             self._parameters = parameters
         if not self._compressed_weights():
-            warnings.warn("a cast turns each compressed layer back into a plain one", stacklevel=2)
+            warnings.warn(
+                "a cast turns each compressed layer back into a plain one, still frozen", stacklevel=2
+            )
             self._release()
         return self
 
@@ -60,7 +76,8 @@ class Holder(Module):
         if metadata.get("assign_to_params_buffers"):
             for name, own in self._compressed_weights().items():
                 if isinstance(weight := state.get(prefix + name), Tensor) and weight.ndim == own.ndim:
-                    state = state | {prefix + name: frozen_copy(weight.bfloat16(), own.form.turned).detach()}
+                    copied = self._frozen_copy(weight.bfloat16(), own.form.turned)
+                    state = state | {prefix + name: copied.detach()}
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,7 +88,7 @@ class Holder(Module):
         super().__setstate__({name: value for name, value in state.items() if name != TO_COMPRESS})
         for name, turned in state.get(TO_COMPRESS, {}).items():
             weight: Any = self._parameters[name]
-            if not isinstance(weight, Compressed) and (smaller := compressed(weight, turned)) is not None:
+            if not isinstance(weight, Compressed) and (smaller := self._compress(weight, turned)) is not None:
                 become(weight, smaller)
 
 
@@ -125,11 +142,3 @@ def is_frozen(layer: Module, weight: Tensor) -> bool:
     """
     was_frozen = getattr(layer, "_was_frozen", True)
     return not weight.requires_grad and getattr(weight, "kept_frozen", was_frozen)
-
-
-def frozen_copy(weight: Tensor, turned: bool = False) -> Parameter:
-    """It is plain if it wouldn't shrink. Gradients can pass it even if it is made in inference mode."""
-    with torch.inference_mode(False):
-        if (copied := compressed(weight, turned)) is None:
-            copied = weight.detach().clone(memory_format=torch.contiguous_format)
-        return Parameter(copied, requires_grad=False)

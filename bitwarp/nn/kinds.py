@@ -37,29 +37,38 @@ def _is_registered(module: Module) -> bool:
     return is_wrapped and {"config", "has_gate", "has_bias", "is_transposed"} <= vars(module).keys()
 
 
-def compress_weight(layer: Module, name: str, device: torch.device | None = None) -> int:
+def compress_weight(layer: Module, name: str, device: torch.device | None = None, *, freeze: bool) -> int:
     """Return its new size, or 0 if it wouldn't shrink. It stays the object that optimizers hold."""
     weight, kind = layer.get_parameter(name), kind_of(layer)
-    if kind is None or (smaller := compressed(weight.detach().to(device), kind.turned)) is None:
+    compress = layer._compress if isinstance(layer, Holder) else compressed
+    if kind is None or (smaller := compress(weight.detach().to(device), kind.turned)) is None:
         return 0
     vars(weight).pop("kept_frozen", None)
-    become(weight, smaller, frozen=True)
+    become(weight, smaller, frozen=freeze)
     return size_of(smaller)
+
+
+def needs_subclass(layer: Module) -> bool:
+    """Whether `adopt` would make one of its class."""
+    is_plain_linear = (
+        isinstance(layer, Linear) and not has_own_forward(layer) and not _has_own_members(type(layer))
+    )
+    return not (is_plain_linear or isinstance(layer, Holder))
 
 
 def adopt(layer: Any, was_frozen: bool) -> bool:
     """Make it a `Holder` if it has a compressed weight. It changes its class, and so keeps its hooks."""
     if not any(isinstance(each, Compressed) for each in layer._parameters.values()):
         return False
-    if isinstance(layer, Linear) and not has_own_forward(layer) and not _has_own_members(type(layer)):
-        layer.out_features, layer.in_features = layer.weight.shape
-        layer.__class__ = CompressedLinear
-    elif not isinstance(layer, Holder):
+    if needs_subclass(layer):
         mixin: type = Foreign
         if _is_registered(layer):
             from bitwarp.nn.registry import RegisteredExperts as mixin
         layer.__class__ = holder_class(mixin, layer.__class__)
         layer._take_over()
+    elif isinstance(layer, Linear) and not isinstance(layer, Foreign):
+        layer.out_features, layer.in_features = layer.weight.shape
+        layer.__class__ = CompressedLinear
     layer._was_frozen = was_frozen
     return True
 

@@ -11,14 +11,12 @@ from torch.nn.functional import linear as plain_linear
 
 from bitwarp._checks import check_int, check_shape, check_tensor, check_type
 from bitwarp._devices import Device, as_device
-from bitwarp.nn.holder import TO_COMPRESS, Holder, frozen_copy, is_frozen, runs_packed, why_unfit
+from bitwarp.nn.holder import MAX_FEATURES, TO_COMPRESS, Holder, is_frozen, runs_packed, why_unfit
 from bitwarp.nn.weight import size_of
 from bitwarp.ops.nn.linear import linear_op
 from bitwarp.ops.nn.packing import refuse_storing
 from bitwarp.ops.plans import planned
 from bitwarp.ops.private import is_transformed
-
-_MAX_FEATURES = 1 << 30
 
 
 class CompressedLinear(Holder, Linear):
@@ -40,10 +38,10 @@ class CompressedLinear(Holder, Linear):
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True, device: Device = None) -> None:
         Module.__init__(self)
-        self.in_features = check_int("in_features", in_features, 0, _MAX_FEATURES)
-        self.out_features = check_int("out_features", out_features, 0, _MAX_FEATURES)
+        self.in_features = check_int("in_features", in_features, 0, MAX_FEATURES)
+        self.out_features = check_int("out_features", out_features, 0, MAX_FEATURES)
         zeros = torch.zeros((out_features, in_features), dtype=torch.bfloat16, device=as_device(device))
-        self._parameters["weight"] = frozen_copy(zeros)
+        self._parameters["weight"] = self._frozen_copy(zeros)
         self.register_parameter("bias", Parameter(zeros.new_zeros(out_features)) if bias else None)
 
     @classmethod
@@ -59,7 +57,7 @@ class CompressedLinear(Holder, Linear):
         layer = cls(weight.shape[1], weight.shape[0], bias=False, device="meta").train(linear.training)
         if bias is not None:
             layer.bias = Parameter(bias.detach().to(place, copy=True), bias.requires_grad)
-        layer.weight, layer._was_frozen = frozen_copy(weight.to(place)), is_frozen(linear, linear.weight)
+        layer.weight, layer._was_frozen = cls._frozen_copy(weight.to(place)), is_frozen(linear, linear.weight)
         return layer
 
     def to_linear(self) -> Linear:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import torch
-from torch.nn import Module
+from torch.nn import Embedding, Module
 
 from bitwarp._checks import check_type
 from bitwarp._devices import Device, as_device
@@ -22,8 +22,9 @@ def compress_model(
 ) -> Report:
     """Compress the bfloat16 weights of a model's linear layers, embeddings and experts, in place and in turn.
 
-    It leaves alone layers that are of another dtype, don't shrink, are adapters, or are trained beside frozen
-    ones. If it fails part way, the model is back on its own devices and works, with some layers converted.
+    It freezes them, but for embeddings. It leaves alone layers that are of another dtype, don't shrink,
+    are adapters, or are trained beside frozen ones. If it fails part way, the model is back on its own
+    devices and works, with some layers converted.
 
     Args:
         device: Where the whole model goes. Only one plain layer is there at a time, so a model fits if its
@@ -46,6 +47,7 @@ def compress_model(
     layers = {name: model.get_submodule(name) for name, why in reasons.items() if not why}
     frozen = {name: are_frozen(layer) for name, layer in layers.items()}
     left = {id(each): each.nbytes for layer in layers.values() for each in weights_of(layer).values()}
+    tables = {id(each.weight) for each in layers.values() if isinstance(each, Embedding)}
     before = after = 0
     try:
         with progress_bar("Compressing", sum(left.values()), progress) as bar:
@@ -55,7 +57,7 @@ def compress_model(
                     if (
                         size
                         and not isinstance(weight, Compressed)
-                        and (new := compress_weight(layer, key, place))
+                        and (new := compress_weight(layer, key, place, freeze=id(weight) not in tables))
                     ):
                         before, after = before + size, after + new
                     reasons[name] = None if adopt(layer, frozen[name]) else "its weight doesn't shrink"

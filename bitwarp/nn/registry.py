@@ -53,8 +53,7 @@ def _run_experts(self: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_we
         if not getattr(self, "has_post_expert_norm", False):
             return results
         owners = torch.searchsorted(offsets[1:], torch.arange(rows.shape[0], device=rows.device), right=True)
-        normed = self._apply_post_expert_norm(results, owners.clamp(max=experts - 1))
-        return normed.where(owners[:, None] < experts, 0)
+        return self._apply_post_expert_norm(results, owners.clamp(max=experts - 1))
 
     experts = self.down_proj.shape[0]
     return mix(compute, experts, hidden_states, top_k_index, top_k_weights).to(hidden_states.dtype)

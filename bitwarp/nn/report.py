@@ -55,7 +55,7 @@ class Report(NamedTuple):
         layers = f"{len(self.converted)} of {len(self.converted) + len(self.skipped)} layers"
         lines = [
             f"Converted {layers}, {describe_change(self.bytes_before, self.bytes_after)}."
-            + (" Their weights are frozen." if self.converted else ""),
+            + (" Their weights, embeddings aside, are frozen." if self.converted else ""),
         ]
         if (before := self.model_bytes_before) is not None:
             lines.insert(0, f"The model went {describe_change(before, before - self.bytes_saved)}.")

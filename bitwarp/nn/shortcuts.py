@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bitwarp._virtual import Virtual
 from bitwarp.ops import register
+from bitwarp.ops.gpu import has_warpgroups
 from bitwarp.ops.nn.experts import experts_op
 from bitwarp.ops.nn.linear import linear_op, transposed_op
 from bitwarp.ops.nn.packing import rows_op
@@ -66,6 +67,8 @@ def _addmm(bias: Tensor, x: Tensor, right: Any) -> Tensor | None:
 
 def _bmm(x: Tensor, right: Any) -> Tensor | None:
     if x.ndim != 3 or (transposed := _is_transposed(x, right)) is None or x.shape[0] != right.shape[0]:
+        return None
+    if transposed and not has_warpgroups(x):  # the op would sync
         return None
     (experts, tokens, _), outputs = x.shape, right.shape[2]
     offsets = torch.arange(experts + 1, device=x.device) * tokens

@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 from bitwarp._checks import check_type
 from bitwarp._overlaps import extent
 from bitwarp.nn.holder import Holder, is_frozen, why_unfit
-from bitwarp.nn.kinds import kind_of
+from bitwarp.nn.kinds import kind_of, needs_subclass
 from bitwarp.nn.weight import Compressed, size_of
 
 Homes = list[tuple[Module, str, torch.device]]
@@ -44,6 +44,10 @@ def reasons_to_leave(
             return problem
         if getattr(layer, "max_norm", None) is not None:
             return "it rewrites its weight in each call"
+        if needs_subclass(layer) and any(
+            "__init_subclass__" in vars(each) for each in type(layer).__mro__[:-1]
+        ):
+            return "its class watches its subclasses"
         if loading:
             return None
         if any(each.is_meta for each in weights_of(layer).values()):

@@ -126,7 +126,7 @@ class Compressed(Virtual):
         """As a plain tensor. A pickler holds all its tensors to the end, so they wait on the host."""
         if self.is_traced:  # the compiler wants a key for its cache
             return str, (repr((self.form, _layout_of(self), self.device, self.requires_grad)),)
-        return _dressed_as(self, waiting_on_host(self.unpacked())).__reduce_ex__(protocol)
+        return _dressed_as(self, _to_be_pickled(self)).__reduce_ex__(protocol)
 
 
 class CompressedWeight(Compressed):
@@ -187,6 +187,20 @@ class _Snapshot(NamedTuple):
 
     def __deepcopy__(self, memo: dict) -> Tensor:
         return _wrap(self.packed, self.form, *self.layout).unpacked().cpu()
+
+
+_PICKLED: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
+"""The plain storages that picklers hold, by the id and the version of their packed bytes."""
+
+
+def _to_be_pickled(tensor: Compressed) -> Tensor:
+    """Tied entries of a state dict get one storage, and so are saved once."""
+    if not tensor.is_whole:
+        return waiting_on_host(tensor.unpacked())
+    if (storage := _PICKLED.get(key := (id(tensor.packed), private.version_of(tensor.packed)))) is None:
+        _PICKLED[key] = storage = waiting_on_host(tensor.unpacked()).untyped_storage()
+        vars(storage)["source"] = tensor.packed  # so that no other bytes get its id
+    return torch.empty(0, dtype=tensor.dtype, device=storage.device).set_(storage).view(tensor.shape)
 
 
 def _for_another_process(tensor: Compressed) -> tuple:

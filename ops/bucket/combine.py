@@ -28,15 +28,17 @@ def combine_op(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tens
 
 
 @combine_op.shortcut
-def _(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tensor | None) -> Tensor | None:
+def combine_in_torch(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tensor | None) -> Tensor:
+    """It also serves forward-mode differentiation and `torch.func`, for which the op has no rules."""
     slots, precise = slots.long(), torch.promote_types(rows.dtype, torch.float32)
-    if not len(rows) or ((slots < -1) | (slots >= len(rows))).any() or (status is not None and status):
-        return None
-    total = rows.new_zeros((len(slots), rows.shape[1]), dtype=precise)
-    for i, own in enumerate(slots.T):
-        terms = rows[own].to(precise) * (1 if weights is None else weights[:, i, None].to(precise))
-        total += terms.masked_fill_(own[:, None] == -1, 0)
-    return total.to(rows.dtype)
+    is_row = (slots >= 0) & (slots < rows.shape[0])
+    factors = (is_row if weights is None else weights.where(is_row, 0)).to(precise)
+    total = rows.new_zeros((slots.shape[0], rows.shape[1]), dtype=precise)
+    for i in range(slots.shape[1] if rows.shape[0] else 0):
+        chosen = rows[slots[:, i] * is_row[:, i]].where(is_row[:, i, None], 0)
+        total = total + chosen * factors[:, i, None]
+    is_spoiled = (~is_row & (slots != -1)).any(1, keepdim=True) | (False if status is None else status != 0)
+    return total.masked_fill(is_spoiled, torch.nan).to(rows.dtype)
 
 
 @combine_op.fake
@@ -44,10 +46,12 @@ def _(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tensor | None
     return rows.new_empty((slots.shape[0], rows.shape[1]))
 
 
-@op("bucket_spread")
-def spread_op(x: Tensor, order: Tensor, slots: Tensor) -> Tensor:
+def spread_in_torch(x: Tensor, order: Tensor, slots: Tensor) -> Tensor:
     """`x[order // k]`, of a routing of (tokens, k) ids with no padding. A failed routing gives any rows."""
     return x[order.clamp(0, slots.numel() - 1) // max(slots.shape[1], 1)].contiguous()
+
+
+spread_op = op("bucket_spread")(spread_in_torch)
 
 
 @spread_op.fake
@@ -64,10 +68,8 @@ def _plan(rows: Tensor) -> Callable:
 
     def run(rows: Tensor, slots: Tensor, weights: Any, status: Any, choices: int, copies: int = 1) -> Tensor:
         (num_rows, width), tokens = rows.shape, slots.shape[0]
-        y, columns = (
-            rows.new_empty(size=(tokens, width)),
-            NARROW_COLUMNS if width <= _VALUES // 2 else _VALUES,
-        )
+        y = rows.new_empty(size=(tokens, width))
+        columns = NARROW_COLUMNS if width <= _VALUES // 2 else _VALUES
         chosen = launch(columns, 1 if width % _VECTOR else _VECTOR, COMBINED_AT_ONCE if choices > 1 else 1)
         operands = (
             aligned(rows),
@@ -102,23 +104,19 @@ def _remember_combined(ctx: Any, inputs: tuple, output: Tensor) -> None:
 
 def _backward_combined(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     """A slot that names no row gets a spare one. Only slots that repeat are added in any order."""
-    (rows, slots, weights), count, of_rows, of_weights = ctx.saved_tensors, ctx.num_rows, None, None
-    is_row, each = (
-        (slots.long() >= 0) & (slots.long() < count),
-        gradient[:, None].expand(-1, slots.shape[1], -1),
-    )
+    rows, slots, weights = ctx.saved_tensors
+    slots, of_rows, of_weights = slots.long(), None, None
+    is_row = (slots >= 0) & (slots < ctx.num_rows)
+    for_each_slot = gradient[:, None].expand(-1, slots.shape[1], -1)
     if ctx.needs_input_grad[0]:
-        parts = each if weights is None else (each * weights[..., None]).to(gradient.dtype)
-        places = torch.where(is_row, slots.long(), count).flatten()
-        of_rows = gradient.new_zeros((count + 1, gradient.shape[1])).index_add(
-            0, places, parts.flatten(0, 1)
-        )[:count]
+        parts = for_each_slot if weights is None else (for_each_slot * weights[..., None]).to(gradient.dtype)
+        sums = gradient.new_zeros((ctx.num_rows + 1, gradient.shape[1]))
+        of_rows = sums.index_add(0, slots.where(is_row, ctx.num_rows).flatten(), parts.flatten(0, 1))[:-1]
     if rows is not None:
-        chosen = combine_op(rows, torch.where(is_row, slots.long(), -1).view(-1, 1), None, None).view(
-            each.shape
-        )
+        chosen = combine_op(rows, slots.where(is_row, -1).reshape(-1, 1), None, None)
         precise = torch.promote_types(gradient.dtype, torch.float32)
-        of_weights = (chosen * gradient[:, None].to(precise)).sum(2).where(is_row, 0).to(weights.dtype)
+        products = chosen.view(for_each_slot.shape) * gradient[:, None].to(precise)
+        of_weights = products.sum(2).where(is_row, 0).to(weights.dtype)
     return of_rows, None, of_weights, None
 
 

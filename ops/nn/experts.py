@@ -78,12 +78,9 @@ def _remember(ctx: Any, inputs: tuple, output: Tensor) -> None:
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    (packed, offsets), (for_x, _, for_bias, *_), of_x, of_bias = (
-        ctx.saved_tensors,
-        ctx.needs_input_grad,
-        None,
-        None,
-    )
+    packed, offsets = ctx.saved_tensors
+    for_x, _, for_bias, *_ = ctx.needs_input_grad
+    of_x = of_bias = None
     if for_x:
         of_x = experts_op(gradient, packed, None, offsets, ctx.depth, not ctx.transposed)
     if for_bias:  # as a product, it adds in a fixed order

@@ -87,17 +87,15 @@ def _fastest_cut(tokens: int, outputs: int, depth: int, transposed: bool, multip
     if tokens <= _MOST_TOKENS and not transposed:
         otherwise = 4.5 + 0.62 * millions * ceil_div(tokens, 64)  # a `Tiling`
     else:
-        otherwise = 6 + millions * (1.1 + max(0.72, 0.0022 * tokens))  # unpacking, and cuBLAS
+        otherwise = 6 + millions * (1.1 + max(0.72, 0.00235 * tokens))  # unpacking, and cuBLAS
     return cut if time < otherwise else None
 
 
 def _time_cut(batches: int, outputs: int, depth: int, batching: Batching, programs: int) -> tuple[float, Cut]:
     """The time with the best number of splits for the last round, and that cut."""
-    units, steps, step = (
-        batches * ceil_div(outputs, OUTPUTS),
-        ceil_div(depth, SIDE),
-        _BATCHES[batching.batch],
-    )
+    units = batches * ceil_div(outputs, OUTPUTS)
+    steps = ceil_div(depth, SIDE)
+    step = _BATCHES[batching.batch]
     rounds, left = divmod(units, programs)
 
     def last_round(splits: int) -> float:

@@ -49,10 +49,8 @@ def _build(kind: str, sizes: dict[str, int]) -> Any:
 
 def _decoding(model: Any, batch: int, cache: Any) -> Callable[[], Tensor]:
     """Each replay decodes the cache's last position again."""
-    tokens, positions = (
-        torch.arange(batch, device=DEVICE)[:, None],
-        torch.full((1, 1), _CONTEXT - 1, device=DEVICE),
-    )
+    tokens = torch.arange(batch, device=DEVICE)[:, None]
+    positions = torch.full((1, 1), _CONTEXT - 1, device=DEVICE)
     mask = torch.ones((batch, 1, 1, _CONTEXT), dtype=torch.bool, device=DEVICE)
 
     @torch.no_grad()
@@ -99,11 +97,9 @@ def _qwen_cases() -> Iterator[Case]:
     from bitwarp.nn.transformers import BitwarpConfig
 
     one = _build("qwen3_moe", QWEN | {"num_hidden_layers": 1})
-    kind, config, first = (
-        type(one),
-        type(one.config)(**QWEN),
-        {k: v.cpu() for k, v in one.state_dict().items()},
-    )
+    kind = type(one)
+    config = type(one.config)(**QWEN)
+    first = {k: v.cpu() for k, v in one.state_dict().items()}
     state = {
         re.sub(r"\.0\.", f".{i}.", k): v for i in range(config.num_hidden_layers) for k, v in first.items()
     }

@@ -33,6 +33,7 @@ def cases(options: Options) -> Iterator[Case]:
             yield _product_case(weights, layers, tokens, name)
         if options.thorough and ON_GPU and not (options.file or options.size) and shape in _SHAPES[::2]:
             yield from (_gradient_case(weights, layers, tokens) for tokens in (128, 512, 2048))
+        del weights, layers
     if not options.file:
         yield from experts.cases(options)
     if options.thorough and ON_GPU and not (options.file or options.size):

@@ -15,11 +15,9 @@ def expected(rows, slots, weights):
 
 
 def test_the_reference_is_torchs_embedding_bag():
-    rows, slots, weights = (
-        torch.randn(9, 5).double(),
-        torch.randint(-1, 8, (7, 3)),
-        torch.randn(7, 3).double(),
-    )
+    rows = torch.randn(9, 5).double()
+    slots = torch.randint(-1, 8, (7, 3))
+    weights = torch.randn(7, 3).double()
     bags = functional.embedding_bag(slots % 9, rows, mode="sum", per_sample_weights=weights, padding_idx=8)
     torch.testing.assert_close(expected(rows, slots, weights), bags)
 
@@ -28,10 +26,8 @@ def test_the_reference_is_torchs_embedding_bag():
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
 @pytest.mark.parametrize(("width", "choices"), [(24, 1), (1031, 5)])
 def test_each_dtype(anywhere, dtype, width, choices):
-    rows, slots = (
-        small_integers(6, width).to(anywhere, dtype),
-        torch.randint(-1, 6, (3, choices)).to(anywhere),
-    )
+    rows = small_integers(6, width).to(anywhere, dtype)
+    slots = torch.randint(-1, 6, (3, choices)).to(anywhere)
     weights = small_integers(3, choices).to(anywhere, torch.float32)
     torch.testing.assert_close(
         bucket.combine(rows, slots, weights), expected(rows, slots, weights), rtol=0, atol=0
@@ -61,6 +57,20 @@ def test_views_and_narrow_slots(device, view):
     rows, slots = small_integers(5, 16).to(device), torch.randint(-1, 5, (4, 2), dtype=torch.int8).to(device)
     weights = small_integers(4, 2).to(device)
     assert torch.equal(bucket.combine(*map(view, [rows, slots, weights])), expected(rows, slots, weights))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.uint32])
+def test_unsigned_slots(anywhere, dtype):
+    rows = torch.arange(1.0, 301, device=anywhere)[:, None]
+    assert bucket.combine(rows, torch.tensor([[0, 1]], dtype=dtype, device=anywhere)).item() == 3
+
+
+def test_forward_mode_and_transforms(fast_device):
+    rows, slots = torch.randn(4, 3, device=fast_device), torch.tensor([[3, -1], [0, 3]], device=fast_device)
+    y, tangent = torch.func.jvp(lambda rows: bucket.combine(rows, slots), (rows,), (2 * rows,))
+    torch.testing.assert_close((y, tangent), (bucket.combine(rows, slots), 2 * y))
+    counts = torch.func.grad(lambda rows: bucket.combine(rows, slots).sum())(rows)
+    assert counts[:, 0].tolist() == [1, 0, 0, 2]
 
 
 def test_gradients_of_the_first_and_second_order(fast_device):
@@ -103,10 +113,8 @@ def test_a_real_size_gives_the_same_bits_each_time(device, tokens):
 
 
 def test_bad_input(fast_device):
-    rows, slots = (
-        torch.ones(4, 3, device=fast_device),
-        torch.zeros(2, 2, dtype=torch.int64, device=fast_device),
-    )
+    rows = torch.ones(4, 3, device=fast_device)
+    slots = torch.zeros(2, 2, dtype=torch.int64, device=fast_device)
     bucket.combine(rows, slots, rows[:2, :2])
     for arguments, error, message in [
         ((rows.long(), slots), TypeError, "rows must have dtype"),

@@ -100,10 +100,8 @@ def test_a_nan_in_the_last_block_stays_in_its_column(device):
 @each_way
 def test_arbitrary_bytes_stay_inside_their_memory(device, transposed):
     noise = links.link(random_bytes(packed_size(64, 128), device), random_bytes(300 + 64, device))
-    x, bounds = (
-        gaussian(70, 64 if transposed else 128, device=device),
-        noise[4 * 2816 :][:40].view(torch.int32),
-    )
+    x = gaussian(70, 64 if transposed else 128, device=device)
+    bounds = noise[4 * 2816 :][:40].view(torch.int32)
     for each in bounds.clone(), torch.tensor([1, 3, 299, 300, 0, 0, 300, 299, 7, 7]):
         bounds.copy_(each)
         y = BatchedProduct(x)(Cut(BATCHINGS[64, transposed], 2, 1), x, noise, None, 128 if transposed else 64)

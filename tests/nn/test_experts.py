@@ -63,14 +63,10 @@ def test_each_kernel_gives_each_run_its_own_expert(device, monkeypatch, way):
     transposed = isinstance(way, Cut) and way.batching.transposed
     counts, shape = ([300, 0, 1, 64, 65], (5, 150, 203)) if ON_GPU else ([9, 0, 1], (3, 35, 70))
     weight, (outputs, depth) = small_integers(*shape).to(device), shape[:0:-1] if transposed else shape[1:]
-    x, bias = (
-        small_integers(sum(counts) + 3, depth).to(device),
-        small_integers(len(counts), outputs).to(device),
-    )
-    offsets, packed = (
-        torch.tensor([0, *counts], device=device).cumsum(0),
-        links.pack(Form(shape).matrix_of(weight)),
-    )
+    x = small_integers(sum(counts) + 3, depth).to(device)
+    bias = small_integers(len(counts), outputs).to(device)
+    offsets = torch.tensor([0, *counts], device=device).cumsum(0)
+    packed = links.pack(Form(shape).matrix_of(weight))
     runs = zip(
         x[:-3].double().split(counts), (weight if transposed else weight.mT).double(), bias, strict=True
     )
@@ -162,6 +158,36 @@ def test_it_compiles_as_one_graph(fast_device):
         x, ids, weights = inputs(layer, tokens, 2)
         assert_near(y := run(x.requires_grad_(), ids, weights), expected := by_loop(x, ids, weights, **plain))
         assert_near(*(torch.autograd.grad(each.sum(), x)[0] for each in (y, expected)))
+
+
+def test_forward_mode_and_transforms(fast_device):
+    layer, plain = make(fast_device)
+    x, ids, weights = inputs(layer, 9, 2)
+    ours, theirs = (lambda x: layer(x, ids, weights).float()), (lambda x: by_loop(x, ids, weights, **plain))
+    assert_near(*(torch.func.jvp(each, (x,), (x,))[1] for each in (ours, theirs)))
+    assert_near(*(torch.func.grad(lambda x, each=each: each(x).sum())(x) for each in (ours, theirs)))
+
+
+def test_experts_too_small_to_shrink_stay_packed(fast_device):
+    layer, assigned = make(fast_device, 2, 8, 8)[0], CompressedExperts(2, 8, 8, device="meta")
+    assigned.load_state_dict(layer.state_dict(), assign=True)
+    assert layer.nbytes == assigned.nbytes == pickle.loads(pickle.dumps(layer)).nbytes > layer.down.nbytes * 3
+
+
+def test_a_dropped_choice_adds_nothing_whatever_its_weight(fast_device):
+    layer, plain = make(fast_device, bias=True)
+    x, ids = inputs(layer, 2, 2)[0], torch.tensor([[0, -1], [1, 3]], device=fast_device)
+    weights = torch.tensor([[1, torch.nan]] * 2, device=fast_device)
+    assert_near(layer(x, ids, weights), by_loop(x, ids, weights, **plain))
+
+
+def test_weights_that_no_longer_fit_each_other_are_refused(fast_device):
+    layer = make(fast_device)[0]
+    layer.down.data = layer.down.data[:2].clone()
+    with pytest.raises(
+        ValueError, match=r"the experts' weight must have shape \(2, 64, 64\), got \(3, 64, 64\)"
+    ):
+        layer(*inputs(layer, 2, 2))
 
 
 def test_a_gating_of_ones_own(fast_device):

@@ -85,7 +85,7 @@ def test_any_size_has_a_tiling(tokens, rows, multiprocessors):
 
 def test_many_tokens_go_to_torch(device, launches):
     plain, layer = pair(device)
-    x = small_integers(5, 1000, 128).to(device)
+    x = small_integers(50, 1000, 128).to(device)
     assert torch.equal(layer(x), plain(x))
     assert (launches["unpack_weight"], launches["multiply_packed"]) == (1, 0)
 

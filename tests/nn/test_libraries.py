@@ -36,7 +36,7 @@ def adapted(device, config, order=None, seed=1, **options):
     model = peft.get_peft_model(model, config, **options)
     if order == "after":
         nn.compress_model(model)
-    assert len(compressed_names(model)) == (15 if order else 0)
+    assert len(compressed_names(model)) == (16 if order else 0)
     return model
 
 
@@ -48,7 +48,7 @@ def test_a_merge_gives_the_plain_models_weights(fast_device, kind, safe, order):
     assert distance(logits(model), logits(plain)) < ROUNDING
     plain, model = (each.merge_and_unload(safe_merge=safe) for each in (plain, model))
     assert values(model) == values(plain)
-    assert len(compressed_names(model)) == 15
+    assert len(compressed_names(model)) == 16
     assert kind == "pissa" or values(model) != values(language_model())
 
 
@@ -131,7 +131,7 @@ def test_a_moving_average(fast_device, options):
         for each, average in zip((plain, model), averages, strict=True):
             each.load_state_dict(language_model(seed=seed, num_hidden_layers=1).state_dict())
             average.update_parameters(each)
-    assert (values(averages[1]), len(compressed_names(averages[1]))) == (values(averages[0]), 8)
+    assert (values(averages[1]), len(compressed_names(averages[1]))) == (values(averages[0]), 9)
 
 
 @pytest.mark.parametrize("how", ["cpu", "disk", "dispatch"])
@@ -181,7 +181,7 @@ def test_functional_call_takes_other_weights(fast_device):
     ids = torch.arange(3, 19, device=fast_device)[None]
     with torch.no_grad():
         got = torch.func.functional_call(model, dict(other.named_parameters()), ids).logits
-    assert (torch.equal(got.float().cpu(), logits(other)), len(compressed_names(model))) == (True, 15)
+    assert (torch.equal(got.float().cpu(), logits(other)), len(compressed_names(model))) == (True, 16)
 
 
 def test_a_model_compiles_block_by_block(fast_device):

@@ -62,10 +62,8 @@ def test_experts_run_from_packed_weights_and_drop_tokens(fast_device, monkeypatc
     ids, weights = torch.tensor([[0, 3], [4, 1], [4, 4]], device=fast_device), x[:, :2].abs()
     nn.compress_model(model)
     monkeypatch.setattr("bitwarp.nn.weight.Compressed.new_whole", None)
-    got, expected = (
-        experts_of(model)(x.requires_grad_(), ids, weights),
-        plain(x, ids % 4, weights * (ids < 4)),
-    )
+    got = experts_of(model)(x.requires_grad_(), ids, weights)
+    expected = plain(x, ids % 4, weights * (ids < 4))
     assert (distance(got.detach(), expected.detach()) < 0.02, bool(got[2].any())) == (True, False)
     assert distance(*(torch.autograd.grad(each.square().sum(), x)[0] for each in (got, expected))) < 0.03
 
@@ -92,6 +90,13 @@ def test_a_mixture_compiles_as_one_graph(fast_device):
     torch.compiler.reset()
     model.compile(fullgraph=True, backend="aot_eager")
     assert distance(logits(model), expected) < 0.02
+
+
+def test_new_tokens_can_be_trained(fast_device):
+    nn.compress_model(model := language_model(tie_word_embeddings=True).to(fast_device))
+    model.resize_token_embeddings(300, mean_resizing=False)
+    nn.decompress_model(model)
+    assert all(each.requires_grad for each in model.parameters())
 
 
 def test_a_tied_model_is_saved_as_the_plain_one_is(fast_device, tmp_path):

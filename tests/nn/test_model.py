@@ -175,6 +175,14 @@ class Scaling(Linear):
         return self.scale * (x @ self.weight.T)
 
 
+def test_a_class_that_watches_its_subclasses_gets_none(cpu):
+    class Watching(Scaling):
+        def __init_subclass__(cls, *, tag):
+            cls.tag = tag
+
+    assert nn.compress_model(dense(kind=Watching)).skipped == {"": "its class watches its subclasses"}
+
+
 def test_a_subclass_keeps_its_name_its_members_and_its_forward(fast_device):
     model, x = Sequential(dense(kind=Scaling)).to(fast_device), gaussian(3, 128, device=fast_device)
     expected, size = model(x), nn.compress_model(model).bytes_after

@@ -1,5 +1,7 @@
 """torch's own products and embeddings, which run from the packed bytes where they can."""
 
+import io
+
 import pytest
 import torch
 from torch.nn import Embedding, Linear, Parameter, Sequential, functional
@@ -24,10 +26,8 @@ def pair(device, *shape, turned=False):
     ],
 )
 def test_a_product_unpacks_nothing(device, launches, shape, turned, product):
-    (plain, weight), x = (
-        pair(device, *shape, turned=turned),
-        small_integers(4, 128).to(device).requires_grad_(),
-    )
+    plain, weight = pair(device, *shape, turned=turned)
+    x = small_integers(4, 128).to(device).requires_grad_()
     got, expected = product(x, weight), product(x, plain)
     assert (launches["multiply_packed"], launches["unpack_weight"]) == (1, 0)
     assert torch.equal(got, expected)
@@ -75,7 +75,14 @@ def test_a_tied_embedding_stays_tied_through_compiling_moving_and_training(fast_
     torch.compiler.reset()
     run = torch.compile(model, fullgraph=True, backend="inductor" if ON_GPU else "aot_eager")
     torch.testing.assert_close(run(ids), expected)
-    model.cpu().to(fast_device).requires_grad_()(ids).sum().backward()
+    torch.save(model.state_dict(), file := io.BytesIO())
+    first, second = torch.load(io.BytesIO(file.getvalue())).values()
+    assert (first.data_ptr(), first.device, bits(first)) == (
+        second.data_ptr(),
+        ids.device,
+        bits(model[0].weight),
+    )
+    model.cpu().to(fast_device)(ids).sum().backward()
     assert (model[0].weight is model[1].weight, isinstance(model[0].weight, Compressed)) == (True, True)
     assert model[0].weight.grad.any()
     nn.decompress_model(model)

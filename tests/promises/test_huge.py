@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from torch.nn import functional
 
 from bench.case import free_memory
 from bitwarp import Status, bucket, gf2, rabin, sfft, vlc
+from bitwarp.nn.weight import compressed_anyway
 from support import bits, compressed, random_bytes, small_integers
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("huge")]
@@ -269,3 +271,28 @@ def test_compressed_linear(device):
     for tokens in 3, 70:
         x = small_integers(tokens, 4096).to(device)
         assert torch.equal(layer(x), (x.double() @ unit.double().T).float().bfloat16().repeat(1, copies))
+    x = small_integers(40, 1003).to(device)
+    assert torch.equal(
+        functional.pad(x, (1003 * (copies - 1), 0)) @ layer.weight, (x.double() @ unit.double()).bfloat16()
+    )
+    assert torch.equal(
+        functional.embedding(torch.arange(-1003, 0, device=device) + 1003 * copies, layer.weight), unit
+    )
+
+
+def test_a_stack_of_experts(device):
+    unit, experts = small_integers(1024, 4096).to(device), 800
+    weight = unit.repeat(experts, 1, 1)
+    weight[-1] *= 2
+    stack = compressed_anyway(weight)
+    del weight
+    for tokens in 2, 40:
+        x = small_integers(tokens, 4096).to(device)
+        y, expected = x.expand(experts, -1, -1) @ stack.mT, (x.double() @ unit.double().T).bfloat16()
+        assert (repeats(y[:-1].flatten(0, 1), expected), torch.equal(y[-1], 2 * expected)) == (True, True)
+
+
+def test_combine(device):
+    unit, count = small_integers(1003, 2048).to(device), 1003 * 1100
+    slots = torch.arange(count, device=device).flip(0)[:, None].expand(-1, 2)
+    assert repeats(bucket.combine(unit.repeat(1100, 1), slots), 2 * unit.flip(0))

@@ -39,10 +39,8 @@ def test_sort_and_assign(shortcuts, data, dtype):
     if dtype.is_floating_point:
         values, bounds = st.floats(width=8 * dtype.itemsize), st.floats(allow_nan=False, allow_infinity=False)
     else:
-        values, bounds = (
-            st.integers(torch.iinfo(dtype).min, torch.iinfo(dtype).max),
-            st.integers(-(1 << 62), 1 << 62),
-        )
+        values = st.integers(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        bounds = st.integers(-(1 << 62), 1 << 62)
     keys = torch.tensor(data.draw(st.lists(values | st.integers(0, 9), max_size=30)), dtype=dtype)
     options = dict(zip(["lo", "hi"], sorted(data.draw(st.tuples(bounds, bounds))), strict=True))
     options = {name: each for name, each in options.items() if data.draw(st.booleans())}

@@ -5,5 +5,5 @@
     scatter   moves the rows
 
 For few rows, `small` does all three in one launch. `route` adds the padding and the slots that a
-mixture-of-experts layer needs.
+mixture-of-experts layer needs, and `combine` brings its results back.
 """

@@ -42,7 +42,7 @@ def combine_rows(
     while first < choices:
         for i in tl.static_range(AT_ONCE):
             at, is_chosen = token * choices + first + i, (token < tokens) & (first + i < choices)
-            slot = tl.load(slots_ptr + at, is_chosen, -1).to(tl.int64)
+            slot = tl.where(is_chosen, tl.load(slots_ptr + at, is_chosen, 0).to(tl.int64), -1)
             is_row = (slot >= 0) & (slot < num_rows * copies)
             row = slot if AT_ONCE > 1 else slot // copies
             values = tl.load(rows_ptr + row * width + column, is_row & (column < width), 0.0).to(SUM)

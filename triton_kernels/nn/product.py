@@ -161,10 +161,8 @@ def multiply_packed(
     )
     x_ptrs, warp = _point_at_x(x_ptr, first_token, tokens, tl.cdiv(columns, COLUMNS), T), ptx.warp_index()
     ptx.wait_for_kernel_ahead()
-    weight, sums = (
-        layout.split(packed_ptr, rows if schedule_ptr is None else experts * blocks * ROWS, columns),
-        (),
-    )
+    weight = layout.split(packed_ptr, rows if schedule_ptr is None else experts * blocks * ROWS, columns)
+    sums = ()
     for i in tl.static_range(tl.constexpr(ptx.turns(T.warps))):
         sums += (
             _sum_share(weight, x_ptrs, expert * blocks + block, warp + i, planes + (warp + i) * PLANE, T),

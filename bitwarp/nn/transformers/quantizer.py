@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
+from torch.nn import Embedding, Parameter
 from transformers.core_model_loading import WeightConverter, revert_weight_conversion
 from transformers.integrations.accelerate import get_device, load_offloaded_parameter
 from transformers.modeling_utils import remove_tied_weights_from_state_dict
@@ -117,7 +117,7 @@ class Quantizer(HfQuantizer):
                 key,
                 Parameter(values := values.to(self._expected[name].dtype)),
             )
-            if compress_weight(layer, key):
+            if compress_weight(layer, key, freeze=not isinstance(layer, Embedding)):
                 adopt(layer, was_frozen=False)
                 return layer.get_parameter(key)
         self._sizes.pop(name, None)

@@ -59,11 +59,9 @@ def _round_fragment(sums, biases):
 @triton.jit
 def _store_fragments(destination, sums, work, share, strip, first):
     """`sums` has those of some fragments, from the `first` on."""
-    lane, biases, pitch = (
-        tl.arange(0, ptx.WARP),
-        _load_biases(destination, share, strip),
-        work.outputs + 3 & -4,
-    )
+    lane = tl.arange(0, ptx.WARP)
+    biases = _load_biases(destination, share, strip)
+    pitch = work.outputs + 3 & -4
     token = share.first_token + GROUP * first + lane // 4
     output = share.first_output + STRIP * strip + lane % 2 * 8 + (lane & 2) * 2
     four_ptr, left = destination.y_ptr + token.to(tl.int64) * pitch + output, share.end_token - token
@@ -90,10 +88,8 @@ def store_strip(destination, sums, work, share, index, strip):
     if index < work.whole_units:
         _store_fragments(destination, sums, work, share, strip, 0)
     else:
-        first_ptr, tokens = (
-            _point_at_partial(destination, work, index, strip, 0),
-            share.end_token - share.first_token,
-        )
+        first_ptr = _point_at_partial(destination, work, index, strip, 0)
+        tokens = share.end_token - share.first_token
         for i in tl.static_range(len(sums) // 4):
             words = ()
             for j in tl.static_range(4 * i, 4 * i + 4):
@@ -133,11 +129,9 @@ def add_splits(
     `programs` is how many the product had.
     """
     FRAGMENTS: tl.constexpr = ADDED_TOKENS // GROUP
-    destination, strip, first = (
-        Destination(y_ptr, partial_ptr, bias_ptr, biased),
-        ptx.warp_index(),
-        tl.program_id(1) * FRAGMENTS,
-    )
+    destination = Destination(y_ptr, partial_ptr, bias_ptr, biased)
+    strip = ptx.warp_index()
+    first = tl.program_id(1) * FRAGMENTS
     if schedule_ptr is not None:
         ptx.wait_for_kernel_ahead()
     work = shares.measure(schedule_ptr, tokens, batch, outputs, 0, programs, most_splits)

@@ -17,7 +17,7 @@ from bitwarp.triton_kernels.nn.batched.shares import SIDE
 X_PITCH = tl.constexpr(2 * SIDE)  # the bytes of a token
 TILE_BYTES = tl.constexpr(4096)
 
-_BARRIERS = tl.constexpr(8)  # pairs of them, used in a ring of their own: a power of two, over the slots
+_BARRIERS = tl.constexpr(8)  # pairs of them, used in a ring of their own. It is a power of two
 _ALIGNMENT = tl.constexpr(1024)  # the copy engine's swizzle repeats after this
 
 
@@ -34,6 +34,7 @@ def shared_bytes(batch: int, slots: int) -> int:
 @triton.jit
 def set_up(warp, T: tl.constexpr):
     """Returns the ring. This is a barrier for the whole program."""
+    tl.static_assert(T.slots < _BARRIERS, "a barrier could pass two phases while a warp waits for the first")
     ring = ptx.opted_in_memory(shared_bytes(T.batch, T.slots)) + _ALIGNMENT - 1 & -_ALIGNMENT
     lane = tl.arange(0, ptx.WARP)
     mask = (warp == 0) & (lane < _BARRIERS)

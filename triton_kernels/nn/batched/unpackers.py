@@ -72,17 +72,17 @@ def _advance(weight, work, schedule_ptr, blocks, at, steps, member, T: tl.conste
 
 
 @triton.jit
-def _load_marks(weight, spot):
+def _load_bounds(weight, spot):
     """A tile's four bounds, one in each lane. The assembler would wait at once for a scalar's load."""
     return tl.load(weight.bounds_ptr + 2 * spot.tile.to(tl.int64) + tl.arange(0, ptx.WARP) % 4)
 
 
 @triton.jit
-def _fetch(weight, spot, marks):
-    marks, bounds = tl.minimum(marks, weight.listed).to(tl.int32), ()
+def _fetch(weight, spot, bounds):
+    bounds, scalars = tl.minimum(bounds, weight.listed).to(tl.int32), ()
     for lane in tl.static_range(4):
-        bounds += (tl.sum(tl.where(tl.arange(0, ptx.WARP) == lane, marks, 0)),)
-    return reader.fetch_between(weight, spot.tile.to(tl.int64), bounds[:2], bounds[2:])
+        scalars += (tl.sum(tl.where(tl.arange(0, ptx.WARP) == lane, bounds, 0)),)
+    return reader.fetch_between(weight, spot.tile.to(tl.int64), scalars[:2], scalars[2:])
 
 
 @triton.jit
@@ -113,10 +113,10 @@ def _add_patch_if(mask, memory, place, patch):
 
 
 @triton.jit
-def _prefetch(weight, third_spot, next_marks, T: tl.constexpr):
+def _prefetch(weight, third_spot, next_bounds, T: tl.constexpr):
     """The lists of a block's tiles lie in a row. Prefetching words pays only where the blocks change."""
     if not T.transposed:
-        ptx.prefetch(weight.lists_ptr + tl.minimum(next_marks + _LISTS_AHEAD, weight.listed))
+        ptx.prefetch(weight.lists_ptr + tl.minimum(next_bounds + _LISTS_AHEAD, weight.listed))
     elif T.batch > 128:
         line = tl.minimum(32 * tl.arange(0, ptx.WARP), TILE_WORDS - 1)
         ptx.prefetch(weight.words_ptr + third_spot.tile.to(tl.int64) * TILE_WORDS + line)
@@ -129,18 +129,18 @@ def unpack_shares(weight, work, schedule_ptr, blocks, ring, warp, T: tl.constexp
     turn, member = warp // 4, warp % 4
     cursor = _open(weight, work, schedule_ptr, blocks, tl.program_id(0), turn * 0, member, T)
     cursor, spot = _advance(weight, work, schedule_ptr, blocks, cursor, turn, member, T)
-    marks, bases = _load_marks(weight, spot), reader.bases_of(weight, spot.block)
+    bounds, bases = _load_bounds(weight, spot), reader.bases_of(weight, spot.block)
     cursor, next_spot = _advance(weight, work, schedule_ptr, blocks, cursor, TEAMS, member, T)
-    next_marks = _load_marks(weight, next_spot)
-    tile = _fetch(weight, spot, marks)
+    next_bounds = _load_bounds(weight, next_spot)
+    tile = _fetch(weight, spot, bounds)
     while spot.is_wanted:
         cursor, third_spot = _advance(weight, work, schedule_ptr, blocks, cursor, TEAMS, member, T)
         rings.wait_until_free(ring, turn, T)  # no branch follows until the patches, so latencies overlap
         memory = rings.tiles_of(ring, turn, T) + member * rings.TILE_BYTES
         places, pairs = reader.first_places(tile), _unpatched(tile, bases)
-        next_tile, bases = _fetch(weight, next_spot, next_marks), reader.bases_of(weight, next_spot.block)
-        _prefetch(weight, third_spot, next_marks, T)
-        next_marks = _load_marks(weight, third_spot)
+        next_tile, bases = _fetch(weight, next_spot, next_bounds), reader.bases_of(weight, next_spot.block)
+        _prefetch(weight, third_spot, next_bounds, T)
+        next_bounds = _load_bounds(weight, third_spot)
         _store(memory, pairs)
         reader.apply_patches(_add_patch_if, memory, weight, tile, places)
         if T.transposed:  # past the last row, x has zeros, but another tile's NaN would still count
