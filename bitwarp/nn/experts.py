@@ -162,7 +162,8 @@ def mix(
     check_tensor("weights", weights, FLOATS, device=x.device)
     check_shape("weights", weights, ids.shape)
     routed = bucket.Routed.empty(ids.shape, experts, device=x.device)
-    verdict = bucket.route_into(routed, ids.long().where(ids.long() != experts, -1))
+    ids = ids.long()
+    verdict = bucket.route_into(routed, ids.where(ids != experts, -1))
     if status is not None:
         status.copy_(verdict)
     elif x.is_cpu and not torch.compiler.is_compiling() and verdict:
