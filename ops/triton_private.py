@@ -86,16 +86,22 @@ def cache_key(function: Any) -> str:
     our ops in different orders would each compile them anew. It also misses those that are read as
     `module.NAME`, and so would go on running a kernel that was cached with their old values.
     """
-    if function.fn not in _keyed:
-        _keyed.add(function.fn)
-        constants = []
-        for node in ast.walk(function.parse()):
-            if isinstance(named := _named(node, function), JITCallable):
-                cache_key(named)
-            elif isinstance(named, tl.constexpr) and isinstance(node, ast.Attribute):
-                constants.append(named)
-        function.hash = hashlib.sha256(f"{function.cache_key}{constants}".encode()).hexdigest()
+    _settle_key(function)
     return function.cache_key
+
+
+def _settle_key(function: Any) -> None:
+    """A function that calls itself comes here again, and mustn't be asked for its key before its helpers."""
+    if function.fn in _keyed:
+        return
+    _keyed.add(function.fn)
+    constants = []
+    for node in ast.walk(function.parse()):
+        if isinstance(named := _named(node, function), JITCallable):
+            _settle_key(named)
+        elif isinstance(named, tl.constexpr) and isinstance(node, ast.Attribute):
+            constants.append(named)
+    function.hash = hashlib.sha256(f"{function.cache_key}{constants}".encode()).hexdigest()
 
 
 def _named(node: ast.AST, function: Any) -> Any:

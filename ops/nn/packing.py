@@ -108,7 +108,7 @@ def _(packed: Tensor, ids: Tensor, rows: int, columns: int) -> Tensor:
 
 @rows_op.planner
 def _(packed: Tensor, ids: Tensor) -> Callable:
-    launch = Launch(unpack.unpack_rows, num_warps=_UNPACK_WARPS, WARPS=_UNPACK_WARPS)
+    launch = Launch(unpack.gather_rows, num_warps=_UNPACK_WARPS, WARPS=_UNPACK_WARPS)
 
     def run(packed: Tensor, ids: Tensor, rows: int, columns: int) -> Tensor:
         across, count = ceil_div(columns, COLUMNS), ids.numel()

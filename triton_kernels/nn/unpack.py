@@ -41,7 +41,7 @@ def unpack_weight(packed_ptr, out_ptr, rows: tl.int32, columns: tl.int32, WARPS:
 
 
 @kernel(any_alignment=["ids_ptr"])
-def unpack_rows(
+def gather_rows(
     packed_ptr, ids_ptr, out_ptr, count: tl.int64, rows: tl.int32, columns: tl.int32, WARPS: tl.constexpr
 ):
     """The rows that `ids` name, each from all the tiles of its block. An id that names none gives NaN."""
