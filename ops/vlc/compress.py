@@ -11,18 +11,20 @@ from bitwarp.ops.compiling import use_compiled
 from bitwarp.ops.gpu import can_start_early
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import mailbox
-from bitwarp.ops.memory import Pointer, Scratch, new_vector
+from bitwarp.ops.memory import Pointer, Scratch, new_vector, seen_as
 from bitwarp.ops.register import op
 from bitwarp.ops.status import blank_statuses, copy_what_fits, fake_status, worst_of
 from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import contents_of
+from bitwarp.ops.vlc.guesses import ClearSpare, new_buffer, trimmed
 from bitwarp.ops.vlc.jobs import LONE_SIZE, Job, Table, batches, describe, paired, reachable
-from bitwarp.ops.vlc.tuning import PACKING
+from bitwarp.ops.vlc.tuning import GUESSED_FROM, PACKING
 from bitwarp.reference.vlc import blob as reference
 from bitwarp.triton_kernels.vlc import compress, format, sample
 from bitwarp.triton_kernels.vlc.blob import STRIPE_PITCH
 
 _BYTE_VALUES, _STRIPE_PITCH = format.BYTE_VALUES.value, STRIPE_PITCH.value
+_SIZE_AT = format.SIZE_WORD.value // 2  # in a header, as int64s
 
 
 @op("vlc_compress", syncs=True)
@@ -37,25 +39,17 @@ def _(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
 
 @compress_op.planner
 def _(tensors: list[Tensor], bases: list[Tensor | None]) -> Callable:
-    """It measures the blobs before it packs them, so that they take no more memory than they need."""
     compressor = functools.cache(functools.partial(_Compressor, can_start_early(tensors[0])))
 
     def run(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
-        blobs = tensors.copy()
-        for batch in batches(_make_jobs(tensors, bases, [None] * len(tensors))):
-            table, (contents, like, base, _, _) = describe(batch), batch[0]
-            steps = compressor(contents.width, base is not None)
-            chosen = steps.choose(table, len(batch), like)
-            with mailbox(like, len(tensors)) as box:
-                steps.measure(table.tiles, *chosen, box.numbers)
-                sizes, _ = box.read()
-                for job in batch:
-                    blobs[job.slot] = new_vector(like, sizes[job.slot], torch.uint8)
-            if table.memory is None:
-                steps.pack(table.tiles, *chosen, None, blobs[batch[0].slot].data_ptr())
+        blobs, small = tensors.copy(), []
+        for job in _make_jobs(tensors, bases, [None] * len(tensors)):
+            if job.data.nbytes < GUESSED_FROM:
+                small.append(job)
             else:
-                filled = describe([job._replace(blob=blobs[job.slot]) for job in batch])
-                steps.pack(table.tiles, *chosen._replace(jobs=filled.memory), None, 0)
+                blobs[job.slot] = compressor(job.contents.width, job.base is not None).by_guess(job)
+        for batch in batches(small):
+            compressor(batch[0].contents.width, batch[0].base is not None).by_measure(batch, blobs)
         return blobs
 
     return run
@@ -83,7 +77,7 @@ def _(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> 
         for batch in batches(every):
             table, (contents, like, base, _, _) = describe(batch), batch[0]
             steps = compressor(contents.width, base is not None)
-            steps.pack(table.tiles, *steps.choose(table, len(batch), like), statuses, 0)
+            steps.pack(table.tiles, *steps.choose(table, len(batch), like), statuses, 0, 0)
         for out, target in zip(outs, targets):  # noqa: B905
             if target is not out:
                 out.copy_(target)
@@ -140,15 +134,49 @@ class _Compressor:
         self._choose = Launch(
             sample.choose_schemes, num_warps=_BYTE_VALUES // 32, early=early, WIDTH=width, BASED=based
         )
-        self.measure = Launch(compress.measure_tiles, early=early, WIDTH=width, BASED=based)
+        self._clear_spare = ClearSpare(1)
+        self._measure = Launch(compress.measure_tiles, early=early, WIDTH=width, BASED=based)
         self.pack = Launch(
             compress.pack_tiles, maxnreg=registers, early=early, WIDTH=width, BASED=based, MEMORY=memory
         )
+        self._pack_again = self.pack.variant("with no status")
 
-    def choose(self, table: Table, num_jobs: int, like: Tensor) -> _Chosen:
+    def choose(self, table: Table, num_jobs: int, like: Tensor, guesses: Pointer = None) -> _Chosen:
         memory, words, pitch, tiles, stripes = table
         sizes = LONE_SIZE, stripes * _STRIPE_PITCH, stripes * self._entries, tiles + num_jobs
         lone, schemes, entries, posts = self._scratch(like, *sizes)
         jobs = lone if memory is None else memory
-        self._choose.variant(memory is None)(stripes, jobs, num_jobs, pitch, words, schemes, entries, posts)
+        launch = self._choose.variant(memory is None, guesses is None)
+        launch(stripes, jobs, num_jobs, pitch, words, schemes, entries, posts, guesses)
         return _Chosen(jobs, num_jobs, pitch, schemes, entries, posts)
+
+    def by_measure(self, batch: list[Job], blobs: list[Tensor]) -> None:
+        """Fill the jobs' slots of `blobs`, with two passes over the data and one sync."""
+        table, like = describe(batch), batch[0].data
+        chosen = self.choose(table, len(batch), like)
+        with mailbox(like, len(blobs)) as box:
+            self._measure(table.tiles, *chosen, box.numbers)
+            sizes, _ = box.read()
+            for job in batch:
+                blob = blobs[job.slot] = new_vector(like, sizes[job.slot], torch.uint8)
+        if table.memory is None:
+            self._pack_again(table.tiles, *chosen, None, blob.data_ptr(), blob.numel())
+        else:
+            filled = describe([job._replace(blob=blobs[job.slot]) for job in batch])
+            self._pack_again(table.tiles, *chosen._replace(jobs=filled.memory), None, 0, 0)
+
+    def by_guess(self, job: Job) -> Tensor:
+        """The blob, with one pass as a rule, and two syncs."""
+        table, like = describe([job._replace(slot=0)]), job.data
+        with mailbox(like, table.stripes) as box:
+            chosen = self.choose(table, 1, like, box.numbers)
+            blob = new_buffer(like, job.contents.header_size + sum(box.read()[0][: table.stripes]))
+            self.pack(table.tiles, *chosen, box.statuses, blob.data_ptr(), blob.numel())
+            self._clear_spare(blob, seen_as(blob, torch.int64), _SIZE_AT, box.numbers)
+            size = box.read()[0][0]
+        if size <= blob.numel():
+            return trimmed(blob, size)
+        del blob  # before its like is allocated
+        blob = new_vector(like, size, torch.uint8)
+        self._pack_again(table.tiles, *chosen, None, blob.data_ptr(), size)
+        return blob

@@ -1,6 +1,12 @@
 """What was chosen for speed in `vlc`, as measured on Hopper GPUs. None of it decides a stored byte."""
 
 
+# Results of a guessed size
+
+GUESSED_FROM = 64 << 20  # bytes of input. Reading less a second time is quicker than a second sync
+GUESS_MARGIN = 1.012  # guesses err to the low side, as a sample lacks the rarest symbols
+SAMPLED_TILES = 512  # of a stream, at least
+
 # Blobs
 
 # By width, the cap on registers and the shared memory that pack fastest on an H100.

@@ -3,7 +3,7 @@
 A *stream* is one contiguous string of codewords, in a code that the caller has:
 
     histogram -> byte_code or codebook    count the symbols, and build their best code
-    encode                                measure each tile, and then pack it by way of `writer`
+    encode                                measure each tile, place it by `posts`, and pack it by `writer`
     decode                                short codes for bytes, by way of `reader`; or any code, slowly
     decode_long                           long codes for bytes, by way of `cursor` and `lookup`
     index                                 find the segments' ends in a stream that came without them
@@ -18,5 +18,5 @@ stripes and then one for tiles. A launch serves all the tensors in a table of `j
 
 A thread holds its elements as `runs`. `difference` subtracts a base from those, and `planes` splits them into
 bytes, which `writer` codes and `reader` decodes as in a stream. `posts` gives each tile its place, `checksum`
-guards it, and `records` completes the blob.
+guards it, and `records` completes the blob. If a result's size was only guessed, `spare` clears what is left.
 """

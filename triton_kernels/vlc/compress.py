@@ -154,20 +154,21 @@ def pack_tiles(
     posts_ptr,
     status_ptr,
     address: tl.int64,
+    room: tl.int64,
     WIDTH: tl.constexpr,
     BASED: tl.constexpr,
     MEMORY: tl.constexpr,
 ):
     """One program writes one tile. A job's last also writes the header, and the status unless that is None.
 
-    A lone blob that was allocated after the table was made has its `address` here, and fits.
+    A lone blob that was allocated after the table was made has its `address` and `room` here.
     """
     memory, table = ptx.shared_memory(MEMORY), jobs.Table(jobs_ptr, num_jobs, pitch)
     tl.static_assert(MEMORY >= staging.TABLES + 4 * MOST_PATCHES)
     ptx.wait_for_kernel_ahead()
     number = jobs.of_tile(table)
-    job = jobs.read(table, number, address)
-    if status_ptr is None:  # `measure_tiles` has posted every end, so no program waits
+    job = jobs.read(table, number, address, room)
+    if status_ptr is None:  # an earlier launch has posted every end, so no program waits
         index = tl.program_id(0) - job.first_tile
     else:
         index = posts.own_tile(posts_ptr, job, number, WIDTH)
@@ -178,7 +179,7 @@ def pack_tiles(
         staging.start(memory, source, WIDTH, BASED)
         tally = _tally(memory, source, scheme, MEMORY, WIDTH, BASED)
         head = _choose_head(scheme, source.count, tally, WIDTH)
-        job = jobs.read(table, number, address)  # again, so that it takes no registers while tallying
+        job = jobs.read(table, number, address, room)  # again, so that it takes no registers while tallying
         end = _find_end(job, index, head.size, stripes_ptr, posts_ptr, WIDTH, BASED)
         if end <= job.room:
             head_ptr = job.blob_ptr + (end - head.size)

@@ -1,4 +1,7 @@
-"""Encoding into one contiguous bitstream: count each tile's bits, scan the counts, then pack.
+"""Encoding into one contiguous bitstream. A tile's place follows from the bits of all the tiles before it.
+
+`pack_stream` counts its tile's bits, learns its place from the `posts`, and packs the tile, which is then in
+the cache. For a caller who must know the size first, `count_bits` and `running_totals` give every place.
 
 `book` is (codewords, lengths). With `BYTES`, symbols are uint8, codes are short, and the book is kept in
 shared memory. Otherwise any integers and any code work, through loads from global memory.
@@ -9,15 +12,16 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx, status, totals
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.vlc import writer
+from bitwarp.triton_kernels.vlc import posts, writer
 from bitwarp.triton_kernels.vlc.format import BYTE_VALUES, SEGMENT, TILE
 from bitwarp.triton_kernels.vlc.tile import THREADS, load_vectors, symbols_in_tile
 from bitwarp.triton_kernels.vlc.writer import SHORT_CODE
 
 MAX_LENGTH = tl.constexpr(32)
 
-# Added to a thread's bit count for each symbol with no codeword. A real count never gets this high.
-_MISSING = tl.constexpr(1 << 16)
+_MISSING = tl.constexpr(128)  # in place of the length of a byte with no codeword
+_MOST_BITS = tl.constexpr(2 * TILE * MAX_LENGTH)  # more than a tile has, and 1,024 of them fit in an int32
+_SPREAD = tl.constexpr(0x9E3779B1)  # about 2^32 / golden ratio, so that a sample follows no period
 _VECTORS = tl.constexpr(4)
 _BLOCK = tl.constexpr(1024)
 
@@ -37,52 +41,77 @@ def _look_up_at(tile_ptr, at, live, book, alphabet, LONGEST: tl.constexpr):
 
 
 @triton.jit
-def _count_bytes(tile_ptr, size, book, alphabet):
+def _count_bytes(table, tile_ptr, book, alphabet):
+    """For a whole tile. Lengths are kept as bytes, so that the lookups seldom meet in a bank."""
     value = tl.arange(0, BYTE_VALUES)
-    table = ptx.shared_memory(4 * BYTE_VALUES)
     length = look_up(book, alphabet, value, value >= 0, SHORT_CODE)[1]
-    ptx.store_shared(table + 4 * value, tl.where(length > 0, length, _MISSING))
+    ptx.store_shared_byte_if(value >= 0, table + value, tl.where(length > 0, length, _MISSING))
     tl.debug_barrier()
-    bits = tl.zeros([THREADS], tl.int32)
-    first = 0
-    while first < size:
-        at = first + 16 * tl.arange(0, THREADS)
-        words = load_vectors(tile_ptr, size, size == TILE, at, _VECTORS, 16 * THREADS)
+    bits, flags = tl.zeros([THREADS], tl.uint32), tl.zeros([THREADS], tl.uint32)
+    for first in range(0, TILE, 16 * THREADS * _VECTORS):
+        words = load_vectors(tile_ptr, TILE, True, first + 16 * tl.arange(0, THREADS), _VECTORS, 16 * THREADS)
         for i in tl.static_range(16 * _VECTORS):
-            bits += ptx.load_shared(ptx.index_by_byte(table, words[i // 4], i % 4, 4)).to(tl.int32)
-        first += 16 * THREADS * _VECTORS
-    zero, padding = ptx.load_shared(table).to(tl.int32), first - size  # bytes past the end were read as zeros
-    total = tl.sum(bits % _MISSING) - padding * (zero % _MISSING)
-    return total, tl.sum(bits // _MISSING) - padding * (zero // _MISSING)
+            own = ptx.load_shared(ptx.index_by_byte(table, words[i // 4], i % 4, 1), 8)
+            bits, flags = bits + own, flags | own
+    return tl.where(flags & _MISSING == 0, bits.to(tl.int32), -_MOST_BITS)
 
 
 @triton.jit
-def _count_any(tile_ptr, size, book, alphabet):
-    bits, missing = tl.zeros([_BLOCK], tl.int32), tl.zeros([_BLOCK], tl.int32)
+def _count_any(tile_ptr, size, book, alphabet, LONGEST: tl.constexpr):
+    bits = tl.zeros([_BLOCK], tl.int32)
     first = 0
     while first < size:
         at = first + tl.arange(0, _BLOCK)
-        length = _look_up_at(tile_ptr, at, at < size, book, alphabet, MAX_LENGTH)[1]
-        bits += length
-        missing += (at < size) & (length == 0)
+        length = _look_up_at(tile_ptr, at, at < size, book, alphabet, LONGEST)[1]
+        bits = tl.where((at < size) & (length == 0), -_MOST_BITS, bits + length)
         first += _BLOCK
-    return tl.sum(bits), tl.sum(missing)
+    return tl.sum(bits)
+
+
+@triton.jit
+def _count_tile(table, tile_ptr, size, book, alphabet, BYTES: tl.constexpr):
+    """The tile's bits, or a negative number if a symbol has no codeword. `table` has room for 256 bytes."""
+    if not BYTES:
+        bits = _count_any(tile_ptr, size, book, alphabet, MAX_LENGTH)
+    elif size == TILE:
+        bits = tl.sum(_count_bytes(table, tile_ptr, book, alphabet))
+    else:
+        bits = _count_any(tile_ptr, size, book, alphabet, SHORT_CODE)
+    return bits
 
 
 @kernel
 def count_bits(
-    symbols_ptr, book, starts_ptr, state_ptr, num_symbols: tl.int64, alphabet: tl.int32, BYTES: tl.constexpr
+    symbols_ptr,
+    book,
+    starts_ptr,
+    state_ptr,
+    num_symbols: tl.int64,
+    alphabet: tl.int32,
+    stride: tl.int32,
+    BYTES: tl.constexpr,
 ):
-    """One program writes one tile's number of bits to `starts[tile + 1]`, ready for `running_totals`."""
-    tile = tl.program_id(0).to(tl.int64)
+    """Program p counts one of the p-th `stride` tiles into `starts[p + 1]`, ready for `running_totals`."""
+    table, program = ptx.shared_memory(BYTE_VALUES), tl.program_id(0)
+    tile = program.to(tl.int64) * stride + ((program.to(tl.uint32) * _SPREAD).to(tl.int64) * stride >> 32)
     size = symbols_in_tile(num_symbols, tile)
-    if BYTES:
-        bits, missing = _count_bytes(symbols_ptr + tile * TILE, size, book, alphabet)
-    else:
-        bits, missing = _count_any(symbols_ptr + tile * TILE, size, book, alphabet)
+    bits = _count_tile(table, symbols_ptr + tile * TILE, size, book, alphabet, BYTES)
     totals.clear_state(state_ptr)
-    tl.store(starts_ptr + tile + 1, tl.where(missing > 0, totals.INVALID, bits))
+    tl.store(starts_ptr + program + 1, tl.where(bits < 0, totals.INVALID, bits))
+    tl.store(starts_ptr, 0, mask=program == 0)
+
+
+@triton.jit
+def _find_place(posts_ptr, starts_ptr, status_ptr, tile, bits):
+    """The bits at which the tile starts and ends. One with a symbol that has no codeword gets no room."""
+    status.report(status_ptr, status.BAD_DATA, bits < 0)
+    bits, start = tl.maximum(bits, 0), tl.zeros_like(tile)
+    if tile > 0:
+        start = posts.find_start(posts_ptr + tile, tile.to(tl.int32), bits)
+    posts.post_end(posts_ptr + tile, start + bits)
+    tl.store(starts_ptr + tile + 1, start + bits)
     tl.store(starts_ptr, 0, mask=tile == 0)
+    return start, start + bits
 
 
 @triton.jit
@@ -110,6 +139,7 @@ def pack_stream(
     symbols_ptr,
     book,
     out,
+    posts_ptr,
     status_ptr,
     num_symbols: tl.int64,
     alphabet: tl.int32,
@@ -120,27 +150,38 @@ def pack_stream(
 
     In each step a thread has `SHARE` symbols in a row. Shared memory holds the code's 256 entries, then the
     stage in which `writer` joins the threads' bits. `out` is the stream, tile starts and segment ends.
+
+    The posts, the ticket that follows them and the status start as zeros. If those two pointers are None,
+    the tile starts are given, and the stream fits.
     """
     stream_ptr, starts_ptr, ends_ptr = out
     LONGEST: tl.constexpr = SHORT_CODE if BYTES else MAX_LENGTH
     SHARE: tl.constexpr = 32 if BYTES else 8
-    tile = tl.num_programs(0) - 1 - tl.program_id(0).to(tl.int64)  # the last tiles counted are still cached
+    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(SHARE * LONGEST))
+    last = tl.num_programs(0).to(tl.int64) - 1
+    if posts_ptr is None:
+        tile = last - tl.program_id(0)  # the last tiles counted are still cached
+    else:
+        tile = tl.atomic_add(posts_ptr + last + 1, 1, sem="relaxed")
     tile_ptr, size = symbols_ptr + tile * TILE, symbols_in_tile(num_symbols, tile)
     place = writer.place_in_step(SHARE, 1)
-    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(SHARE * LONGEST))
+    if posts_ptr is not None:
+        bits = _count_tile(table + writer.TABLE_SIZE, tile_ptr, size, book, alphabet, BYTES)
     if BYTES:
         words = load_vectors(tile_ptr, size, size == TILE, place, 2, 16)
         value = tl.arange(0, BYTE_VALUES)
         codeword, length = look_up(book, alphabet, value, value >= 0, LONGEST)
         ptx.store_shared(table + 4 * value, writer.make_entry(codeword, length))
-    fits = (tl.load(starts_ptr + tl.num_programs(0)) + 7) // 8 <= capacity
-    status.report(status_ptr, status.OVERFLOW, ~fits)
-
-    origin = tl.load(starts_ptr + tile) & -32
-    words_ptr = stream_ptr.to(tl.pointer_type(tl.uint32)) + (origin >> 5)
-    position = (tl.load(starts_ptr + tile) - origin).to(tl.int32)
-    limit = (tl.load(starts_ptr + tile + 1) - origin).to(tl.int32)
     recent = _bits_before(tile_ptr, tile, book, alphabet, LONGEST)
+    if posts_ptr is None:
+        start, end = tl.load(starts_ptr + tile), tl.load(starts_ptr + tile + 1)
+    else:
+        start, end = _find_place(posts_ptr, starts_ptr, status_ptr, tile, bits)
+        status.report(status_ptr, status.OVERFLOW, (tile == last) & (end > 8 * capacity))
+
+    fits, origin = end <= 8 * capacity, start & -32
+    words_ptr = stream_ptr.to(tl.pointer_type(tl.uint32)) + (origin >> 5)
+    position, limit = (start - origin).to(tl.int32), (end - origin).to(tl.int32)
     tl.debug_barrier()
     first = 0
     while fits & (first < size):
@@ -164,5 +205,5 @@ def pack_stream(
             ends_ptr + tile * THREADS, tl.cdiv(size, SEGMENT), first + place + SHARE, ends
         )
         first += THREADS * SHARE
-    if fits & (tl.program_id(0) == 0):
+    if fits & (tile == last):
         writer.write_last_bytes(words_ptr, position, recent)

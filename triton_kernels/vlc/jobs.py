@@ -73,10 +73,10 @@ def of_stripe(table):
 
 
 @triton.jit
-def read(table, number, address=0):
+def read(table, number, address=0, room=0):
     """Read a job. Only the fields that are used get loaded, so reading it again later spares registers.
 
-    An `address` is that of a blob with room enough, for a job that has none.
+    `address` and `room` give a blob to a job that has none.
     """
     row_ptr = table.ptr + 2 * (table.num_jobs + 1) + number * table.pitch
     BYTES: tl.constexpr = tl.pointer_type(tl.uint8)
@@ -86,7 +86,7 @@ def read(table, number, address=0):
         tl.load(row_ptr + _BASE).to(BYTES),
         tl.load(row_ptr + _COUNT),
         (tl.load(row_ptr + _BLOB) + address).to(BYTES),
-        tl.where(address != 0, 1 << 62, tl.load(row_ptr + _ROOM)),
+        tl.load(row_ptr + _ROOM) + room,
         tl.load(row_ptr + _SLOT),
         tl.load(table.ptr + number).to(tl.int32),
         tl.load(table.ptr + table.num_jobs + 1 + number).to(tl.int32),

@@ -29,10 +29,12 @@ from bitwarp.triton_kernels.vlc.format import (
     CODE_SIZE,
     MASK_PLANE,
     RUN,
+    SCHEME_SIZE,
     STORED_BIT,
     TILE,
 )
 from bitwarp.triton_kernels.vlc.histogram import count_words
+from bitwarp.triton_kernels.vlc.tile import index_size
 from bitwarp.triton_kernels.vlc.writer import TABLE_SIZE
 
 MISSED = tl.constexpr(1 << 11)
@@ -155,6 +157,15 @@ def _is_likely(counts):
     return (tl.sum((counts == 1).to(tl.int32)) >= _MANY) | (rare & seen & seen >> 1 & seen >> 2 != 0)
 
 
+@triton.jit
+def _guess_size(scheme, count, sample, bits, BASED: tl.constexpr):
+    """The bytes that the stripe would add to the blob, if it went on as its sample, which takes `bits`."""
+    coded = (bits.to(tl.float64) * count / (8 * sample.elements)).to(tl.int64)
+    padding = 8  # a head is whole vectors of 16 bytes
+    for_tile = blob.record_size(BASED) + padding + tl.where(scheme.streamed != 0, index_size(TILE), 0)
+    return coded + tl.cdiv(count, TILE) * for_tile + SCHEME_SIZE + blob.size_of(scheme.coded) * CODE_SIZE
+
+
 @kernel
 def choose_schemes(
     jobs_ptr,
@@ -164,10 +175,14 @@ def choose_schemes(
     stripes_ptr,
     entries_ptr,
     posts_ptr,
+    guesses_ptr,
     WIDTH: tl.constexpr,
     BASED: tl.constexpr,
 ):
-    """Leave each stripe's scheme, tables and seal. The programs also clear the posts and the tickets."""
+    """Leave each stripe's scheme, tables and seal. The programs also clear the posts and the tickets.
+
+    Unless `guesses_ptr` is None, each stripe leaves there about how many bytes it will take.
+    """
     counters = ptx.shared_memory((WIDTH + 1) * TABLE_SIZE + byte_code.shared_size(BLOB_CODE_BITS))
     jobs.begin(jobs_ptr, words)
     table = jobs.Table(jobs_ptr, num_jobs, pitch)
@@ -200,7 +215,7 @@ def choose_schemes(
     scheme = blob.scheme_of(kinds, WIDTH)
     memory = counters + (WIDTH + 1) * TABLE_SIZE
     seal = blob.header_terms(blob.header_words(job.header_ptr, job.header_size))
-    constants = tl.zeros_like(size)
+    constants, sampled_bits = tl.zeros_like(size), tl.zeros_like(mask_counts)
     for slot in range(WIDTH + 1):
         plane = tl.where(slot < WIDTH, slot, MASK_PLANE)
         entry = writer.make_entry(symbol, tl.full([BYTE_VALUES], 8, tl.int32))  # if stored: its own 8 bits
@@ -218,8 +233,14 @@ def choose_schemes(
             entry = tl.where(counts > 0, 0, MISSED).to(tl.uint32)
             constants |= tl.max(tl.where(counts > 0, symbol, 0)).to(tl.int64) << 8 * slot
         tl.store(entries_ptr + (tl.program_id(0) * (WIDTH + 1) + slot) * BYTE_VALUES + symbol, entry)
+        if (slot < WIDTH) | blob.has(scheme.streamed, MASK_PLANE):
+            sampled_bits += counts * (entry & 15)
 
     stripe_ptr = stripes_ptr + tl.program_id(0) * blob.STRIPE_PITCH
     tl.store(stripe_ptr + blob.KINDS, kinds)
     tl.store(stripe_ptr + blob.CONSTANTS, constants)
     tl.store(stripe_ptr + blob.SEAL, tl.sum(seal) + checksum.scheme_terms(kinds, constants))
+    if guesses_ptr is not None:
+        tl.store(
+            guesses_ptr + tl.program_id(0), _guess_size(scheme, count, sample, tl.sum(sampled_bits), BASED)
+        )
