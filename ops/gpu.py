@@ -10,9 +10,11 @@ from triton.runtime import driver
 from bitwarp.ops.driver import multiprocessors_of
 from bitwarp.ops.launch import QUICK
 from bitwarp.triton_kernels.interpreter import INTERPRETED
+from bitwarp.triton_kernels.ptx import OPTED_IN_LIMIT, SHARED_LIMIT
 
 _AMPERE = 8  # the first with `cp.async`
 _HOPPER = 9  # the first with `griddepcontrol`
+_RESERVED = 2 << 10  # CUDA keeps 1 KiB of shared memory for each program, and the static block needs a little
 
 
 class Multiprocessor(NamedTuple):
@@ -57,6 +59,18 @@ def multiprocessor(tensor: Tensor) -> Multiprocessor:
 def _describe(index: int) -> Multiprocessor:
     gpu: Any = torch.cuda.get_device_properties(index)
     return Multiprocessor(gpu.shared_memory_per_multiprocessor, gpu.regs_per_multiprocessor)
+
+
+def most_shared_memory(tensor: Tensor) -> int:
+    """What a program may take on the tensor's GPU, by way of `ptx.opted_in_memory` if need be."""
+    if not QUICK:
+        return SHARED_LIMIT.value
+    return min(multiprocessor(tensor).shared_memory - _RESERVED, OPTED_IN_LIMIT.value)
+
+
+def opted_in(size: int) -> int:
+    """The `shared` of a `Launch` whose kernel takes this much from `ptx.shared_of_any_size`."""
+    return size if size > SHARED_LIMIT.value else 0
 
 
 def can_start_early(tensor: Tensor) -> bool:

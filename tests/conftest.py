@@ -19,6 +19,7 @@ import triton
 
 from bench import interpreter
 from bitwarp import clmad, rabin
+from bitwarp.ops.bucket.tuning import TILES
 from bounds import check_every_access
 from launches import watch_launches
 from support import ON_GPU, use_kernels
@@ -133,7 +134,7 @@ def each_sort(request, monkeypatch):
         monkeypatch.setattr("bitwarp.ops.bucket.move.SMALL_ROWS", 0)
     if request.param == "scanned":
         monkeypatch.setattr("bitwarp.ops.bucket.tiled._BANDED_TILES", 0)
-        monkeypatch.setattr("bitwarp.ops.bucket.tiled.FEW_ROWS", 0)
+        monkeypatch.setattr("bitwarp.ops.bucket.tiled.TILES", {1 << 63: TILES[max(TILES)]})
 
 
 @pytest.fixture

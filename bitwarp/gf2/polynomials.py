@@ -131,12 +131,19 @@ class Polynomials:
         on_planes: Callable[[Tensor, Tensor], Tensor] | None = None,
         results: "Polynomials | None" = None,
     ) -> Any:
-        """Check two operands and apply an op. They are unpacked if they must broadcast."""
+        """Check two operands and apply an op. They are unpacked to broadcast, but for a lone factor."""
         self._check_bitsliced("a", a)
         self._check_bitsliced("b", b, a.planes.device)
         results = self if results is None else results
         if on_planes is not None and a.shape == b.shape:
             return Bitsliced(on_planes(a.planes, b.planes), results, a.shape)
+        if on_planes is not None and packed is not add_op:  # a sum would fill the last tile's spare places
+            for many, one in (a, b), (b, a):
+                if math.prod(one.shape) == 1 and len(one.shape) <= len(many.shape):
+                    repeated = -(one.planes[:, :, :1] & 1).expand_as(one.planes)
+                    return Bitsliced(
+                        on_planes(many.planes, repeated.expand_as(many.planes)), results, many.shape
+                    )
         return results.bitslice(
             apply_to_pair(packed, self._n, modulus, self.unbitslice(a), self.unbitslice(b))
         )

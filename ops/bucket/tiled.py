@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops.bucket.bounds import WARPS, Bounds, ranges_to_find
-from bitwarp.ops.bucket.tuning import COLUMNS_PER_LAUNCH, FEW_BUCKETS, FEW_ROWS, SCATTER_REGISTERS
+from bitwarp.ops.bucket.tuning import AHEAD, COLUMNS_PER_LAUNCH, FEW_BITS, REGISTERS, TILES
+from bitwarp.ops.gpu import most_shared_memory, opted_in
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, Scratch, new_vector, seen_as
 from bitwarp.triton_kernels.bucket import count, scatter
@@ -37,11 +38,29 @@ class TiledSort:
             spare = [*columns, keys] if keys_column is None else [*columns]
         self._scratch = Scratch(torch.int64, *spare)
         self._spares = len(spare)
-        shifts = [0, count.DIGIT_BITS.value] if spare else [0]
-        self._for_few, self._for_more, self._for_most = (
-            [_Pass(columns, num_buckets, kind, shift, many, banded) for shift in shifts]
-            for many, banded in [(False, True), (True, True), (True, False)]
-        )
+        self._kind, self._columns = kind, columns
+        self._passes: dict[tuple[int, bool], list[_Pass]] = {}
+
+    def _choose_passes(self, like: Tensor, rows: int) -> list["_Pass"]:
+        for most in TILES:
+            if rows <= most:
+                break
+        scanned = self._passes.get((most, False)) or self._make_passes(like, most, False)
+        if rows > _BANDED_TILES * scanned[0].tile:
+            return scanned
+        return self._passes.get((most, True)) or self._make_passes(like, most, True)
+
+    def _make_passes(self, like: Tensor, most: int, banded: bool) -> list["_Pass"]:
+        """A second pass takes the first one's tiles, as they share their tables."""
+        widest = max(dtype.itemsize for dtype in self._columns)
+        warps, rows = TILES[most][self._num_buckets > 1 << FEW_BITS]
+        rows //= 2 if rows > 16 and self._keys.itemsize == 8 else 1  # a thread loads all its keys at once
+        while scatter.shared_size(warps, rows, widest) > most_shared_memory(like):
+            warps, rows = (warps, rows // 2) if rows > warps // 2 or warps == 16 else (warps // 2, rows)
+        shape = {"KIND": self._kind, "WIDEST": widest, "WARPS": warps, "ROWS": rows, "BANDED": banded}
+        shifts = [0, count.DIGIT_BITS.value] if self._spares else [0]
+        passes = [_Pass(len(self._columns), self._num_buckets, shift, shape) for shift in shifts]
+        return self._passes.setdefault((most, banded), passes)
 
     def __call__(
         self,
@@ -55,9 +74,8 @@ class TiledSort:
     ) -> None:
         """`like` has an element for each row."""
         rows = like.numel()
-        passes = self._for_few if rows <= FEW_ROWS else self._for_more
+        passes = self._choose_passes(like, rows)
         tiles = (rows - 1) // passes[0].tile + 1
-        passes = passes if tiles <= _BANDED_TILES else self._for_most
         size, (found, searched) = _IN_GROUP + tiles * _RADIX // 2, ranges_to_find(rows, bounds)
         if not self._spares:
             self._start(found, keys, tables := new_vector(like, size, torch.int64), searched, 1)
@@ -80,28 +98,33 @@ class TiledSort:
 class _Pass:
     """One stable pass. It leaves the range of the buckets in its `tables`."""
 
-    def __init__(
-        self,
-        columns: Sequence[torch.dtype],
-        num_buckets: int,
-        kind: str,
-        shift: int,
-        many: bool,
-        banded: bool,
-    ) -> None:
-        widest = max(dtype.itemsize for dtype in columns)
-        doubled = many and num_buckets > FEW_BUCKETS and widest < 8  # wider ones wouldn't fit
-        warps, rows_per_thread = WARPS * (2 if doubled else 1), 16 if many else 4
-        self.tile, self._num_buckets, self._shift = 32 * warps * rows_per_thread, num_buckets, shift
-        self._count = Launch(count.count_digits, num_warps=warps, KIND=kind, TILE=self.tile, BANDED=banded)
+    def __init__(self, columns: int, num_buckets: int, shift: int, shape: dict[str, Any]) -> None:
+        """`shape` has the scatter's constants that both passes share."""
+        warps, rows, banded = shape["WARPS"], shape["ROWS"], shape["BANDED"]
+        self.tile, self._num_buckets, self._shift = 32 * warps * rows, num_buckets, shift
+        self._count = Launch(
+            count.count_digits,
+            num_warps=WARPS,
+            maxnreg=REGISTERS,
+            KIND=shape["KIND"],
+            TILE=self.tile,
+            BANDED=banded,
+        )
         self._scan = None if banded else Launch(count.scan_groups, num_warps=WARPS)
-        shape: dict[str, Any] = {"KIND": kind, "WIDEST": widest, "WARPS": warps, "ROWS": rows_per_thread}
+        bits = FEW_BITS if num_buckets - 1 >> shift < 1 << FEW_BITS else count.DIGIT_BITS.value
+        size = scatter.shared_size(warps, rows, shape["WIDEST"])
+        options = {
+            "num_warps": warps,
+            "maxnreg": REGISTERS,
+            "shared": opted_in(size),
+        }
+        ahead = AHEAD if rows > 16 or warps > 16 else 0
         self._scatters = [
             (
                 slice(i, i + COLUMNS_PER_LAUNCH),
-                Launch(scatter.scatter, num_warps=warps, maxnreg=SCATTER_REGISTERS, BANDED=banded, **shape),
+                Launch(scatter.scatter, BITS=bits, AHEAD=ahead, **options, **shape),
             )
-            for i in range(0, len(columns), COLUMNS_PER_LAUNCH)
+            for i in range(0, columns, COLUMNS_PER_LAUNCH)
         ]
 
     def __call__(

@@ -13,9 +13,16 @@ PADDING_PROGRAMS = 16
 
 # The scatter is compiled for each mix of column widths, and unrolled over them. This bounds its size.
 COLUMNS_PER_LAUNCH = 4
-FEW_ROWS = 1 << 18  # up to here, small tiles keep more of the GPU busy
-FEW_BUCKETS = 128  # above this, a bucket's share of a tile is short, and worth doubling
-SCATTER_REGISTERS = 128
+FEW_BITS = 7  # in a digit. With more, a digit's share of a tile is short, and worth a larger tile
+REGISTERS = 64  # of a thread, so that a multiprocessor holds 32 warps
+# Up to so many rows: the warps of a program, and the rows of a thread with few bits and with more.
+# Small tiles keep more of the GPU busy, and large ones write longer runs.
+TILES = {
+    1 << 18: [(16, 2), (16, 2)],
+    1 << 23: [(16, 8), (16, 16)],
+    1 << 63: [(16, 32), (32, 32)],
+}
+AHEAD = 2
 
 # Combining rows
 

@@ -5,14 +5,18 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from bitwarp.ops.clmad.verdicts import assembler
 from bitwarp.ops.gf2.arithmetic import Arithmetic, addition, field_arithmetic, unreduced_arithmetic
 from bitwarp.ops.gf2.on_cpu import by_table
 from bitwarp.ops.gf2.packed import batch_shape, degree_of, from_ints, new_packed, to_ints
+from bitwarp.ops.gf2.planes import plan_product
 from bitwarp.ops.gf2.strides import pair_up
+from bitwarp.ops.gf2.transpose import bitslice_op, unbitslice_op
+from bitwarp.ops.gf2.tuning import SLICED_FROM
 from bitwarp.ops.register import op
 from bitwarp.ops.tensors import ceil_div, contiguous_like
 from bitwarp.reference.gf2 import field as reference
-from bitwarp.triton_kernels.gf2 import elementwise
+from bitwarp.triton_kernels.gf2 import elementwise, transpose
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 
@@ -72,7 +76,9 @@ def _(a: Tensor, b: Tensor, *, n: int) -> Binary:
 
 @mul_op.planner
 def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
-    return plan_combine("mul", field_arithmetic(modulus, a.device))
+    return _or_bitsliced(
+        plan_combine("mul", field_arithmetic(modulus, a.device)), degree_of(modulus), modulus, a
+    )
 
 
 @square_op.planner
@@ -83,7 +89,22 @@ def _(a: Tensor, *, modulus: str) -> Callable[[Tensor], Tensor]:
 
 @clmul_op.planner
 def _(a: Tensor, b: Tensor, *, n: int) -> Binary:
-    return plan_combine("clmul", unreduced_arithmetic(n, a.device))
+    return _or_bitsliced(plan_combine("clmul", unreduced_arithmetic(n, a.device)), n, None, a)
+
+
+def _or_bitsliced(packed: Binary, n: int, modulus: str | None, like: Tensor) -> Binary:
+    """Without `clmad`, a tile or more of long elements are multiplied faster by way of their planes."""
+    on_planes, device = plan_product(n, modulus, like) if n >= SLICED_FROM else None, like.device
+    if on_planes is None:
+        return packed
+
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        if assembler(device) is not None or (shape := batch_shape(a, n)).numel() < transpose.TILE.value:
+            return packed(a, b)
+        product = on_planes(bitslice_op(a, n=n), bitslice_op(b, n=n))
+        return unbitslice_op(product, shape, n=n if modulus else 2 * n)
+
+    return multiply
 
 
 def plan_combine(operation: str, arithmetic: Arithmetic) -> Binary:

@@ -7,6 +7,15 @@ ELEMENT_WARPS = 2  # more would not have the shared memory to stage the widest p
 BYTES_PER_THREAD = 32
 MOST_LOADS = 8  # by a thread, of single elements. Each takes registers for an address of its own
 
+# Bitsliced products
+
+PACKED_FROM = (
+    385  # bits. With `clmad`, planes of so many are converted, multiplied as elements and converted back
+)
+SLICED_FROM = 321  # without it, packed elements of so many take the opposite way
+LEAF_THREADS = 128
+LEAF_WORDS = {1: 32, 2: 16, 3: 8, 4: 2, 5: 1}  # by the levels of Karatsuba's method above the leaves
+
 # Sums and dot products
 
 IN_FLIGHT = 4 << 20  # bytes of partial results that keep a large GPU's memory busy

@@ -10,6 +10,7 @@ from torch import Tensor
 from bench import nvcomp, timing
 from bench.case import DEVICE, ON_GPU, Case, Verdict, describe_bytes
 from bitwarp import vlc
+from bitwarp.ops.vlc.tuning import GUESSED_FROM
 
 _LARGEST_REPLAYED = 1 << 24  # bytes. Up to here the host's time would hide the kernels'
 _ROWS, _ROW_BYTES = 1024, 1 << 15
@@ -22,6 +23,7 @@ def gaussian(count: int) -> Tensor:
 def cases(tensor: Tensor, name: str) -> Iterator[Case]:
     """The forms that sync, and those that don't beside nvCOMP, which doesn't either."""
     size, blob = tensor.nbytes, vlc.compress(tensor)
+    peers = nvcomp.peers(tensor) if ON_GPU else ({}, {})
     yield Case(
         "vlc.compress",
         f"{name}, {describe_bytes(size)}",
@@ -29,6 +31,7 @@ def cases(tensor: Tensor, name: str) -> Iterator[Case]:
         lambda result: Verdict(torch.equal(result, blob), f"size {len(blob) / size:.4f}"),  # checked below
         *(size, "B", size + len(blob), [tensor]),
         shortened=lambda cut: partial(vlc.compress, tensor[: len(tensor) - cut]),
+        peers=peers[0] if size >= GUESSED_FROM else {},
     )
     yield Case(
         "vlc.decompress",
@@ -39,7 +42,7 @@ def cases(tensor: Tensor, name: str) -> Iterator[Case]:
         shortened=lambda cut: partial(vlc.decompress, vlc.compress(tensor[: len(tensor) - cut])),
     )
     if ON_GPU:
-        yield from _into_cases(tensor, name, peers=nvcomp.peers(tensor))
+        yield from _into_cases(tensor, name, peers=peers)
 
 
 def other_cases(size: int) -> Iterator[Case]:

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from bench import cub
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_count
 from bitwarp import bucket
 
@@ -22,6 +23,7 @@ def cases(options: Options) -> Iterator[Case]:
             (torch.rand(rows, device=DEVICE) ** 20 * 1460).int(), f"{describe_count(rows)} skewed rows"
         )
         yield from _stage_cases(keys, f"{describe_count(rows)} rows")
+        yield from (_bounded_case(rows, bits) for bits in ((6, 8, 9, 16) if ON_GPU else ()))
     for tokens in [-(-options.size // _CHOICES)] if options.size else [4096] if ON_GPU else [64]:
         yield from _route_cases(tokens, 1)
         yield _combine_case(tokens, 2048 if ON_GPU else 16)
@@ -129,6 +131,27 @@ def _stage_cases(keys: Tensor, name: str) -> Iterator[Case]:
         lambda result: Verdict(torch.equal(result.order, experts.argsort(stable=True))),
         *(rows, "row", 3 * keys.nbytes, [experts]),
         peers={"torch.argsort": lambda: experts.argsort(stable=True)},
+    )
+
+
+def _bounded_case(rows: int, bits: int) -> Case:
+    """Each key is its own bucket, as a radix sort needs."""
+    keys = torch.randint(1 << bits, (rows,), dtype=torch.int32, device=DEVICE)
+    payloads = torch.arange(rows, dtype=torch.int32, device=DEVICE), torch.randint_like(keys, 1 << 30)
+
+    def check(result: bucket.Sorted) -> Verdict:
+        order = keys.argsort(stable=True)
+        return Verdict(
+            all(map(torch.equal, [result.keys, *result.payloads], [c[order] for c in (keys, *payloads)]))
+        )
+
+    return Case(
+        "bucket.sort",
+        f"{describe_count(rows)} rows, {1 << bits:,} buckets, bounds given",
+        partial(bucket.sort, keys, *payloads, num_buckets=1 << bits, lo=0, hi=(1 << bits) - 1),
+        check,
+        *(rows, "row", 6 * keys.nbytes, [keys, *payloads]),
+        peers=cub.peers(keys, bits),
     )
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from bench import codes
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, noise, on_each_path
-from bitwarp import gf2
+from bitwarp import clmad, gf2
+from bitwarp.ops.gf2.tuning import PACKED_FROM
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.reference.gf2 import hashes
 
@@ -20,7 +21,11 @@ _PAGE_SIZES = 1 << 16, 1 << 20, 1 << 24, 1 << 28
 
 def cases(options: Options) -> Iterator[Case]:
     (size,) = options.sizes([1 << 30], 4096)
-    fields = [8, 32, 64, 128, *([256, 512, 1024, 2048] if options.thorough else [])] if ON_GPU else [32]
+    fields = (
+        [8, 32, 64, 128, *([163, 233, 256, 512, 571, 1024, 2048] if options.thorough else [])]
+        if ON_GPU
+        else [32]
+    )
     for n in options.fields or fields:
         yield from _field_cases(gf2.Field(n), size, options.thorough)
     for small in _PAGE_SIZES if options.page else ():
@@ -50,11 +55,19 @@ def _field_cases(field: gf2.Field, size: int, thorough: bool) -> Iterator[Case]:
         name, traffic = f"GF(2^{field.n}), {describe_bytes(a.nbytes)}", (len(inputs) + 1) * inputs[0].nbytes
         return Case(f"gf2 {op}", name, run, check, count, unit, traffic, inputs)
 
-    yield case("mul, bitsliced", lambda: field.mul(x, y), products, "mul", [x.planes, y.planes])
+    sliced = case("mul, bitsliced", lambda: field.mul(x, y), products, "mul", [x.planes, y.planes])
+    yield replace(sliced, portable=True)
+    if field.n >= PACKED_FROM and clmad.is_used():
+        yield replace(sliced, op=f"{sliced.op}, clmad")
     packed = case("mul, packed", lambda: field.mul(a, b), products, "mul", [a, b])
     packed = replace(packed, shortened=lambda cut: partial(field.mul, a[: count - cut], b[: count - cut]))
     yield from on_each_path(packed) if field.n > 16 else [packed]
     if thorough:
+        one = field.bitslice(b[0])
+        squares = [reference.mul(each, each, field.modulus) for each in firsts]
+        multiples = [reference.mul(each, field.tolist(b[0]), field.modulus) for each in firsts]
+        yield case("square, bitsliced", lambda: field.square(x), squares, "element", [x.planes])
+        yield case("mul by one element, bitsliced", lambda: field.mul(x, one), multiples, "mul", [x.planes])
         yield case("bitslice", lambda: field.bitslice(a), firsts, "element", [a])
         yield case("unbitslice", lambda: field.unbitslice(x), firsts, "element", [x.planes])
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bitwarp import Status, bucket
 from bitwarp.reference import bucket as reference
-from support import bits, random_bytes
+from support import bits, misaligned, random_bytes
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 
@@ -153,6 +153,28 @@ def test_sizes_at_which_the_kernels_change(device, rows):
     keys = torch.randint(1460, (rows,), dtype=torch.int32, device=device)
     check(keys, torch.randn(rows, device=device))
     check(keys.float(), keys)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("num_buckets", [100, 512, 40000])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_the_largest_tiles_with_columns_of_each_width(device, num_buckets, dtype):
+    keys = torch.randint(num_buckets, ((1 << 24) + 12345,), dtype=dtype, device=device)
+    index = torch.arange(len(keys), dtype=dtype, device=device)
+    payloads = index.byte(), misaligned(index.short()), misaligned(index)
+    result = bucket.sort(keys, *payloads, num_buckets=num_buckets, lo=0, hi=num_buckets - 1)
+    order = keys.argsort(stable=True)
+    for got, column in zip([result.keys, *result.payloads], [keys, *payloads], strict=True):
+        assert torch.equal(got, column[order])
+
+
+@pytest.mark.sanitize
+@every_sort
+def test_misaligned_columns_of_each_width(device):
+    keys = torch.randint(1460, (1100,), device=device)
+    check(
+        misaligned(keys.int()), *(misaligned(keys.to(each)) for each in (torch.uint8, torch.half, torch.long))
+    )
 
 
 def test_more_tiles_than_a_band(device, monkeypatch, launches):

@@ -1,21 +1,32 @@
+import contextlib
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bitwarp import gf2
+from bitwarp import clmad, gf2
+from bitwarp.ops.gf2.tuning import PACKED_FROM
 from bitwarp.reference.gf2 import bitslice as layout
 from bitwarp.reference.gf2 import field as reference
-from support import dense_modulus, extreme_pairs, on_gpu, random_elements
+from support import by_reference, dense_modulus, extreme_pairs, on_gpu, random_elements, random_tensor
 
 
 def check_mul(field, device):
+    """With and without `clmad`, by which large fields go another way."""
     a, b = extreme_pairs(field.n)
-    product = field.mul(*(field.bitslice(field.tensor(values, device)) for values in (a, b)))
-    assert field.tolist(product) == [reference.mul(x, y, field.modulus) for x, y in zip(a, b, strict=True)]
+    x, y = (field.bitslice(field.tensor(values, device)) for values in (a, b))
+    expected = [reference.mul(*pair, field.modulus) for pair in zip(a, b, strict=True)]
+    with clmad.disabled():
+        assert field.tolist(field.mul(x, y)) == expected
+    if field.n >= PACKED_FROM:
+        assert field.tolist(field.mul(x, y)) == expected
+    assert field.tolist(field.square(x)) == [reference.mul(each, each, field.modulus) for each in a]
 
 
-@pytest.mark.parametrize("n", [1, 2, 17, 33, 65, *on_gpu(8, 32, 64, 128, 233, 256, 571, 2047, 2048)])
+@pytest.mark.parametrize(
+    "n", [1, 2, 17, 33, 65, 129, 300, *on_gpu(8, 32, 64, 128, 233, 256, 571, 2047, 2048)]
+)
 def test_mul(device, n):
     check_mul(gf2.Field(n), device)
 
@@ -26,6 +37,7 @@ def test_dense_modulus(device, n):
 
 
 @pytest.mark.parametrize("n", [7, *on_gpu(64, 80, 96, 1000)])
+@pytest.mark.usefixtures("both_paths")
 def test_clmul(anywhere, n):
     a, b = extreme_pairs(n)
     operands = gf2.Polynomials(n)
@@ -35,11 +47,39 @@ def test_clmul(anywhere, n):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [128, 233, 571])
-def test_programs_that_take_many_tiles_agree_with_the_packed_product(device, n):
+@pytest.mark.parametrize("n", [128, 233, 571, 2048])
+def test_many_tiles_agree_with_the_packed_product(device, n):
     field = gf2.Field(n)
     a, b = torch.randint(-(1 << 63), (1 << 63) - 1, (2, 3_000_001, -(-n // 64)), device=device)
-    assert torch.equal(field.unbitslice(field.mul(field.bitslice(a), field.bitslice(b))), field.mul(a, b))
+    expected = torch.cat([field.mul(a[:1000], b[:1000]), field.dot(a[1000:, None], b[1000:, None])])
+    for path in contextlib.nullcontext, clmad.disabled:
+        with path():
+            assert torch.equal(field.unbitslice(field.mul(field.bitslice(a), field.bitslice(b))), expected)
+            assert torch.equal(field.mul(a, b), expected)
+    assert torch.equal(field.unbitslice(field.square(field.bitslice(a))), field.square(a))
+
+
+@pytest.mark.parametrize("n", [8, 65, *on_gpu(64, 233, 571)])
+def test_a_lone_element_on_either_side(device, n):
+    field = gf2.Field(n)
+    many, one = random_tensor(field, (1025,), device), random_tensor(field, (1,), device, 1)
+    x, y = field.bitslice(many), field.bitslice(one)
+    assert torch.equal(field.unbitslice(field.mul(y, x)), field.mul(many, one))
+    assert torch.equal(field.unbitslice(field.add(x, y)), field.add(many, one))
+
+
+def test_either_form_may_go_by_way_of_the_other(device, launches, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.gf2.elementwise.SLICED_FROM", 65)
+    field = gf2.Field(65)
+    a, b = random_tensor(field, (2, 2, 513), device)
+    expected = by_reference(field.mul, a, b)
+    with clmad.disabled():
+        assert torch.equal(field.mul(a, b).cpu(), expected)
+    assert (launches["multiply_leaves"], launches["combine"]) == (1, 0)
+
+    monkeypatch.setattr("bitwarp.ops.gf2.planes.most_shared_memory", lambda like: 0)
+    assert torch.equal(field.unbitslice(field.mul(field.bitslice(a), field.bitslice(b))).cpu(), expected)
+    assert launches["multiply_leaves"] == 1 + (not clmad.is_used())
 
 
 @pytest.mark.parametrize("n", [3, 32, 130, *on_gpu(64, 321)])

@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from triton.runtime.interpreter import InterpreterBuilder
 
-from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.ptx import shared
 
 
 def check_every_access(monkeypatch):
     """From now on, a kernel may touch only its shared memory, and live tensors whose address was taken."""
     storages, data_ptr = weakref.WeakSet(), torch.Tensor.data_ptr
-    scratch, declare, declared = shared._scratch.ctypes.data, ptx.shared_memory, 0
+    scratch, declare, declared = shared._scratch.ctypes.data, shared._garbage, 0
 
     def noting_declare(size):
         nonlocal declared
@@ -42,7 +41,7 @@ def check_every_access(monkeypatch):
         monkeypatch.setattr(InterpreterBuilder, name, checked)
 
     monkeypatch.setattr(torch.Tensor, "data_ptr", noting_data_ptr)
-    monkeypatch.setattr(ptx, "shared_memory", noting_declare)
+    monkeypatch.setattr(shared, "_garbage", noting_declare)
     guard("create_masked_load", 0, 1)
     guard("create_masked_store", 0, 2)
     guard("create_atomic_rmw", 1, 3)

@@ -26,7 +26,7 @@ from layouts import check_layouts
 SHARED_LIMIT, OPTED_IN_LIMIT = 48 << 10, 99 << 10
 # Triton pipelines these more deeply for sm_90, which has the room.
 LIMITS_ON_HOPPER = {"sum_rows": stand_in.SHARED_MEMORY[90] - 1 << 10}
-INTERPRETER_ONLY = {"_in_scratch", "_as_floats"}
+INTERPRETER_ONLY = {"_in_scratch", "_garbage", "_as_floats"}
 
 
 def every_function():
@@ -43,6 +43,8 @@ def check_limits(compiled):
     limit = SHARED_LIMIT if ours else OPTED_IN_LIMIT
     if compiled.metadata.target.arch == 90:
         limit = LIMITS_ON_HOPPER.get(compiled.name, limit)
+    if ours == ["128"]:  # `ptx.opted_in_memory`, of which only a second launch shows the size
+        limit = stand_in.SHARED_MEMORY[compiled.metadata.target.arch] - 1 << 10
     assert sum(map(int, ours)) + compiled.metadata.shared <= limit, (ours, compiled.metadata.shared)
     assert (compiled.metadata.maxnreg or 0) * threads <= stand_in.REGISTERS
     check_products_overlap(compiled)

@@ -151,7 +151,7 @@ def every_kernel():
     small, large = gf2.Field(18), gf2.Field(163)
     for field in small, large:
         sliced = field.bitslice(field.tensor([1]))
-        field.unbitslice(field.mul(sliced, sliced))
+        field.unbitslice(field.mul(sliced, field.square(sliced)))
     gf2.clmul(sliced, sliced)
     gf2.clmul(rows, rows)
     gf2.Field(8).matmul(data[:2], data.expand(2, -1))
@@ -209,6 +209,8 @@ def _bucket():
     for dtype, width, choices in itertools.product(floats, [5, 1024], [1, 2]):
         for weights in None, slots[:, :choices].float():
             bucket.combine(zeros(3, width, dtype=dtype), slots[:, :choices], weights)
+    for dtype, buckets in itertools.product([torch.int32, torch.int64], [9, 512]):
+        bucket.sort(zeros(4 * most, dtype=dtype), num_buckets=buckets)
     for rows in few, many:
         bucket.route(zeros(rows, dtype=torch.int64), 9)
     for view, rows in itertools.product(VIEWS, [few, 1 << 17, many, most]):
@@ -286,8 +288,9 @@ def _gf2_bitsliced():
     for n in 1, 8, 16, 32, 64, 65, 128, 256, 2048:
         field = gf2.Field(n)
         sliced = field.bitslice(elements(field, 9))
-        field.unbitslice(field.mul(sliced, sliced))
-        gf2.clmul(sliced, sliced)
+        with clmad.disabled():
+            field.unbitslice(field.mul(sliced, field.square(sliced)))
+            gf2.clmul(sliced, sliced)
 
 
 def _vlc():

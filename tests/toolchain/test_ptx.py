@@ -36,6 +36,7 @@ def test_every_primitive_has_a_probe_whose_twin_runs(twins):
         "assert_no_copies",
         "shared_memory",
         "opted_in_memory",
+        "shared_of_any_size",
         "finish_copies",
         "fence",
         "turns",

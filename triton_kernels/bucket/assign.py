@@ -100,18 +100,31 @@ def _float_quotient(key, lo, hi, last):
 
 
 @triton.jit
-def _integer_quotient(key, lo, hi, last, UNSIGNED: tl.constexpr):
-    """Round a float32 estimate to the nearest integer, then step down if it overshot.
+def _narrow_quotient(key, lo, hi, last):
+    """For int32s: multiply by last / span, rounded up at the 64th bit of its fraction.
 
-    The quotient is below 2^16, so the estimate is within 0.02 of it. The test is exact: it compares
-    products of twice the width of `UNSIGNED`.
+    The distance is below 2^32, so the product is under 2^-32 too large. No quotient is that near a whole one.
     """
-    span = tl.maximum(hi.to(UNSIGNED) - lo.to(UNSIGNED), 1)
-    distance = tl.minimum(tl.maximum(key, lo), hi).to(UNSIGNED) - lo.to(UNSIGNED)
-    guess = (distance.to(tl.float32) * (last / span.to(tl.float32)) + 0.5).to(UNSIGNED)
+    span = tl.maximum(hi.to(tl.uint32) - lo.to(tl.uint32), 1).to(tl.uint64)
+    distance = tl.minimum(tl.maximum(key, lo), hi).to(tl.uint32) - lo.to(tl.uint32)
+    upper = (last.to(tl.uint64) << 32) // span
+    lower = ((last.to(tl.uint64) << 32) - upper * span << 32) // span + 1  # below 2^32, as span is
+    fraction = distance.to(tl.uint64) * upper.to(tl.uint32) + tl.umulhi(distance, lower.to(tl.uint32))
+    return (distance * (upper >> 32).to(tl.uint32) + (fraction >> 32).to(tl.uint32)).to(tl.int32)
+
+
+@triton.jit
+def _wide_quotient(key, lo, hi, last):
+    """For int64s: round a float32 estimate to the nearest integer, then step down if it overshot.
+
+    The quotient is below 2^16, so the estimate is within 0.02 of it. The test compares products of 128 bits.
+    """
+    span = tl.maximum(hi.to(tl.uint64) - lo.to(tl.uint64), 1)
+    distance = tl.minimum(tl.maximum(key, lo), hi).to(tl.uint64) - lo.to(tl.uint64)
+    guess = (distance.to(tl.float32) * (last / span.to(tl.float32)) + 0.5).to(tl.uint64)
     guess_high = tl.umulhi(guess, span)
-    true_high = tl.umulhi(distance, last.to(UNSIGNED))
-    low_over = guess * span > distance * last.to(UNSIGNED)
+    true_high = tl.umulhi(distance, last.to(tl.uint64))
+    low_over = guess * span > distance * last.to(tl.uint64)
     overshot = (guess_high > true_high) | ((guess_high == true_high) & low_over)
     return guess.to(tl.int32) - overshot.to(tl.int32)
 
@@ -123,13 +136,13 @@ def bucket_of(key, lo, hi, num_buckets, KIND: tl.constexpr):
         return tl.minimum(key.to(tl.uint32), last.to(tl.uint32)).to(tl.int32)
     elif KIND == "int32":
         key, lo, hi = key.to(tl.int32), lo.to(tl.int32), hi.to(tl.int32)
-        return tl.where(key > hi, last, _integer_quotient(key, lo, hi, last, tl.uint32))
+        return tl.where(key > hi, last, _narrow_quotient(key, lo, hi, last))
     elif key.dtype.is_floating():
         key = key.to(tl.float64)
         return tl.where(key <= lo, 0, tl.where(key < hi, _float_quotient(key, lo, hi, last), last))
     else:
         key = key.to(tl.int64)
-        return tl.where(key > hi, last, _integer_quotient(key, lo, hi, last, tl.uint64))
+        return tl.where(key > hi, last, _wide_quotient(key, lo, hi, last))
 
 
 @kernel

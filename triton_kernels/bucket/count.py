@@ -15,6 +15,7 @@ from bitwarp.triton_kernels import prepare, ptx
 from bitwarp.triton_kernels.bucket.assign import (
     MAX_RANGES,
     bucket_of,
+    load_block,
     merge_ranges,
     settle,
     store_range,
@@ -30,6 +31,8 @@ MAX_GROUPS = tl.constexpr(512)
 BAND = tl.constexpr(16)  # groups. There are at most as many bands
 SCAN_DIGITS = block_size(4)
 SEARCH_BLOCK = block_size(128)
+_PART = tl.constexpr(2048)  # rows that are counted at once
+_PREFETCHES = tl.constexpr(256)  # for each part: one by each thread
 
 
 # Where each part of the scratch starts, in int64s. The first two hold the range of the buckets.
@@ -106,6 +109,7 @@ def count_digits(
     tl.store(scratch_ptr, lo.to(tl.int64, bitcast=True), mask=group == 0)
     tl.store(scratch_ptr + 1, hi.to(tl.int64, bitcast=True), mask=group == 0)
 
+    PART: tl.constexpr = min(TILE, _PART)
     counters = ptx.shared_memory(4 * (RADIX + 1))  # the spare one counts rows past the end
     digits = tl.arange(0, RADIX)
     counts = tl.zeros([RADIX], tl.int32)
@@ -115,12 +119,15 @@ def count_digits(
     end = tl.minimum(tile + tiles_per_group, tl.cdiv(num_rows, TILE))
     while tile < end:
         tl.store(in_group_ptr + tile * RADIX + digits, counts)
-        row = tl.arange(0, TILE)
-        live = row < tl.minimum(num_rows - tile * TILE, TILE).to(tl.int32)
-        key = tl.load(keys_ptr + tile * TILE + row, mask=live, other=0)
-        digit = (bucket_of(key, lo, hi, num_buckets, KIND) >> shift) & (RADIX - 1)
         tl.debug_barrier()
-        ptx.increment_shared(counters + 4 * tl.where(live, digit, RADIX))
+        first, last = tile * TILE, tl.minimum((tile + 1) * TILE, num_rows)
+        while first < last:
+            ahead = first + 2 * PART + tl.arange(0, _PREFETCHES) * (PART // _PREFETCHES)
+            ptx.prefetch(keys_ptr + tl.minimum(ahead, num_rows - 1))
+            digit = bucket_of(load_block(keys_ptr, first, num_rows, PART), lo, hi, num_buckets, KIND) >> shift
+            live = tl.arange(0, PART) < (last - first).to(tl.int32)
+            ptx.increment_shared(counters + 4 * tl.where(live, digit & (RADIX - 1), RADIX))
+            first += PART
         tl.debug_barrier()
         counts = ptx.load_shared(counters + 4 * digits).to(tl.int32)
         tile += 1
@@ -131,14 +138,13 @@ def count_digits(
 
 
 @triton.jit
-def counts_before(scratch_ptr, group, shift, BANDED: tl.constexpr):
+def counts_before(scratch_ptr, group, digit, shift, BANDED: tl.constexpr):
     """Each digit's total, and its count in the groups before this one."""
     totals_ptr, groups_ptr, _ = split_scratch(scratch_ptr)
-    digit = tl.arange(0, RADIX)
     if not BANDED:
         return tl.load(totals_ptr + digit), tl.load(groups_ptr + group * RADIX + digit)
     else:
-        totals, before = tl.zeros([RADIX], tl.int32), tl.zeros([RADIX], tl.int32)
+        totals, before = tl.zeros_like(digit), tl.zeros_like(digit)
         low_words_ptr = (groups_ptr + (group & -BAND) * RADIX).to(tl.pointer_type(tl.int32))
         for i in tl.static_range(BAND):
             band = tl.load(_bands_of_pass(scratch_ptr, shift) + i * RADIX + digit)

@@ -1,12 +1,31 @@
-"""Move every row to its place, keeping the order of rows that share a digit."""
+"""Move every row to its place, keeping the order of rows that share a digit.
+
+A row's *slot* is its place in the sorted tile. A program first ranks its keys, which gives each row its slot.
+Each thread then takes some slots, and learns their rows. One column after another is copied to the *stage*,
+in shared memory, and read from there in the order of the slots. So a digit's rows leave as one run.
+
+A run that ends inside a sector of memory costs as much as 180 more bytes, so the longer the runs the better.
+As the stage holds only one column, a tile can have 32,768 rows.
+"""
 
 import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.bucket.assign import bucket_of
-from bitwarp.triton_kernels.bucket.count import DIGIT_BITS, RADIX, counts_before, load_bounds, split_scratch
+from bitwarp.triton_kernels.bucket.count import RADIX, counts_before, load_bounds, split_scratch
 from bitwarp.triton_kernels.entry import kernel
+
+# Shared memory has what to add to a slot of each digit, as int64s; three sums for each warp; and the stage.
+_SUMS = tl.constexpr(8 * RADIX)
+_STAGE = tl.constexpr(_SUMS + 3 * 4 * ptx.WARP)
+_LOW_BITS = tl.constexpr(20)  # `RADIX` numbers of so many bits add up in an int32
+
+
+@triton.constexpr_function
+def shared_size(warps, rows, widest):
+    """Before the columns, the stage holds the warps' counters, and then a word for each slot."""
+    return _STAGE.value + warps * max(4 * RADIX.value, 32 * rows * max(4, widest))
 
 
 @triton.jit
@@ -19,62 +38,104 @@ def peers_of(digit, BITS: tl.constexpr):
 
 
 @triton.jit
-def _rank_in_warp(counter, digit, earlier_threads):
+def _rank_in_warp(counter, digit, earlier_threads, BITS: tl.constexpr):
     """How many earlier rows of this warp have this digit. `counter` then includes this batch of 32."""
-    peers = peers_of(digit, DIGIT_BITS)
+    peers = peers_of(digit, BITS)
     seen = ptx.load_shared(counter).to(tl.int32)
+    rank = seen + ptx.popcount(peers & earlier_threads)
     ptx.sync_warp()
-    ptx.store_shared_if((peers & earlier_threads) == 0, counter, seen + ptx.popcount(peers))
+    ptx.store_shared_if(peers >> 1 <= earlier_threads, counter, rank + 1)  # the last of the peers
     ptx.sync_warp()
-    return seen + ptx.popcount(peers & earlier_threads)
+    return rank
 
 
 @triton.jit
-def _scan_counters(counters, WARPS: tl.constexpr):
-    """Replace each warp's count of each digit by its first slot. Return each digit's first slot."""
-    column = counters + 4 * tl.arange(0, RADIX)
-    before = ()
-    total = tl.zeros([RADIX], tl.int32)
-    for warp in tl.static_range(WARPS):
-        before += (total,)
-        total += ptx.load_shared(column + 4 * RADIX * warp).to(tl.int32)
-    first_slot = tl.cumsum(total, 0) - total
-    for warp in tl.static_range(WARPS):
-        ptx.store_shared(column + 4 * RADIX * warp, first_slot + before[warp])
-    return first_slot
+def _sums_before(sums, values, thread):
+    """For each of some int32s, its sum over the earlier threads. Triton's scans need memory of their own."""
+    warp, lane = thread // ptx.WARP, thread % ptx.WARP
+    in_warp, results = (), ()
+    for i in tl.static_range(len(values)):
+        in_warp += (ptx.sum_through_lane(values[i]),)
+        ptx.store_shared_if(lane == ptx.WARP - 1, sums + 4 * (i * ptx.WARP + warp), in_warp[i])
+    tl.debug_barrier()
+    for i in tl.static_range(len(values)):
+        of_warps = ptx.load_shared_if(lane < warp, sums + 4 * (i * ptx.WARP + lane)).to(tl.int32)
+        results += (ptx.last_lane(ptx.sum_through_lane(of_warps)) + in_warp[i] - values[i],)
+    return results
 
 
 @triton.jit
-def _reorder(stage, values, slots):
-    """Send each value to its slot. Thread t gets back slots t, t + THREADS, and so on."""
-    DTYPE: tl.constexpr = values[0].dtype
-    ROWS: tl.constexpr = len(values)
-    THREADS: tl.constexpr = values[0].shape[0]
-    WIDE: tl.constexpr = DTYPE.primitive_bitwidth == 64
-    SIZE: tl.constexpr = 8 if WIDE else 4
+def _place_digits(memory, totals, before, thread, WARPS: tl.constexpr):
+    """Replace each warp's count of each digit by its first slot, and note where each digit's slots go.
+
+    The first `RADIX` threads own a digit each. Return where all the rows of that digit start in the output.
+    """
+    owns, column = thread < RADIX, memory + _STAGE + 4 * thread
+    in_tile = tl.zeros_like(thread)
+    for warp in tl.static_range(WARPS):
+        in_tile += ptx.load_shared_if(owns, column + 4 * RADIX * warp).to(tl.int32)
+    parts = in_tile, (totals & 2**_LOW_BITS - 1).to(tl.int32), (totals >> _LOW_BITS).to(tl.int32)
+    slot, low, high = _sums_before(memory + _SUMS, parts, thread)
+    starts = (high.to(tl.int64) << _LOW_BITS) + low
+    shift = starts + before - slot
+    ptx.store_shared_if(owns, memory + 8 * thread, shift.to(tl.int32))
+    ptx.store_shared_if(owns, memory + 8 * thread + 4, (shift >> 32).to(tl.int32))
+    for warp in tl.static_range(WARPS):
+        count = ptx.load_shared_if(owns, column + 4 * RADIX * warp).to(tl.int32)
+        ptx.store_shared_if(owns, column + 4 * RADIX * warp, slot)
+        slot += count
+    return starts
+
+
+@triton.jit
+def _stage_column(stage, tile_ptr, live_rows, thread, ROWS: tl.constexpr):
+    """Copy a tile's rows of one column. It is a barrier, before and after."""
+    SIZE: tl.constexpr = tile_ptr.dtype.element_ty.primitive_bitwidth // 8
+    THREADS: tl.constexpr = thread.shape[0]
+    byte_ptr = tile_ptr.to(tl.pointer_type(tl.uint8))
+    in_vectors = tl.where(byte_ptr.to(tl.int64) & 15 == 0, live_rows * SIZE & -16, 0)
     tl.debug_barrier()
-    for i in tl.static_range(ROWS):
-        ptx.store_shared(stage + SIZE * slots[i], values[i] if WIDE else values[i].to(tl.int32))
-    tl.debug_barrier()
-    ordered = ()
-    for i in tl.static_range(ROWS):
-        ordered += (
-            ptx.load_shared(stage + SIZE * (i * THREADS + tl.arange(0, THREADS)), 8 * SIZE).to(DTYPE),
+    for i in tl.static_range((ROWS * SIZE + 15) // 16):
+        at = 16 * (i * THREADS + thread)
+        ptx.copy_to_shared(at < in_vectors, stage + at, byte_ptr + at)
+    first = in_vectors // SIZE
+    while first < live_rows:
+        row = first + thread
+        value = tl.load(tile_ptr + row, mask=row < live_rows, other=0).to(tl.int64)
+        for i in tl.static_range(0, SIZE, 4 if SIZE >= 4 else 1):
+            if SIZE >= 4:
+                ptx.store_shared_if(row < live_rows, stage + SIZE * row + i, (value >> 8 * i).to(tl.int32))
+            else:
+                ptx.store_shared_byte_if(
+                    row < live_rows, stage + SIZE * row + i, (value >> 8 * i).to(tl.int32)
+                )
+        first += THREADS
+    ptx.finish_copies()
+
+
+@triton.jit
+def _prefetch_column(column_ptr, start, num_rows, thread, ROWS: tl.constexpr):
+    if column_ptr is not None:
+        ptx.prefetch(column_ptr + tl.minimum(start + thread * ROWS, num_rows - 1))
+
+
+@triton.jit
+def _write_column(memory, source_ptr, target_ptr, rows, start, live_rows, COLUMN: tl.constexpr):
+    DTYPE: tl.constexpr = target_ptr.dtype.element_ty
+    BITS: tl.constexpr = DTYPE.primitive_bitwidth
+    THREADS: tl.constexpr = rows[0].shape[0]
+    thread = tl.arange(0, THREADS)
+    # The words' halves are filled up with a zero byte of this. If it were the same for each column, the
+    # assembler would keep all the halves, and spill them.
+    zeros = tl.full([THREADS], COLUMN + 1, tl.uint32)
+    for i in tl.static_range(len(rows)):
+        row = ptx.pick_bytes(rows[i], zeros, 0x5532).to(tl.int32)
+        value = (
+            start + row if source_ptr is None else ptx.load_shared(memory + _STAGE + row * (BITS // 8), BITS)
         )
-    return ordered
-
-
-@triton.jit
-def _load_rows(column_ptr, start, first_row, live_rows, ROWS: tl.constexpr):
-    """A column of None stands for the rows' indices."""
-    values = ()
-    for i in tl.static_range(ROWS):
-        if column_ptr is None:
-            values += (start + first_row + i * ptx.WARP,)
-        else:
-            live = live_rows - first_row > i * ptx.WARP
-            values += (tl.load(column_ptr + start + first_row + i * ptx.WARP, mask=live, other=0),)
-    return values
+        shift = ptx.load_shared(memory + ptx.pick_bytes(rows[i], zeros, 0x5510).to(tl.int32), 64).to(tl.int64)
+        live = live_rows - thread > i * THREADS
+        tl.store(target_ptr + thread + shift + i * THREADS, value.to(DTYPE), mask=live)
 
 
 @kernel
@@ -89,70 +150,77 @@ def scatter(
     shift: tl.int32,
     tiles_per_group: tl.int32,
     KIND: tl.constexpr,
+    BITS: tl.constexpr,
     WIDEST: tl.constexpr,
     WARPS: tl.constexpr,
     ROWS: tl.constexpr,
     BANDED: tl.constexpr,
+    AHEAD: tl.constexpr,
 ):
-    """One program moves one tile of every column: integers of at most `WIDEST` bytes.
+    """One program moves one tile of every column: integers of at most `WIDEST` bytes, or None for indices.
 
-    Each warp ranks `ROWS` runs of 32 consecutive rows, which keeps the sort stable. A row's slot is
-    its place in the sorted tile. Columns pass through shared memory in slot order, so that rows of
-    one bucket are written side by side.
+    Digits have at most `BITS` bits. Each warp ranks `ROWS` runs of 32 consecutive rows, which keeps the sort
+    stable. A thread keeps one word for each of its rows or slots, with 8 times the digit in its lower half.
     """
     THREADS: tl.constexpr = WARPS * ptx.WARP
-    TILE: tl.constexpr = THREADS * ROWS
-    in_group_ptr = split_scratch(scratch_ptr)[2]
-    tile = tl.program_id(0).to(tl.int64)
-    thread = tl.arange(0, THREADS)
-    warp, lane = thread // ptx.WARP, thread % ptx.WARP
+    tl.static_assert(THREADS >= RADIX)
+    memory = ptx.shared_of_any_size(shared_size(WARPS, ROWS, WIDEST))
+    tile, thread = tl.program_id(0).to(tl.int64), tl.arange(0, THREADS)
+    start, warp, lane = tile * (THREADS * ROWS), thread // ptx.WARP, thread % ptx.WARP
     first_row = warp * (ptx.WARP * ROWS) + lane
-    live_rows = tl.minimum(num_rows - tile * TILE, TILE).to(tl.int32)
-    keys = _load_rows(keys_ptr, tile * TILE, first_row, live_rows, ROWS)
-    for column in tl.static_range(len(target_ptrs)):
-        if source_ptrs[column] is not None:
-            ptx.prefetch(source_ptrs[column] + tile * TILE + tl.minimum(thread * ROWS, live_rows - 1))
+    live_rows = tl.minimum(num_rows - start, THREADS * ROWS).to(tl.int32)
+    keys = ()
+    for i in tl.static_range(ROWS):
+        live = live_rows - first_row > i * ptx.WARP
+        keys += (tl.load(keys_ptr + start + first_row + i * ptx.WARP, mask=live, other=0),)
+    for column in tl.static_range(len(target_ptrs) if AHEAD == 0 else 0):
+        _prefetch_column(source_ptrs[column], start, num_rows, thread, ROWS)
 
-    # The warps' counters are done with before the first column is staged over them.
-    slot_to_row = ptx.shared_memory(8 * RADIX + max(4 * RADIX * WARPS, TILE * (8 if WIDEST == 8 else 4)))
-    stage = slot_to_row + 8 * RADIX
+    stage = memory + _STAGE
     counters = stage + 4 * RADIX * warp
     for i in tl.static_range(RADIX // ptx.WARP):
-        ptx.store_shared(counters + 4 * (i * ptx.WARP + lane), tl.zeros([THREADS], tl.int32))
+        ptx.store_shared(counters + 4 * (i * ptx.WARP + lane), tl.zeros_like(thread))
     ptx.sync_warp()
-
-    # Where this tile's rows of each digit start in the output.
-    every_digit = tl.arange(0, RADIX)
-    totals, before = counts_before(scratch_ptr, tl.program_id(0) // tiles_per_group, shift, BANDED)
-    starts = tl.cumsum(totals, 0) - totals
-    if tile == 0:
-        tl.store(offsets_ptr + every_digit, starts, mask=every_digit < num_buckets)
-        tl.store(offsets_ptr + num_buckets, num_rows)
-    starts += before + tl.load(in_group_ptr + tile * RADIX + every_digit)
+    own_digit = thread % RADIX
+    totals, before = counts_before(scratch_ptr, tl.program_id(0) // tiles_per_group, own_digit, shift, BANDED)
+    before += tl.load(split_scratch(scratch_ptr)[2] + tile * RADIX + own_digit)
 
     # Rank the rows. Those past the end take the last digit, and so the last slots.
     lo, hi = load_bounds(scratch_ptr, keys_ptr)
     earlier_threads = ((1 << lane) - 1).to(tl.uint32)
-    digits, ranks = (), ()
+    ranks = ()
     for i in tl.static_range(ROWS):
-        digit = (bucket_of(keys[i], lo, hi, num_buckets, KIND) >> shift) & (RADIX - 1)
-        digit = tl.where(first_row + i * ptx.WARP < live_rows, digit, RADIX - 1)
-        digits += (digit,)
-        ranks += (_rank_in_warp(counters + 4 * digit, digit, earlier_threads),)
+        digit = bucket_of(keys[i], lo, hi, num_buckets, KIND) >> shift
+        digit = tl.where(live_rows - first_row > i * ptx.WARP, digit, -1) & (2**BITS - 1)
+        rank = _rank_in_warp(counters + 4 * digit, digit, earlier_threads, BITS)
+        ranks += (ptx.pick_bytes(8 * digit, rank, 0x5410),)
     tl.debug_barrier()
-    ptx.store_shared(slot_to_row + 8 * every_digit, starts - _scan_counters(stage, WARPS))
+    starts = _place_digits(memory, totals, before, thread, WARPS)
+    if tile == 0:
+        tl.store(offsets_ptr + thread, starts, mask=thread < tl.minimum(num_buckets, RADIX))
+        tl.store(offsets_ptr + num_buckets, num_rows)
     tl.debug_barrier()
     slots = ()
     for i in tl.static_range(ROWS):
-        slots += (ranks[i] + ptx.load_shared(counters + 4 * digits[i]).to(tl.int32),)
+        first_slot = ptx.load_shared(counters + tl.cast((ranks[i] & 0xFFFF) >> 1, tl.int32))
+        slots += (ranks[i] + (first_slot << 16),)
 
-    # Move the columns.
-    digits = _reorder(stage, digits, slots)
+    # Send each row's number to its slot. Thread t takes slots t, t + THREADS, and so on.
+    tl.debug_barrier()
+    for i in tl.static_range(ROWS):
+        word = ptx.pick_bytes(slots[i], first_row + i * ptx.WARP, 0x5410)
+        ptx.store_shared(stage + 4 * tl.cast(slots[i] >> 16, tl.int32), word)
+    tl.debug_barrier()
+    rows = ()
+    for i in tl.static_range(ROWS):
+        rows += (ptx.load_shared(stage + 4 * (i * THREADS + thread)),)
+
     for column in tl.static_range(len(target_ptrs)):
-        values = _reorder(
-            stage, _load_rows(source_ptrs[column], tile * TILE, first_row, live_rows, ROWS), slots
-        )
-        for i in tl.static_range(ROWS):
-            slot = i * THREADS + thread
-            row = ptx.load_shared(slot_to_row + 8 * digits[i], 64).to(tl.int64) + slot
-            tl.store(target_ptrs[column] + row, values[i], mask=slot < live_rows)
+        if source_ptrs[column] is not None:
+            _stage_column(stage, source_ptrs[column] + start, live_rows, thread, ROWS)
+        if AHEAD > 1:
+            if column + 1 < len(target_ptrs):
+                _prefetch_column(source_ptrs[column + 1], start, num_rows, thread, ROWS)
+            elif AHEAD > 2:
+                _prefetch_column(keys_ptr, start + AHEAD * THREADS * ROWS, num_rows, thread, ROWS)
+        _write_column(memory, source_ptrs[column], target_ptrs[column], rows, start, live_rows, column)

@@ -1,7 +1,7 @@
 """Binary-field arithmetic, on elements in two forms.
 
 *Bitsliced*, a polynomial is a tuple of planes, each one word per thread. `transpose` converts to this form
-and back. `unrolled` multiplies in small fields, and `blocked` in large ones.
+and back. `unrolled` multiplies in small fields, and `leaves` in large ones, where `squares` is quicker.
 
 *Packed*, a polynomial is a tuple of `limbs`, or one of the `lanes` of a word. `elements` hides which, and
 `spec` is what these kernels know of their field:

@@ -26,7 +26,7 @@ def _schoolbook(a, b):
 
 
 @triton.jit
-def join_halves(low, middle, high, HALF: tl.constexpr):
+def _join_halves(low, middle, high, HALF: tl.constexpr):
     """A product from Karatsuba's three: of the low halves, of the halves' sums, and of the high halves."""
     middle = add(add(middle, low, len(low)), high, len(low))
     return add(low + (tl.zeros_like(low[0]),) + high, middle, 2 * HALF + len(high), HALF)
@@ -42,7 +42,7 @@ def multiply(a, b):
         low = multiply(a[:HALF], b[:HALF])
         high = multiply(a[HALF:], b[HALF:])
         middle = multiply(add(a[:HALF], a[HALF:], HALF), add(b[:HALF], b[HALF:], HALF))
-        return join_halves(low, middle, high, HALF)
+        return _join_halves(low, middle, high, HALF)
 
 
 @triton.jit
@@ -61,10 +61,15 @@ def reduce(product, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.conste
 
 
 @kernel
-def mul_unrolled(a_ptr, b_ptr, out_ptr, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.constexpr):
-    """One program, a single warp, multiplies one tile. If `TAPS` is None it leaves all 2N planes."""
+def mul_unrolled(
+    a_ptr, b_ptr, out_ptr, b_step: tl.int32, N: tl.constexpr, TAPS: tl.constexpr, INVERSE_TAPS: tl.constexpr
+):
+    """One program, a single warp, multiplies one tile. If `TAPS` is None it leaves all 2N planes.
+
+    b's tiles lie `b_step` words apart.
+    """
     start, word = tl.program_id(0).to(tl.int64) * (N * WORDS), tl.arange(0, WORDS)
-    a_ptr, b_ptr = a_ptr + start + word, b_ptr + start + word
+    a_ptr, b_ptr = a_ptr + start + word, b_ptr + tl.program_id(0).to(tl.int64) * b_step + word
     a, b = (), ()
     for i in tl.static_range(N):
         a += (ptx.load_word(a_ptr + WORDS * i),)

@@ -16,7 +16,7 @@ from bitwarp.triton_kernels.ptx.warp import assert_no_copies
 # A kernel gets 48 KiB without opting in to more. Triton's own scans and reductions need a little of it.
 SHARED_LIMIT = tl.constexpr(47 * 1024 + 512)
 OPTED_IN_LIMIT = tl.constexpr(226 * 1024)  # Hopper's, less the static block
-_scratch = np.zeros(SHARED_LIMIT.value, np.uint8)
+_scratch = np.zeros(OPTED_IN_LIMIT.value + 128, np.uint8)
 # Triton keys its cache by constants, so a compiled kernel must not see one that differs between processes.
 _SCRATCH_ADDRESS = tl.constexpr(_scratch.ctypes.data if INTERPRETED else 0)
 
@@ -27,6 +27,14 @@ def _in_scratch(address, DTYPE: tl.constexpr):
 
 
 @triton.jit
+def _garbage(BYTES: tl.constexpr):
+    """The interpreter's shared memory, which starts as it might on a GPU."""
+    at = tl.arange(0, triton.next_power_of_2(BYTES))
+    tl.store(_in_scratch(at, tl.uint8), 0xA5, mask=at < BYTES)
+    return tl.full((), 0, tl.int32)
+
+
+@triton.jit
 def shared_memory(BYTES: tl.constexpr):
     """Declare the program's shared memory, and return its 128-byte-aligned address.
 
@@ -34,9 +42,7 @@ def shared_memory(BYTES: tl.constexpr):
     """
     tl.static_assert(BYTES <= SHARED_LIMIT)
     if INTERPRETED:
-        at = tl.arange(0, triton.next_power_of_2(BYTES))
-        tl.store(_in_scratch(at, tl.uint8), 0xA5, mask=at < BYTES)  # it starts as garbage on a GPU too
-        return tl.full((), 0, tl.int32)
+        return _garbage(BYTES)
     else:
         return tl.inline_asm_elementwise(
             "{ .shared .align 128 .b8 block[$1]; mov.u32 $0, block; }", "=r,n", [BYTES], tl.int32, False, 1
@@ -50,7 +56,13 @@ def opted_in_memory(BYTES: tl.constexpr):
     PTX can name a launch's memory only outside a function. It lies right behind the static block.
     """
     tl.static_assert(BYTES <= OPTED_IN_LIMIT)
-    return shared_memory(128) + 128
+    return _garbage(BYTES) if INTERPRETED else shared_memory(128) + 128
+
+
+@triton.jit
+def shared_of_any_size(BYTES: tl.constexpr):
+    """Whichever of the two it takes. The `Launch` needs `shared=opted_in(BYTES)`."""
+    return shared_memory(BYTES) if BYTES <= SHARED_LIMIT else opted_in_memory(BYTES)
 
 
 @triton.jit
