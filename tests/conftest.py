@@ -18,10 +18,11 @@ sys.path.append(
 import triton
 
 from bench import interpreter
-from bitwarp import clmad, rabin
+from bitwarp import clmad, rabin, vlc
 from bitwarp.ops.bucket.tuning import TILES
 from bounds import check_every_access
 from launches import watch_launches
+from states import OLD
 from support import ON_GPU, use_kernels
 
 interpreter.speed_up()
@@ -146,6 +147,13 @@ def read(tmp_path):
         return rabin.read_capture(tmp_path / "file", *arguments)
 
     return read
+
+
+@pytest.fixture
+def old_checkpoint(cpu, tmp_path):
+    """The path of a file that holds `OLD`."""
+    vlc.save(OLD, path := tmp_path / "run.safetensors")
+    return path
 
 
 @pytest.fixture

@@ -3,10 +3,7 @@
 import torch
 from torch import Tensor
 
-from bitwarp._checks import (
-    check_buffer,
-    check_int,
-)
+from bitwarp._checks import check_buffer, check_int
 
 _MAX_BUCKETS = 1 << 16
 

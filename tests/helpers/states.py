@@ -155,3 +155,10 @@ def step(model, optimizer, schedule):
     (model(tokens) - tokens[:, None]).square().mean().backward()
     optimizer.step()
     schedule.step()
+
+
+def nested(depth, inner=None):
+    return inner if depth == 0 else [nested(depth - 1, inner)]
+
+
+OLD = {"weight": ramp(40), "layers": [ramp(3, 4).T, 1.5], "step": 7}
