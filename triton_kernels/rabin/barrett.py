@@ -24,7 +24,11 @@ change the others. So Q = A M div x^64, exactly. M is x^64 + `R.inverse`, which 
 Only (2) and (3) form a chain, a link for each 8 bytes. Writing (1) out eight times gives (2), and a quotient
 is unique, so the bytes of Q are the q of the single steps, the first highest. The seven windows in between
 then follow from (1) with no division. A product's low bits depend only on its factors' low bits, so these
-are worked out only as far as the mask looks.
+are worked out only as far as the mask looks. If that is just the lowest byte, f x^8 adds nothing to it:
+
+    f' = new + old L + q P    mod x^8                                                     (4)
+
+Then no window needs the one before, and all eight are worked out side by side.
 
 Below, a *word* has 32 bits. `scale_add(a, K, low, high)` is `a K + high:low`, as its low and high 64 bits.
 """
@@ -36,6 +40,8 @@ from bitwarp.triton_kernels import carryless, ptx
 from bitwarp.triton_kernels.rabin.bitmap import mark_if_hit
 
 _SHORT = tl.constexpr((1 << 24) - 1)  # a byte times this many bits stays within a word
+_EVEN_BYTES = tl.constexpr(0x00FF00FF00FF00FF)
+_ODD_BYTES = tl.constexpr(_EVEN_BYTES.value << 8)
 
 
 @triton.jit
@@ -88,10 +94,35 @@ def _step(value, new, NEW: tl.constexpr, old, quotient, R: tl.constexpr, MASK: t
     low = ptx.pick_bytes(value.to(tl.uint32), new, 0x2104 + NEW)  # the low word of f x^8 + new
     if MASK <= _SHORT:
         BOTH: tl.constexpr = (R.poly & _SHORT.value) << 32 | R.leaving & _SHORT.value
-        return carryless.scale_add(_join(old, quotient), BOTH, _join(low, low), value, True)[0] >> 32
+        return carryless.scale_add(_join(old, quotient), BOTH, low.to(tl.uint64) << 32, value, True)[0] >> 32
     else:
         value = carryless.scale_add(old.to(tl.uint64), R.leaving, (value >> 24 << 32) | low, value, True)[0]
         return carryless.scale_add(quotient.to(tl.uint64), R.poly, value, value, True)[0]
+
+
+@triton.jit
+def _lowest_bytes(new, old, quotient, R: tl.constexpr):
+    """(4) for each of 8 bytes. A product spills into the next byte, so every other byte goes at a time."""
+    even = carryless.scale_add(old & _EVEN_BYTES, R.leaving & 0xFF, new, new, True)[0]
+    even = carryless.scale_add(quotient & _EVEN_BYTES, R.poly & 0xFF, even, even, True)[0]
+    odd = carryless.scale_add(old & _ODD_BYTES, R.leaving & 0xFF, new, new, True)[0]
+    odd = carryless.scale_add(quotient & _ODD_BYTES, R.poly & 0xFF, odd, odd, True)[0]
+    return odd ^ ((even ^ odd) & _EVEN_BYTES)
+
+
+@triton.jit
+def _clear_bytes(word, MASK: tl.constexpr):
+    """The top bit of each byte that has no bit of `MASK`. Adding 127 to a byte's other bits shows any."""
+    masked = word & MASK * 0x01010101
+    return (((masked & 0x7F7F7F7F) + 0x7F7F7F7F | masked) & 0x80808080) ^ 0x80808080
+
+
+@triton.jit
+def _hits_among(lowest, MASK: tl.constexpr):
+    """In the top byte of a word, a bit for each of the 8 windows whose lowest bytes these are."""
+    first, last = _clear_bytes((lowest >> 32).to(tl.uint32), MASK), _clear_bytes(lowest.to(tl.uint32), MASK)
+    # This moves bits 0 and 4 of byte k to bits 27 - k and 31 - k. Its other terms meet nowhere.
+    return ((first >> 7) + (last >> 3)) * 0x08040201
 
 
 @triton.jit
@@ -102,10 +133,14 @@ def roll(value, new, old, R: tl.constexpr, MASK: tl.constexpr):
         between, entering, leaving = value, _big_endian(new, at), _big_endian(old, at + R.skew)
         low, high = carryless.scale_add(leaving, R.leaving, entering, value, True)  # T
         value, quotient = _reduce(high, low, R)
-        for i in tl.static_range(at, at + 7):
-            # This picks its byte out on another unit than `_byte_of` does, so the two run side by side.
-            byte = ptx.index_by_byte(zero, old[(i + R.skew) // 4], (i + R.skew) % 4, 1).to(tl.uint32)
-            between = _step(between, new[i // 4], i % 4, byte, _byte_of(quotient, i - at), R, MASK)
-            hits = mark_if_hit(hits, i, between, MASK)
-        hits = mark_if_hit(hits, at + 7, value, MASK)
+        if MASK <= 0xFF:
+            found = _hits_among(_lowest_bytes(entering, leaving, quotient, R), MASK)
+            hits = ptx.pick_bytes(hits, found, 0x7321)  # each step's byte enters from the top
+        else:
+            for i in tl.static_range(at, at + 7):
+                # This picks its byte out on another unit than `_byte_of` does, so the two run side by side.
+                byte = ptx.index_by_byte(zero, old[(i + R.skew) // 4], (i + R.skew) % 4, 1).to(tl.uint32)
+                between = _step(between, new[i // 4], i % 4, byte, _byte_of(quotient, i - at), R, MASK)
+                hits = mark_if_hit(hits, i, between, MASK)
+            hits = mark_if_hit(hits, at + 7, value, MASK)
     return value, hits
