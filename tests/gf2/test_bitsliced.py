@@ -78,8 +78,9 @@ def test_either_form_may_go_by_way_of_the_other(device, launches, monkeypatch):
     assert (launches["multiply_leaves"], launches["combine"]) == (1, 0)
 
     monkeypatch.setattr("bitwarp.ops.gf2.planes.most_shared_memory", lambda like: 0)
+    monkeypatch.setattr("bitwarp.ops.plans._plans", {})
     assert torch.equal(field.unbitslice(field.mul(field.bitslice(a), field.bitslice(b))).cpu(), expected)
-    assert launches["multiply_leaves"] == 1 + (not clmad.is_used())
+    assert (launches["multiply_leaves"], launches["combine"]) == (1, 1)
 
 
 @pytest.mark.parametrize("n", [3, 32, 130, *on_gpu(64, 321)])

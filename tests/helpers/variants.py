@@ -99,6 +99,21 @@ def differences_and_rows(tensor):
         vlc.decompress_into(tensor[:2], blob, base=base, rows=[0, 1])
 
 
+def guessed(symbols, book, *tensors):
+    """As if they were large."""
+    with (
+        mock.patch("bitwarp.ops.vlc.compress.GUESSED_FROM", 1),
+        mock.patch("bitwarp.ops.vlc.encode.GUESSED_FROM", 1),
+        mock.patch("bitwarp.ops.vlc.encode.SAMPLED_TILES", 1),
+        mock.patch("bitwarp.ops.mailbox.Mailbox.read", return_value=([99], [0])),
+        mock.patch("bitwarp.ops.mailbox.Mailbox.read_with", return_value=([99], [0])),
+    ):
+        vlc.encode(symbols, book)
+        for tensor in tensors:
+            vlc.compress(tensor)
+            vlc.compress(tensor, base=tensor.clone())
+
+
 def solve(field, size):
     """As if on a GPU with room for a team."""
     a = elements(field, size, size)
@@ -177,6 +192,7 @@ def every_kernel():
     compress(data)
     compress(rows.double())
     differences_and_rows(rows.bfloat16())
+    guessed(zeros(1 << 16), vlc.Codebook([0], [11]), rows.bfloat16())
 
     _nn([TILINGS[1, 16], TILINGS[4, 16], TILINGS[8, 8]], [BATCHINGS[256, True]])
 
@@ -311,6 +327,7 @@ def _vlc():
     for dtype in torch.uint8, torch.half, torch.float, torch.double:
         compress(zeros(1 << 16, dtype=dtype))
         differences_and_rows(zeros(1 << 16, dtype=dtype))
+        guessed(zeros(1 << 16), vlc.Codebook([0], [11]), zeros(1 << 16, dtype=dtype))
 
 
 def _sfft():
