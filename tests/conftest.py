@@ -135,7 +135,7 @@ def each_sort(request, monkeypatch):
         monkeypatch.setattr("bitwarp.ops.bucket.move.SMALL_ROWS", 0)
     if request.param == "scanned":
         monkeypatch.setattr("bitwarp.ops.bucket.tiled._BANDED_TILES", 0)
-        monkeypatch.setattr("bitwarp.ops.bucket.tiled.TILES", {1 << 63: TILES[max(TILES)]})
+        monkeypatch.setattr("bitwarp.ops.bucket.tiled.TILES", {1 << 63: TILES[1 << 32]})
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops.bucket.bounds import WARPS, Bounds, ranges_to_find
-from bitwarp.ops.bucket.tuning import AHEAD, COLUMNS_PER_LAUNCH, FEW_BITS, REGISTERS, TILES
+from bitwarp.ops.bucket.tuning import COLUMNS_PER_LAUNCH, FEW_BITS, FEW_BUCKETS, REGISTERS, TILES
 from bitwarp.ops.gpu import most_shared_memory, opted_in
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, Scratch, new_vector, seen_as
@@ -53,11 +53,11 @@ class TiledSort:
     def _make_passes(self, like: Tensor, most: int, banded: bool) -> list["_Pass"]:
         """A second pass takes the first one's tiles, as they share their tables."""
         widest = max(dtype.itemsize for dtype in self._columns)
-        warps, rows = TILES[most][self._num_buckets > 1 << FEW_BITS]
-        rows //= 2 if rows > 16 and self._keys.itemsize == 8 else 1  # a thread loads all its keys at once
+        warps, rows = TILES[most][self._num_buckets > FEW_BUCKETS]
         while scatter.shared_size(warps, rows, widest) > most_shared_memory(like):
             warps, rows = (warps, rows // 2) if rows > warps // 2 or warps == 16 else (warps // 2, rows)
         shape = {"KIND": self._kind, "WIDEST": widest, "WARPS": warps, "ROWS": rows, "BANDED": banded}
+        shape["PLACE_BITS"] = 32 if most <= 1 << 32 else 64
         shifts = [0, count.DIGIT_BITS.value] if self._spares else [0]
         passes = [_Pass(len(self._columns), self._num_buckets, shift, shape) for shift in shifts]
         return self._passes.setdefault((most, banded), passes)
@@ -112,18 +112,10 @@ class _Pass:
         )
         self._scan = None if banded else Launch(count.scan_groups, num_warps=WARPS)
         bits = FEW_BITS if num_buckets - 1 >> shift < 1 << FEW_BITS else count.DIGIT_BITS.value
-        size = scatter.shared_size(warps, rows, shape["WIDEST"])
-        options = {
-            "num_warps": warps,
-            "maxnreg": REGISTERS,
-            "shared": opted_in(size),
-        }
-        ahead = AHEAD if rows > 16 or warps > 16 else 0
+        shared = opted_in(scatter.shared_size(warps, rows, shape["WIDEST"]))
+        options = {"num_warps": warps, "maxnreg": REGISTERS, "shared": shared, "BITS": bits}
         self._scatters = [
-            (
-                slice(i, i + COLUMNS_PER_LAUNCH),
-                Launch(scatter.scatter, BITS=bits, AHEAD=ahead, **options, **shape),
-            )
+            (slice(i, i + COLUMNS_PER_LAUNCH), Launch(scatter.scatter, **options, **shape))
             for i in range(0, columns, COLUMNS_PER_LAUNCH)
         ]
 

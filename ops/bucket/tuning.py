@@ -13,16 +13,18 @@ PADDING_PROGRAMS = 16
 
 # The scatter is compiled for each mix of column widths, and unrolled over them. This bounds its size.
 COLUMNS_PER_LAUNCH = 4
-FEW_BITS = 7  # in a digit. With more, a digit's share of a tile is short, and worth a larger tile
+FEW_BITS = 7  # a digit of at most so many is ranked by a shorter kernel
+FEW_BUCKETS = 64  # with more, a bucket's share of a tile is short, and worth a larger tile
 REGISTERS = 64  # of a thread, so that a multiprocessor holds 32 warps
-# Up to so many rows: the warps of a program, and the rows of a thread with few bits and with more.
+# Up to so many rows: the warps of a program and the rows of a thread, with few buckets and with more.
 # Small tiles keep more of the GPU busy, and large ones write longer runs.
 TILES = {
-    1 << 18: [(16, 2), (16, 2)],
-    1 << 23: [(16, 8), (16, 16)],
-    1 << 63: [(16, 32), (32, 32)],
+    1 << 17: [(16, 2), (16, 2)],
+    1 << 19: [(16, 8), (16, 8)],
+    1 << 21: [(16, 16), (16, 16)],
+    1 << 32: [(16, 16), (32, 16)],
+    1 << 63: [(16, 8), (32, 8)],  # a row's place takes two registers
 }
-AHEAD = 2
 
 # Combining rows
 

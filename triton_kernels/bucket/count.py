@@ -54,6 +54,12 @@ def split_scratch(scratch_ptr):
 
 
 @triton.jit
+def occurs(digit, num_buckets, shift):
+    """Whether any bucket has this digit. The tiles' table leaves the others out."""
+    return digit <= tl.minimum(num_buckets - 1 >> shift, RADIX - 1)
+
+
+@triton.jit
 def _bands_of_pass(scratch_ptr, shift):
     """Each pass has its own, as `start_sort` clears them once."""
     return (scratch_ptr + _BANDS).to(tl.pointer_type(tl.int32)) + tl.where(shift > 0, BAND * RADIX, 0)
@@ -118,7 +124,7 @@ def count_digits(
     tile = group.to(tl.int64) * tiles_per_group
     end = tl.minimum(tile + tiles_per_group, tl.cdiv(num_rows, TILE))
     while tile < end:
-        tl.store(in_group_ptr + tile * RADIX + digits, counts)
+        tl.store(in_group_ptr + tile * RADIX + digits, counts, mask=occurs(digits, num_buckets, shift))
         tl.debug_barrier()
         first, last = tile * TILE, tl.minimum((tile + 1) * TILE, num_rows)
         while first < last:

@@ -1,11 +1,12 @@
 """Move every row to its place, keeping the order of rows that share a digit.
 
 A row's *slot* is its place in the sorted tile. A program first ranks its keys, which gives each row its slot.
-Each thread then takes some slots, and learns their rows. One column after another is copied to the *stage*,
-in shared memory, and read from there in the order of the slots. So a digit's rows leave as one run.
+Each thread then takes some slots, and learns their rows and their *places* in the output. One column after
+another is copied to the *stage*, in shared memory, and read from there in the order of the slots. So a
+digit's rows leave as one run.
 
 A run that ends inside a sector of memory costs as much as 180 more bytes, so the longer the runs the better.
-As the stage holds only one column, a tile can have 32,768 rows.
+As the stage holds only one column, a tile can have 16,384 rows.
 """
 
 import triton
@@ -13,7 +14,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.bucket.assign import bucket_of
-from bitwarp.triton_kernels.bucket.count import RADIX, counts_before, load_bounds, split_scratch
+from bitwarp.triton_kernels.bucket.count import RADIX, counts_before, load_bounds, occurs, split_scratch
 from bitwarp.triton_kernels.entry import kernel
 
 # Shared memory has what to add to a slot of each digit, as int64s; three sums for each warp; and the stage.
@@ -65,25 +66,28 @@ def _sums_before(sums, values, thread):
 
 
 @triton.jit
-def _place_digits(memory, totals, before, thread, WARPS: tl.constexpr):
+def _place_digits(memory, totals, before, thread, DIGITS: tl.constexpr):
     """Replace each warp's count of each digit by its first slot, and note where each digit's slots go.
 
-    The first `RADIX` threads own a digit each. Return where all the rows of that digit start in the output.
+    The first `DIGITS` threads own a digit each. Return where all the rows of that digit start in the output.
     """
-    owns, column = thread < RADIX, memory + _STAGE + 4 * thread
-    in_tile = tl.zeros_like(thread)
-    for warp in tl.static_range(WARPS):
-        in_tile += ptx.load_shared_if(owns, column + 4 * RADIX * warp).to(tl.int32)
+    WARPS: tl.constexpr = thread.shape[0] // ptx.WARP
+    owns, column = thread < DIGITS, memory + _STAGE + 4 * thread
+    in_tile, warp_owns = tl.zeros_like(thread), ptx.warp_index() < DIGITS // ptx.WARP
+    if warp_owns:
+        for warp in tl.static_range(WARPS):
+            in_tile += ptx.load_shared_if(owns, column + 4 * RADIX * warp).to(tl.int32)
     parts = in_tile, (totals & 2**_LOW_BITS - 1).to(tl.int32), (totals >> _LOW_BITS).to(tl.int32)
     slot, low, high = _sums_before(memory + _SUMS, parts, thread)
     starts = (high.to(tl.int64) << _LOW_BITS) + low
     shift = starts + before - slot
     ptx.store_shared_if(owns, memory + 8 * thread, shift.to(tl.int32))
     ptx.store_shared_if(owns, memory + 8 * thread + 4, (shift >> 32).to(tl.int32))
-    for warp in tl.static_range(WARPS):
-        count = ptx.load_shared_if(owns, column + 4 * RADIX * warp).to(tl.int32)
-        ptx.store_shared_if(owns, column + 4 * RADIX * warp, slot)
-        slot += count
+    if warp_owns:
+        for warp in tl.static_range(WARPS):
+            count = ptx.load_shared_if(owns, column + 4 * RADIX * warp).to(tl.int32)
+            ptx.store_shared_if(owns, column + 4 * RADIX * warp, slot)
+            slot += count
     return starts
 
 
@@ -114,28 +118,13 @@ def _stage_column(stage, tile_ptr, live_rows, thread, ROWS: tl.constexpr):
 
 
 @triton.jit
-def _prefetch_column(column_ptr, start, num_rows, thread, ROWS: tl.constexpr):
-    if column_ptr is not None:
-        ptx.prefetch(column_ptr + tl.minimum(start + thread * ROWS, num_rows - 1))
-
-
-@triton.jit
-def _write_column(memory, source_ptr, target_ptr, rows, start, live_rows, COLUMN: tl.constexpr):
+def _write_column(stage, source_ptr, target_ptr, rows, places, start, live_rows):
     DTYPE: tl.constexpr = target_ptr.dtype.element_ty
     BITS: tl.constexpr = DTYPE.primitive_bitwidth
-    THREADS: tl.constexpr = rows[0].shape[0]
-    thread = tl.arange(0, THREADS)
-    # The words' halves are filled up with a zero byte of this. If it were the same for each column, the
-    # assembler would keep all the halves, and spill them.
-    zeros = tl.full([THREADS], COLUMN + 1, tl.uint32)
     for i in tl.static_range(len(rows)):
-        row = ptx.pick_bytes(rows[i], zeros, 0x5532).to(tl.int32)
-        value = (
-            start + row if source_ptr is None else ptx.load_shared(memory + _STAGE + row * (BITS // 8), BITS)
-        )
-        shift = ptx.load_shared(memory + ptx.pick_bytes(rows[i], zeros, 0x5510).to(tl.int32), 64).to(tl.int64)
-        live = live_rows - thread > i * THREADS
-        tl.store(target_ptr + thread + shift + i * THREADS, value.to(DTYPE), mask=live)
+        row = rows[i]
+        value = start + row if source_ptr is None else ptx.load_shared(stage + row * (BITS // 8), BITS)
+        tl.store(target_ptr + places[i].to(tl.int64), value.to(DTYPE), mask=row < live_rows)
 
 
 @kernel
@@ -155,12 +144,13 @@ def scatter(
     WARPS: tl.constexpr,
     ROWS: tl.constexpr,
     BANDED: tl.constexpr,
-    AHEAD: tl.constexpr,
+    PLACE_BITS: tl.constexpr,
 ):
     """One program moves one tile of every column: integers of at most `WIDEST` bytes, or None for indices.
 
     Digits have at most `BITS` bits. Each warp ranks `ROWS` runs of 32 consecutive rows, which keeps the sort
-    stable. A thread keeps one word for each of its rows or slots, with 8 times the digit in its lower half.
+    stable. A thread keeps one word for each of its rows, with 8 times the digit in its lower half. A row's
+    place in the output fits in `PLACE_BITS`, 32 or 64.
     """
     THREADS: tl.constexpr = WARPS * ptx.WARP
     tl.static_assert(THREADS >= RADIX)
@@ -173,17 +163,17 @@ def scatter(
     for i in tl.static_range(ROWS):
         live = live_rows - first_row > i * ptx.WARP
         keys += (tl.load(keys_ptr + start + first_row + i * ptx.WARP, mask=live, other=0),)
-    for column in tl.static_range(len(target_ptrs) if AHEAD == 0 else 0):
-        _prefetch_column(source_ptrs[column], start, num_rows, thread, ROWS)
 
     stage = memory + _STAGE
     counters = stage + 4 * RADIX * warp
-    for i in tl.static_range(RADIX // ptx.WARP):
-        ptx.store_shared(counters + 4 * (i * ptx.WARP + lane), tl.zeros_like(thread))
+    zero = tl.zeros_like(thread)
+    for i in tl.static_range(0, 2**BITS, 4 * ptx.WARP):
+        ptx.store_shared_vector(thread >= 0, counters + 4 * (i + 4 * lane), (zero, zero, zero, zero))
     ptx.sync_warp()
-    own_digit = thread % RADIX
-    totals, before = counts_before(scratch_ptr, tl.program_id(0) // tiles_per_group, own_digit, shift, BANDED)
-    before += tl.load(split_scratch(scratch_ptr)[2] + tile * RADIX + own_digit)
+    group = tl.program_id(0) // tiles_per_group
+    totals, before = counts_before(scratch_ptr, group, thread % RADIX, shift, BANDED)
+    in_group_ptr = split_scratch(scratch_ptr)[2] + tile * RADIX
+    before += tl.load(in_group_ptr + thread, mask=occurs(thread, num_buckets, shift), other=0)
 
     # Rank the rows. Those past the end take the last digit, and so the last slots.
     lo, hi = load_bounds(scratch_ptr, keys_ptr)
@@ -195,7 +185,7 @@ def scatter(
         rank = _rank_in_warp(counters + 4 * digit, digit, earlier_threads, BITS)
         ranks += (ptx.pick_bytes(8 * digit, rank, 0x5410),)
     tl.debug_barrier()
-    starts = _place_digits(memory, totals, before, thread, WARPS)
+    starts = _place_digits(memory, totals, before, thread, 2**BITS)
     if tile == 0:
         tl.store(offsets_ptr + thread, starts, mask=thread < tl.minimum(num_buckets, RADIX))
         tl.store(offsets_ptr + num_buckets, num_rows)
@@ -211,16 +201,17 @@ def scatter(
         word = ptx.pick_bytes(slots[i], first_row + i * ptx.WARP, 0x5410)
         ptx.store_shared(stage + 4 * tl.cast(slots[i] >> 16, tl.int32), word)
     tl.debug_barrier()
-    rows = ()
+    rows, places = (), ()
     for i in tl.static_range(ROWS):
-        rows += (ptx.load_shared(stage + 4 * (i * THREADS + thread)),)
+        slot = thread + i * THREADS
+        word = ptx.load_shared(stage + 4 * slot)
+        to_add = ptx.load_shared(memory + (word & 0xFFFF).to(tl.int32), PLACE_BITS)
+        rows, places = rows + ((word >> 16).to(tl.int32),), places + (to_add + slot.to(to_add.dtype),)
 
     for column in tl.static_range(len(target_ptrs)):
         if source_ptrs[column] is not None:
             _stage_column(stage, source_ptrs[column] + start, live_rows, thread, ROWS)
-        if AHEAD > 1:
-            if column + 1 < len(target_ptrs):
-                _prefetch_column(source_ptrs[column + 1], start, num_rows, thread, ROWS)
-            elif AHEAD > 2:
-                _prefetch_column(keys_ptr, start + AHEAD * THREADS * ROWS, num_rows, thread, ROWS)
-        _write_column(memory, source_ptrs[column], target_ptrs[column], rows, start, live_rows, column)
+        if WARPS > 16 and column + 1 < len(target_ptrs):  # no other program shares the multiprocessor
+            if source_ptrs[column + 1] is not None:
+                ptx.prefetch(source_ptrs[column + 1] + tl.minimum(start + thread * ROWS, num_rows - 1))
+        _write_column(stage, source_ptrs[column], target_ptrs[column], rows, places, start, live_rows)
