@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bitwarp.ops.gf2 import tuning
 from bitwarp.ops.gf2.transpose import new_planes
-from bitwarp.ops.gpu import most_shared_memory, opted_in
+from bitwarp.ops.gpu import all_multiprocessors, most_shared_memory, opted_in
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import new_vector
 from bitwarp.ops.steps import Prepare
@@ -50,18 +50,15 @@ def plan_product(n: int, modulus: str | None, like: Tensor) -> Callable[[Tensor,
     If b repeats one tile, with a stride of 0, it isn't copied.
     """
     barrett, planes = _Barrett.of(n, modulus), 2 * n if modulus is None else n
-    shifts, send, per_tile = None, Prepare().send, 1
+    shifts, send, per_tile, at_once = None, Prepare().send, 1, []
     if n <= _LARGEST_LEAF:
         taps = None if modulus is None else barrett.taps
         launch = Launch(unrolled.mul_unrolled, num_warps=1, N=n, TAPS=taps, INVERSE_TAPS=barrett.inverse_taps)
-    elif cut := _choose_cut(n, most_shared_memory(like)):
+    elif cut := _choose_cut(n, memory := most_shared_memory(like)):
+        at_once = [all_multiprocessors(like) * min(memory // cut.shared, tuning.LEAF_PROGRAMS)]
         shifts, per_tile, warps = barrett.shifts(), _WORDS // cut.words, cut.threads // 32
         launch = Launch(
-            leaves.multiply_leaves,
-            num_warps=warps,
-            shared=opted_in(cut.shared),
-            C=cut,
-            **barrett.counts(),
+            leaves.multiply_leaves, num_warps=warps, shared=opted_in(cut.shared), C=cut, **barrett.counts()
         )
     else:
         return None
@@ -70,22 +67,19 @@ def plan_product(n: int, modulus: str | None, like: Tensor) -> Callable[[Tensor,
         out, repeats = new_planes(a, tiles := a.shape[0], planes), b.stride(0) == 0
         table = () if shifts is None else (send(shifts, a) if shifts else None,)
         b = aligned(b[:1] if repeats else b)
-        launch(tiles * per_tile, aligned(a), b, out, *table, 0 if repeats else n * _WORDS)
+        launch(tiles * per_tile, aligned(a), b, out, *table, 0 if repeats else n * _WORDS, *at_once)
         return out
 
     return multiply
 
 
 def _choose_cut(n: int, memory: int) -> leaves.Cut | None:
-    """Two programs on a multiprocessor are best: one multiplies while the other loads, gathers or stores."""
-    levels = (ceil_div(n, _LARGEST_LEAF) - 1).bit_length()
-    words, threads = tuning.LEAF_WORDS[levels], tuning.LEAF_THREADS
-    cut = leaves.Cut(n, levels, ceil_div(n, 1 << levels), words, threads)
-    while cut.words > 1 and 2 * cut.shared > memory:
-        cut = leaves.Cut(n, levels, cut.size, cut.words // 2, threads)
-    if 2 * cut.shared > memory:
-        cut = leaves.Cut(n, levels, cut.size, 1, 2 * threads)
-    return cut if cut.shared <= memory else None
+    levels, words, threads = next(shape for most, shape in tuning.CUTS.items() if n <= most)
+    while words:
+        if (cut := leaves.Cut(n, levels, ceil_div(n, 1 << levels), words, threads)).shared <= memory:
+            return cut
+        words //= 2
+    return None
 
 
 def plan_square(n: int, modulus: str) -> Callable[[Tensor], Tensor]:

@@ -9,12 +9,20 @@ MOST_LOADS = 8  # by a thread, of single elements. Each takes registers for an a
 
 # Bitsliced products
 
-PACKED_FROM = (
-    385  # bits. With `clmad`, planes of so many are converted, multiplied as elements and converted back
-)
+# With `clmad`, planes of so many bits are converted, multiplied as elements and converted back.
+PACKED_FROM = 385
 SLICED_FROM = 321  # without it, packed elements of so many take the opposite way
-LEAF_THREADS = 128
-LEAF_WORDS = {1: 32, 2: 16, 3: 8, 4: 2, 5: 1}  # by the levels of Karatsuba's method above the leaves
+# Up to so many bits: the levels of Karatsuba's method above the leaves, and a program's words and threads.
+# Small leaves let more warps run. Large ones pass less through shared memory, and leave room for more words.
+CUTS = {
+    128: (2, 32, 128),
+    192: (2, 16, 128),
+    512: (3, 8, 128),
+    640: (4, 4, 128),
+    1024: (4, 4, 256),
+    2048: (5, 1, 256),
+}
+LEAF_PROGRAMS = 4  # on a multiprocessor, at most
 
 # Sums and dot products
 

@@ -25,7 +25,17 @@ def check_mul(field, device):
 
 
 @pytest.mark.parametrize(
-    "n", [1, 2, 17, 33, 65, 129, 300, *on_gpu(8, 32, 64, 128, 233, 256, 571, 2047, 2048)]
+    "n",
+    [
+        1,
+        2,
+        17,
+        33,
+        pytest.param(65, marks=pytest.mark.sanitize),
+        129,
+        300,
+        *on_gpu(8, 32, 64, 128, 233, 256, 571, 1024, 2047, 2048),
+    ],
 )
 def test_mul(device, n):
     check_mul(gf2.Field(n), device)

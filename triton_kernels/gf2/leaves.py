@@ -80,6 +80,19 @@ def _expand_operands(memory, a_ptr, b_ptr, C: tl.constexpr):
 
 
 @triton.jit
+def _prefetch_operands(a_ptr, b_ptr, b_step, program, C: tl.constexpr):
+    """A plane of a tile is one line of the cache. The tile's programs each take their part of those."""
+    PROGRAMS: tl.constexpr = WORDS // C.words
+    PART: tl.constexpr = (C.n + PROGRAMS - 1) // PROGRAMS
+    tile, first = program.to(tl.int64) // PROGRAMS, program % PROGRAMS * PART
+    for turn in tl.static_range((PART + C.threads - 1) // C.threads):
+        in_part = tl.minimum(tl.arange(0, C.threads) + turn * C.threads, PART - 1)
+        at = tl.minimum(first + in_part, C.n - 1) * WORDS
+        ptx.prefetch(a_ptr + tile * (C.n * WORDS) + at)
+        ptx.prefetch(b_ptr + tile * b_step + at)
+
+
+@triton.jit
 def _multiply_leaves(memory, C: tl.constexpr):
     """Some warps have a turn less than the others. They differ by program, to load the schedulers evenly."""
     TASKS: tl.constexpr = 3**C.levels * C.words
@@ -153,12 +166,15 @@ def multiply_leaves(
     out_ptr,
     shifts_ptr,
     b_step: tl.int32,
+    at_once: tl.int32,
     C: tl.constexpr,
     TAPS: tl.constexpr,
     INVERSE_TAPS: tl.constexpr,
     REACH: tl.constexpr,
 ):
     """One program multiplies `C.words` words of one tile. b's tiles lie `b_step` words apart.
+
+    About `at_once` programs run at a time, so it prefetches for the one that will take its place.
 
     It reduces by Barrett's method. `shifts_ptr` has the `TAPS` shifts that multiply by the modulus, and then
     the `INVERSE_TAPS` that turn the product's high half into the quotient. Those change only its first
@@ -168,6 +184,9 @@ def multiply_leaves(
     memory, thread = ptx.shared_of_any_size(C.shared), tl.arange(0, C.threads)
     tile, word = tl.program_id(0).to(tl.int64) // (WORDS // C.words), tl.program_id(0) * C.words & (WORDS - 1)
     _expand_operands(memory, a_ptr + tile * (C.n * WORDS) + word, b_ptr + tile * b_step + word, C)
+    _prefetch_operands(
+        a_ptr, b_ptr, b_step, tl.minimum(tl.program_id(0) + at_once, tl.num_programs(0) - 1), C
+    )
     tl.debug_barrier()
     _multiply_leaves(memory, C)
     tl.debug_barrier()
