@@ -20,6 +20,7 @@ from bitwarp.triton_kernels.rabin import collect
 Triple = tuple[Tensor, Tensor, Tensor]
 
 _BLOCK, _COUNTED = collect.BLOCK.value, collect.COUNTED.value
+_KEPT_FROM = 8  # bits of mask, which `scan` needs to keep fingerprints
 
 
 @syncing("rabin_fingerprints", buffers=["values", "positions", "shares"])
@@ -44,7 +45,8 @@ class _Sampler(PacketSteps):
     def __init__(
         self, data: Tensor, offsets: Tensor, poly: str, window: int, mask_bits: int, cap: int
     ) -> None:
-        self._find_hits = FindHits(rabin_scan(data.device, poly, window, mask_bits), spares=1)
+        scan = rabin_scan(data.device, poly, window, mask_bits)
+        self._find_hits = FindHits(scan, spares=1, keeps=mask_bits >= _KEPT_FROM)
         self._limits = cap, window
         self._count = Launch(collect.count_packets, num_warps=_COUNTED // 32)
         self._emit = Launch(collect.emit_fingerprints, R=rolling(poly, window))
@@ -55,19 +57,20 @@ class _Sampler(PacketSteps):
     def fill(self, status: Pointer, total: Pointer, out: tuple, data: Tensor, offsets: Tensor) -> tuple:
         """The hits are the bitmap, each segment's first rank and each packet's."""
         data, offsets, packets = aligned(data), as_int64(offsets), offsets.numel() - 1
-        bits, ranks, state, first_ranks = self._find_hits(data, packets)
+        bits, ranks, state, first_ranks, *kept = self._find_hits(data, packets)
         hits, each = (bits, ranks, first_ranks), (packets // (_COUNTED * TOTALS_PROGRAMS) + 1) * _COUNTED
         sizes = data.numel(), packets, each, *self._limits
         self._count(packets // each + 1, offsets, hits, out[2], state, total, status, *sizes)
+        found = data, offsets, hits, kept[0] if kept else None
         if total is None:
-            self._write(status, out, data, offsets, hits)
-        return data, offsets, hits
+            self._write(status, out, found)
+        return found
 
     def conclude(self, box: Mailbox, total: Sequence[int], out: Sequence[Any], state: tuple) -> Triple:
         result = new_vector(out[2], total[0], torch.int64), new_vector(out[2], total[0], torch.int64), out[2]
-        self._write(box.unread, result, *state)  # they fit
+        self._write(box.unread, result, state)  # they fit
         return result
 
-    def _write(self, status: Pointer, out: tuple, data: Tensor, offsets: Tensor, hits: tuple) -> None:
-        room, packets = out[0].numel(), offsets.numel() - 1
-        self._emit(room // _BLOCK + 1, data, offsets, hits, out, status, data.numel(), packets, room)
+    def _write(self, status: Pointer, out: tuple, found: tuple) -> None:
+        room, size, packets = out[0].numel(), found[0].numel(), found[1].numel() - 1
+        self._emit(room // _BLOCK + 1, *found, out, status, size, packets, room)

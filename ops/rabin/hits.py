@@ -17,6 +17,7 @@ from bitwarp.triton_kernels.rabin import bitmap, gear, scan
 from bitwarp.triton_kernels.rabin.spec import Rolling
 
 _TILE, _SEGMENTS, _WORDS = scan.TILE.value, scan.THREADS.value, bitmap.WORDS_PER_SEGMENT.value
+_KEPT = scan.KEPT.value
 
 Scan = Callable[..., None]
 """The launch that marks the hits."""
@@ -43,17 +44,20 @@ def rabin_scan(device: torch.device, poly: str, window: int, mask_bits: int) -> 
 
 
 def gear_scan() -> Scan:
-    """The table is sent in each call, so that it belongs to that call's stream, or to its graph."""
+    """It keeps no fingerprints. The table is sent in each call, so as to belong to its stream or graph."""
     launch, table = Launch(gear.mark_gear_hits), np.array(xet.GEAR, np.uint64).view(np.int64)
-    return lambda tiles, data, *args: launch(tiles, data, *args, upload(table, torch.int64, data))
+    return lambda tiles, data, *args: launch(tiles, data, *args[:-1], upload(table, torch.int64, data))
 
 
 class FindHits:
-    """Being first, it makes the call's scratch too, with `spares` arrays of int64 for the later steps."""
+    """Being first, it makes the call's scratch too, with `spares` arrays of int64 for the later steps.
 
-    def __init__(self, mark: Scan, spares: int) -> None:
-        self._mark, self._spares, self._totals = mark, spares, RunningTotals()
-        self._scratch = Scratch(torch.int64, torch.int32, *[torch.int64] * (2 + spares))
+    If it `keeps` fingerprints, as `scan` describes, their array follows those.
+    """
+
+    def __init__(self, mark: Scan, spares: int, keeps: bool = False) -> None:
+        self._mark, self._spares, self._keeps, self._totals = mark, spares, keeps, RunningTotals()
+        self._scratch = Scratch(torch.int64, torch.int32, *[torch.int64] * (2 + spares + keeps))
 
     def __call__(self, data: Tensor, spare_size: int) -> list[Pointer]:
         """For aligned data: the bitmap, each segment's first rank, a cleared `totals` state, the spares."""
@@ -61,8 +65,8 @@ class FindHits:
         tiles = size // _TILE + 1  # the position just past the end has a rank too
         segments = tiles * _SEGMENTS
         sizes = TOTALS_STATE, segments * _WORDS, segments + 1, TOTALS_STATE, *[spare_size] * self._spares
-        state, *parts = self._scratch(data, *sizes)
+        state, *parts = self._scratch(data, *sizes, *[tiles * _KEPT] * self._keeps)
         bits, ranks, next_state = parts[0], parts[1], parts[2]
-        self._mark(tiles, data, bits, ranks, (state, next_state), size)
+        self._mark(tiles, data, bits, ranks, (state, next_state), size, parts[-1] if self._keeps else None)
         self._totals(ranks, segments + 1, state)
         return parts

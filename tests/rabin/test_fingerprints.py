@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bitwarp import Status, clmad, rabin
 from bitwarp.reference import polynomial
 from bitwarp.reference import rabin as reference
-from support import RESTIC_POLY, bits, byte_tensor, data_file, random_bytes, restic_input
+from support import RESTIC_POLY, bits, byte_tensor, data_file, on_gpu, random_bytes, restic_input
 
 PACKET_POLY = 0xBFE6B8A5BF378D83
 
@@ -99,6 +99,27 @@ def test_cap_keeps_the_first(anywhere, cap):
 
 def test_zeros_hit_everywhere(device):
     assert len(check(torch.zeros(600, dtype=torch.uint8, device=device), [0, 600]).values) == 569
+
+
+@pytest.mark.parametrize(("window", "mask_bits"), [(3, 8), (45, 9), *on_gpu((16, 8), (256, 8), (64, 12))])
+def test_the_scan_keeps_fingerprints_of_any_window(device, both_paths, window, mask_bits):
+    """The last window of the first tile is a hit, and so is the first of the next."""
+    data = random_bytes(40_000, device)
+    data[32_768 - window : 32_769] = 0
+    result = check(data, [0, 40_000], window=window, mask_bits=mask_bits)
+    assert {32_767, 32_768} <= set(result.positions.tolist())
+
+
+@pytest.mark.sanitize
+def test_a_tile_with_more_hits_than_the_scan_keeps(device):
+    data = random_bytes(40_000, device)
+    data[20_000:20_600] = 0
+    assert len(check(data, [0, 9000, 20_300, 40_000]).values) > 600
+
+
+def test_long_runs_of_packets_without_hits(device):
+    offsets = [0] * 2000 + [*range(3000, 4500), *[9000] * 3000, 12_000]
+    assert check(random_bytes(12_000, device), offsets).offsets.diff().count_nonzero() == 3
 
 
 @pytest.mark.parametrize(("size", "offsets"), [(0, [0]), (0, [0, 0]), (1, [0, 1]), (32768, [32000, 32768])])

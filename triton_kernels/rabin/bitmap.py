@@ -44,7 +44,12 @@ def rank(bitmap_ptr, ranks_ptr, position):
 @triton.jit
 def select(bitmap_ptr, segment, skip):
     """The position of the hit in this segment that has `skip` others before it."""
-    words = _segment_bits(bitmap_ptr, segment)
+    return segment * SEGMENT + select_among(_segment_bits(bitmap_ptr, segment), skip)
+
+
+@triton.jit
+def select_among(words, skip):
+    """`select` within a segment, given its words."""
     word, bit = words[0], tl.zeros(skip.shape, tl.int32)
     for i in tl.static_range(1, WORDS_PER_SEGMENT):
         count = ptx.popcount(word)
@@ -56,7 +61,7 @@ def select(bitmap_ptr, segment, skip):
         word = tl.where(later, word >> (16 >> step), word)
         bit = bit + (16 >> step) * later
         skip = skip - count * later
-    return segment * SEGMENT + bit
+    return bit
 
 
 @triton.jit

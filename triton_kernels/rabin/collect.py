@@ -10,9 +10,9 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx, status, totals, unaligned
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import block_size
-from bitwarp.triton_kernels.rabin import bitmap, packets, tables
+from bitwarp.triton_kernels.rabin import bitmap, packets, scan, tables
 from bitwarp.triton_kernels.rabin.bitmap import SEGMENT
-from bitwarp.triton_kernels.search import last_at_most
+from bitwarp.triton_kernels.search import last_at_most, last_at_most_by_warp
 
 BLOCK = block_size(128)
 COUNTED = tl.constexpr(512)  # packets at a time, one for each thread
@@ -76,11 +76,30 @@ def count_packets(
     totals.accumulate(shares_ptr, state_ptr, total_ptr, status_ptr, num_packets + 1, each, ticket, COUNTED)
 
 
+@triton.jit
+def _packet_of(shares_ptr, num_packets, first, slot):
+    """A program's slots start at `first`. Unless packets with no hit lie between, theirs are neighbours."""
+    earliest = last_at_most_by_warp(shares_ptr, num_packets, first)
+    near = tl.minimum(num_packets - earliest, 2 * BLOCK)
+    count = tl.where(tl.load(shares_ptr + earliest + near) >= first + BLOCK, near, num_packets - earliest)
+    return last_at_most(shares_ptr, earliest + tl.zeros_like(slot), count, slot, count)
+
+
+@triton.jit
+def _read_again(lookup, data_ptr, size, hits, segment, rank, R: tl.constexpr):
+    """The position and the fingerprint of the hit that has this rank."""
+    tables.build(lookup, tl.arange(0, BLOCK), R)
+    position = bitmap.select(hits[0], segment, (rank - tl.load(hits[1] + segment)).to(tl.int32))
+    tl.debug_barrier()
+    return position, fingerprint_at(lookup, data_ptr, size, position - R.window + 1, R).to(tl.int64)
+
+
 @kernel
 def emit_fingerprints(
     data_ptr,
     offsets_ptr,
     hits,
+    kept_ptr,
     out,
     status_ptr,
     size: tl.int64,
@@ -88,30 +107,33 @@ def emit_fingerprints(
     capacity: tl.int64,
     R: tl.constexpr,
 ):
-    """One lane writes one fingerprint: it finds its packet, then its hit, and reads that window again.
+    """One lane writes one fingerprint: it finds its packet, and then its hit.
 
-    The work per lane is the same however the hits are spread over packets.
+    If the scan hasn't kept them all, a program reads its windows again. Either way, the work per lane is the
+    same however the hits are spread over packets.
     """
-    bitmap_ptr, ranks_ptr, first_ranks_ptr = hits
+    _, ranks_ptr, first_ranks_ptr = hits
     values_ptr, positions_ptr, shares_ptr = out
-    first = tl.program_id(0).to(tl.int64) * BLOCK
+    first, lookup = tl.program_id(0).to(tl.int64) * BLOCK, ptx.shared_memory(tables.SIZE)
     total = tl.load(shares_ptr + num_packets)
     status.report(status_ptr, status.OVERFLOW, (first == 0) & (total > capacity))
     total = tl.minimum(total, capacity)
     if first < total:
         thread = tl.arange(0, BLOCK)
-        lookup = ptx.shared_memory(tables.SIZE)
-        tables.build(lookup, thread, R)
-        tl.debug_barrier()
-
         slot = tl.minimum(first + thread, total - 1)
-        packet = last_at_most(shares_ptr, tl.zeros([BLOCK], tl.int64), num_packets, slot, num_packets)
+        packet = _packet_of(shares_ptr, num_packets, first, slot)
         rank = tl.load(first_ranks_ptr + packet) + slot - tl.load(shares_ptr + packet)
         start, end = tl.load(offsets_ptr + packet), tl.load(offsets_ptr + packet + 1)
         segments = (end - 1) // SEGMENT - start // SEGMENT + 1
         segment = last_at_most(ranks_ptr, start // SEGMENT, segments, rank, tl.max(segments))
-        position = bitmap.select(bitmap_ptr, segment, (rank - tl.load(ranks_ptr + segment)).to(tl.int32))
-
-        value = fingerprint_at(lookup, data_ptr, size, position - R.window + 1, R)
-        tl.store(values_ptr + slot, value.to(tl.int64), mask=first + thread < total)
+        if kept_ptr is None:
+            position, value = _read_again(lookup, data_ptr, size, hits, segment, rank, R)
+        else:
+            in_tile = rank - tl.load(ranks_ptr + (segment & -scan.THREADS))
+            if tl.max(in_tile) < scan.KEPT:
+                kept = tl.load(kept_ptr + segment // scan.THREADS * scan.KEPT + in_tile)
+                position, value = segment * SEGMENT + (kept & (SEGMENT - 1)), kept & -SEGMENT
+            else:
+                position, value = _read_again(lookup, data_ptr, size, hits, segment, rank, R)
+        tl.store(values_ptr + slot, value, mask=first + thread < total)
         tl.store(positions_ptr + slot, position - start, mask=first + thread < total)

@@ -1,4 +1,8 @@
-"""Mark every window of the buffer whose fingerprint is a hit, whatever packet it lies in."""
+"""Mark every window of the buffer whose fingerprint is a hit, whatever packet it lies in.
+
+Rolling works out little more than the bits that the mask looks at. A caller who wants the hits' whole
+fingerprints gets each tile's first `KEPT` too, as to read their windows again takes half as long as the scan.
+"""
 
 import triton
 import triton.language as tl
@@ -6,15 +10,18 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx, totals
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.rabin import barrett, tables
-from bitwarp.triton_kernels.rabin.bitmap import SEGMENT, WORDS_PER_SEGMENT
+from bitwarp.triton_kernels.rabin.bitmap import SEGMENT, WORDS_PER_SEGMENT, select_among
+from bitwarp.triton_kernels.search import last_at_most
 from bitwarp.triton_kernels.tuples import repeat
 
 THREADS = tl.constexpr(128)
 TILE = tl.constexpr(THREADS * SEGMENT)
+KEPT = tl.constexpr(2 * THREADS)  # twice the hits in a tile of random bytes, with a mask of 8 bits
 
 # 16 bytes of padding per segment put neighbouring threads' vectors in different banks.
 _PITCH = tl.constexpr(SEGMENT + 16)
 STAGE_SIZE = tl.constexpr((THREADS + 1) * _PITCH)
+_NOTES_SIZE = tl.constexpr(4 * THREADS * (WORDS_PER_SEGMENT + 1) + 4)
 
 
 @triton.jit
@@ -50,13 +57,28 @@ def _append(lookup, value, words, SKIP: tl.constexpr, R: tl.constexpr, CLMAD: tl
 
 
 @triton.jit
-def _warm_up(lookup, segment, R: tl.constexpr, CLMAD: tl.constexpr):
-    """The fingerprint of the window that ends just before the segment."""
+def _aligned_vector(segment, position):
+    return ptx.load_shared_vector(segment + _padded(position))
+
+
+@triton.jit
+def _any_vector(segment, position):
+    """It reads the word that follows too."""
+    words, vector = (), ()
+    for i in tl.static_range(5):
+        words += (ptx.load_shared(segment + _padded((position & -4) + 4 * i)),)
+    for i in tl.static_range(4):
+        vector += (ptx.funnel_right(words[i + 1], words[i], 8 * position),)
+    return vector
+
+
+@triton.jit
+def _window_before(lookup, segment, end, LOAD: tl.constexpr, R: tl.constexpr, CLMAD: tl.constexpr):
+    """The fingerprint of the window that ends just before byte `end`, counted from a segment's start."""
     FIRST: tl.constexpr = -R.window - R.skew
-    value = tl.zeros(segment.shape, tl.uint64)
-    value = _append(lookup, value, ptx.load_shared_vector(segment - 16 + FIRST), R.skew, R, CLMAD)
+    value = _append(lookup, tl.zeros([THREADS], tl.uint64), LOAD(segment, end + FIRST), R.skew, R, CLMAD)
     for at in range(FIRST + 16, 0, 16):
-        value = _append(lookup, value, ptx.load_shared_vector(segment - 16 + at), 0, R, CLMAD)
+        value = _append(lookup, value, LOAD(segment, end + at), 0, R, CLMAD)
     return value
 
 
@@ -64,13 +86,13 @@ def _warm_up(lookup, segment, R: tl.constexpr, CLMAD: tl.constexpr):
 def load_words(segment, position, VECTORS: tl.constexpr):
     words = ()
     for i in tl.static_range(VECTORS):
-        words += ptx.load_shared_vector(segment + _padded(position + 16 * i))
+        words += _aligned_vector(segment, position + 16 * i)
     return words
 
 
 @triton.jit
 def store_hits(bitmap_ptr, counts_ptr, states, tile, bitmap):
-    """Each thread has the words of its segment.
+    """Each thread has the words of its segment. Return its count of hits.
 
     Bit p of the bitmap says whether the window that ends at byte p is a hit, and `counts[s + 1]` how many
     hits segment s has. Windows that stick out of the buffer get arbitrary bits, which no packet covers.
@@ -85,6 +107,38 @@ def store_hits(bitmap_ptr, counts_ptr, states, tile, bitmap):
     tl.store(counts_ptr, 0, mask=tile == 0)
     for i in tl.static_range(len(states)):
         totals.clear_state(states[i])
+    return count
+
+
+@triton.jit
+def _rank_of(ranks, segment, how):
+    return ptx.load_shared(ranks + 4 * segment).to(tl.int32)
+
+
+@triton.jit
+def _keep_fingerprints(kept_ptr, lookup, bitmap, count, R: tl.constexpr, CLMAD: tl.constexpr):
+    """Deal the tile's hits out, one to a thread, by way of the words and ranks that follow the stage.
+
+    A fingerprint's lowest byte is zero, given a mask of 8 bits or more. It gets the place in the segment.
+    """
+    thread, stage = tl.arange(0, THREADS), lookup + tables.SIZE + _PITCH
+    words = lookup + tables.SIZE + STAGE_SIZE
+    ranks = words + 32 * THREADS
+    ptx.store_shared_vector(thread >= 0, words + 16 * thread, bitmap[:4])
+    ptx.store_shared_vector(thread >= 0, words + 16 * (THREADS + thread), bitmap[4:])
+    ptx.store_shared(ranks + 4 + 4 * thread, tl.cumsum(count, 0))
+    ptx.store_shared_if(thread == 0, ranks, tl.zeros_like(thread))
+    tl.debug_barrier()
+    total, segments = tl.minimum(_rank_of(ranks, THREADS, None), KEPT), tl.full((), THREADS, tl.int32)
+    for first in tl.static_range(0, KEPT, THREADS):
+        if first + ptx.WARP * ptx.warp_index() < total:
+            hit = tl.minimum(first + thread, total - 1)
+            segment = last_at_most(ranks, tl.zeros_like(thread), segments, hit, segments, _rank_of)
+            own = words + 16 * segment
+            bits = ptx.load_shared_vector(own) + ptx.load_shared_vector(own + 16 * THREADS)
+            place = select_among(bits, hit - _rank_of(ranks, segment, None))
+            value = _window_before(lookup, stage, segment * SEGMENT + place + 1, _any_vector, R, CLMAD)
+            tl.store(kept_ptr + first + thread, value.to(tl.int64) | place, mask=first + thread < total)
 
 
 @kernel
@@ -94,21 +148,22 @@ def mark_hits(
     counts_ptr,
     states,
     size: tl.int64,
+    kept_ptr,
     R: tl.constexpr,
     MASK: tl.constexpr,
     CLMAD: tl.constexpr,
 ):
-    """One program scans one tile, and each thread rolls through one segment of it."""
+    """One program scans one tile, and each thread rolls through one segment of it. `kept_ptr` may be None."""
     tile = tl.program_id(0).to(tl.int64)
     thread = tl.arange(0, THREADS)
     ptx.assert_one_each(thread)
-    lookup = ptx.shared_memory(tables.SIZE + STAGE_SIZE)
+    lookup = ptx.shared_memory(tables.SIZE + STAGE_SIZE + (0 if kept_ptr is None else _NOTES_SIZE))
     segment = stage_tile(lookup + tables.SIZE, data_ptr, size, tile, thread)
     if not CLMAD:
         tables.build(lookup, thread, R)
     ptx.finish_copies()
 
-    value = _warm_up(lookup, segment, R, CLMAD)
+    value = _window_before(lookup, segment, 0, _aligned_vector, R, CLMAD)
     bitmap = repeat(tl.zeros([THREADS], tl.uint32), WORDS_PER_SEGMENT)
     for position in range(0, SEGMENT, 32):
         new = load_words(segment, position, 2)
@@ -118,4 +173,6 @@ def mark_hits(
         else:
             value, hits = tables.roll(lookup, value, new, old, R, MASK)
         bitmap = bitmap[1:] + (hits,)
-    store_hits(bitmap_ptr, counts_ptr, states, tile, bitmap)
+    count = store_hits(bitmap_ptr, counts_ptr, states, tile, bitmap)
+    if kept_ptr is not None:
+        _keep_fingerprints(kept_ptr + tile * KEPT, lookup, bitmap, count, R, CLMAD)
