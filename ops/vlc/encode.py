@@ -14,7 +14,7 @@ from bitwarp.ops.status import BAD_DATA, blank_status
 from bitwarp.ops.steps import TOTALS_STATE, Prepare, RunningTotals
 from bitwarp.ops.tensors import aligned, ceil_div, from_bytes
 from bitwarp.ops.vlc.guesses import ClearSpare, new_buffer, trimmed
-from bitwarp.ops.vlc.tuning import GUESSED_FROM, SAMPLED_TILES
+from bitwarp.ops.vlc.tuning import SAMPLED_FROM, SAMPLED_TILES
 from bitwarp.reference.vlc import stream as reference
 from bitwarp.triton_kernels.vlc import encode, format
 from bitwarp.triton_kernels.vlc.writer import SHORT_CODE
@@ -79,7 +79,7 @@ class _EncodeStream(Steps):
             if target is not stream:
                 stream.copy_(target)
         else:
-            stride = max(1, tiles // SAMPLED_TILES) if symbols.nbytes >= GUESSED_FROM else 1
+            stride = max(1, tiles // SAMPLED_TILES) if symbols.nbytes >= SAMPLED_FROM else 1
             state, counted = new_vector(symbols, TOTALS_STATE, torch.int64), tiles // stride
             self._count(counted, symbols, book, starts, state, count, book[1].numel(), stride)
             self._totals(starts, counted + 1, state, bits, status)

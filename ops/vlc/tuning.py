@@ -3,7 +3,8 @@
 
 # Results of a guessed size
 
-GUESSED_FROM = 64 << 20  # bytes of input. Reading less a second time is quicker than a second sync
+# The bytes of input from which a second sync is quicker than a second pass: for a blob, and for a stream.
+GUESSED_FROM, SAMPLED_FROM = 96 << 20, 512 << 20
 GUESS_MARGIN = 1.012  # guesses err to the low side, as a sample lacks the rarest symbols
 SAMPLED_TILES = 512  # of a stream, at least
 

@@ -15,7 +15,7 @@ SYMBOLS = 4 * TILE + 7
 @pytest.fixture(autouse=True)
 def _guess_always(monkeypatch):
     monkeypatch.setattr("bitwarp.ops.vlc.compress.GUESSED_FROM", 1)
-    monkeypatch.setattr("bitwarp.ops.vlc.encode.GUESSED_FROM", 1)
+    monkeypatch.setattr("bitwarp.ops.vlc.encode.SAMPLED_FROM", 1)
     monkeypatch.setattr("bitwarp.ops.vlc.encode.SAMPLED_TILES", 2)
 
 

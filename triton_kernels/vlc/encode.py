@@ -1,7 +1,8 @@
 """Encoding into one contiguous bitstream. A tile's place follows from the bits of all the tiles before it.
 
-`pack_stream` counts its tile's bits, learns its place from the `posts`, and packs the tile, which is then in
-the cache. For a caller who must know the size first, `count_bits` and `running_totals` give every place.
+`pack_stream` counts its tile's bits, learns its place from the `posts`, and packs the tile. Meanwhile a tile
+of bytes is *held* in shared memory, as the L2 cache has no room for those of all the programs that run.
+For a caller who must know the size first, `count_bits` and `running_totals` give every place.
 
 `book` is (codewords, lengths). With `BYTES`, symbols are uint8, codes are short, and the book is kept in
 shared memory. Otherwise any integers and any code work, through loads from global memory.
@@ -41,15 +42,37 @@ def _look_up_at(tile_ptr, at, live, book, alphabet, LONGEST: tl.constexpr):
 
 
 @triton.jit
-def _count_bytes(table, tile_ptr, book, alphabet):
+def _hold(held, tile_ptr, size):
+    """Start to copy a tile of bytes. What follows a short one is arbitrary."""
+    thread, whole = tl.arange(0, THREADS), size & -16
+    for first in tl.static_range(0, TILE, 16 * THREADS):
+        at = 16 * thread + first
+        ptx.copy_to_shared(at < whole, held + at, tile_ptr + at)
+    if whole < size:
+        ptx.copy_last_bytes(held + whole, tile_ptr + whole, size - whole, thread)
+
+
+@triton.jit
+def _load_bytes(tile_ptr, held, size, at, VECTORS: tl.constexpr, STRIDE: tl.constexpr):
+    if held is None:
+        words = load_vectors(tile_ptr, size, size == TILE, at, VECTORS, STRIDE)
+    else:
+        words = ()
+        for i in tl.static_range(VECTORS):
+            words += ptx.load_shared_vector(held + at + i * STRIDE)
+    return words
+
+
+@triton.jit
+def _count_bytes(table, tile_ptr, held, book, alphabet):
     """For a whole tile. Lengths are kept as bytes, so that the lookups seldom meet in a bank."""
     value = tl.arange(0, BYTE_VALUES)
     length = look_up(book, alphabet, value, value >= 0, SHORT_CODE)[1]
     ptx.store_shared_byte_if(value >= 0, table + value, tl.where(length > 0, length, _MISSING))
-    tl.debug_barrier()
+    ptx.finish_copies()
     bits, flags = tl.zeros([THREADS], tl.uint32), tl.zeros([THREADS], tl.uint32)
     for first in range(0, TILE, 16 * THREADS * _VECTORS):
-        words = load_vectors(tile_ptr, TILE, True, first + 16 * tl.arange(0, THREADS), _VECTORS, 16 * THREADS)
+        words = _load_bytes(tile_ptr, held, TILE, first + 16 * tl.arange(0, THREADS), _VECTORS, 16 * THREADS)
         for i in tl.static_range(16 * _VECTORS):
             own = ptx.load_shared(ptx.index_by_byte(table, words[i // 4], i % 4, 1), 8)
             bits, flags = bits + own, flags | own
@@ -69,12 +92,12 @@ def _count_any(tile_ptr, size, book, alphabet, LONGEST: tl.constexpr):
 
 
 @triton.jit
-def _count_tile(table, tile_ptr, size, book, alphabet, BYTES: tl.constexpr):
+def _count_tile(table, tile_ptr, held, size, book, alphabet, BYTES: tl.constexpr):
     """The tile's bits, or a negative number if a symbol has no codeword. `table` has room for 256 bytes."""
     if not BYTES:
         bits = _count_any(tile_ptr, size, book, alphabet, MAX_LENGTH)
     elif size == TILE:
-        bits = tl.sum(_count_bytes(table, tile_ptr, book, alphabet))
+        bits = tl.sum(_count_bytes(table, tile_ptr, held, book, alphabet))
     else:
         bits = _count_any(tile_ptr, size, book, alphabet, SHORT_CODE)
     return bits
@@ -95,7 +118,7 @@ def count_bits(
     table, program = ptx.shared_memory(BYTE_VALUES), tl.program_id(0)
     tile = program.to(tl.int64) * stride + ((program.to(tl.uint32) * _SPREAD).to(tl.int64) * stride >> 32)
     size = symbols_in_tile(num_symbols, tile)
-    bits = _count_tile(table, symbols_ptr + tile * TILE, size, book, alphabet, BYTES)
+    bits = _count_tile(table, symbols_ptr + tile * TILE, None, size, book, alphabet, BYTES)
     totals.clear_state(state_ptr)
     tl.store(starts_ptr + program + 1, tl.where(bits < 0, totals.INVALID, bits))
     tl.store(starts_ptr, 0, mask=program == 0)
@@ -149,15 +172,18 @@ def pack_stream(
     """One program packs one tile. It writes the words that end inside the tile, so none is written twice.
 
     In each step a thread has `SHARE` symbols in a row. Shared memory holds the code's 256 entries, then the
-    stage in which `writer` joins the threads' bits. `out` is the stream, tile starts and segment ends.
+    stage in which `writer` joins the threads' bits, and then any tile that is held.
 
-    The posts, the ticket that follows them and the status start as zeros. If those two pointers are None,
-    the tile starts are given, and the stream fits.
+    `out` is the stream, tile starts and segment ends. The posts, the ticket that follows them and the status
+    start as zeros. If those two pointers are None, the tile starts are given, and the stream fits.
     """
     stream_ptr, starts_ptr, ends_ptr = out
     LONGEST: tl.constexpr = SHORT_CODE if BYTES else MAX_LENGTH
     SHARE: tl.constexpr = 32 if BYTES else 8
-    table = ptx.shared_memory(writer.TABLE_SIZE + writer.stage_size(SHARE * LONGEST))
+    HOLDS: tl.constexpr = BYTES and posts_ptr is not None
+    HELD_AT: tl.constexpr = writer.TABLE_SIZE + writer.stage_size(SHARE * LONGEST)
+    table = ptx.shared_memory(HELD_AT + (TILE if HOLDS else 0))
+    held = table + HELD_AT if HOLDS else None
     last = tl.num_programs(0).to(tl.int64) - 1
     if posts_ptr is None:
         tile = last - tl.program_id(0)  # the last tiles counted are still cached
@@ -165,10 +191,11 @@ def pack_stream(
         tile = tl.atomic_add(posts_ptr + last + 1, 1, sem="relaxed")
     tile_ptr, size = symbols_ptr + tile * TILE, symbols_in_tile(num_symbols, tile)
     place = writer.place_in_step(SHARE, 1)
-    if posts_ptr is not None:
-        bits = _count_tile(table + writer.TABLE_SIZE, tile_ptr, size, book, alphabet, BYTES)
+    if HOLDS:
+        _hold(held, tile_ptr, size)
+    elif BYTES:
+        words = _load_bytes(tile_ptr, None, size, place, 2, 16)
     if BYTES:
-        words = load_vectors(tile_ptr, size, size == TILE, place, 2, 16)
         value = tl.arange(0, BYTE_VALUES)
         codeword, length = look_up(book, alphabet, value, value >= 0, LONGEST)
         ptx.store_shared(table + 4 * value, writer.make_entry(codeword, length))
@@ -176,19 +203,22 @@ def pack_stream(
     if posts_ptr is None:
         start, end = tl.load(starts_ptr + tile), tl.load(starts_ptr + tile + 1)
     else:
+        bits = _count_tile(table + writer.TABLE_SIZE, tile_ptr, held, size, book, alphabet, BYTES)
         start, end = _find_place(posts_ptr, starts_ptr, status_ptr, tile, bits)
         status.report(status_ptr, status.OVERFLOW, (tile == last) & (end > 8 * capacity))
 
     fits, origin = end <= 8 * capacity, start & -32
     words_ptr = stream_ptr.to(tl.pointer_type(tl.uint32)) + (origin >> 5)
     position, limit = (start - origin).to(tl.int32), (end - origin).to(tl.int32)
-    tl.debug_barrier()
+    ptx.finish_copies()
+    if HOLDS:
+        words = _load_bytes(tile_ptr, held, size, place, 2, 16)
     first = 0
     while fits & (first < size):
         if BYTES:
             entries = writer.look_up_bytes(table, words)
             upcoming = tl.minimum(first + THREADS * SHARE, TILE - THREADS * SHARE)
-            words = load_vectors(tile_ptr, size, size == TILE, upcoming + place, 2, 16)
+            words = _load_bytes(tile_ptr, held, size, upcoming + place, 2, 16)
         else:
             entries = _entries_of_any(tile_ptr, first + place, size, book, alphabet, SHARE)
         position, recent, ends = writer.write_step(
