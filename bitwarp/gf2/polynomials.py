@@ -131,7 +131,7 @@ class Polynomials:
         on_planes: Callable[[Tensor, Tensor], Tensor] | None = None,
         results: "Polynomials | None" = None,
     ) -> Any:
-        """Check two operands and apply an op. They are unpacked to broadcast, but for a lone factor."""
+        """Check two operands and apply an op. They are unpacked to broadcast, except a lone factor."""
         self._check_bitsliced("a", a)
         self._check_bitsliced("b", b, a.planes.device)
         results = self if results is None else results

@@ -38,6 +38,8 @@ def compress(tensor: Any, /, base: Bases = None) -> Any:
     """Compress a tensor of any dtype and shape, losslessly, into one uint8 tensor. It syncs for the size.
 
     A list or a dict of tensors, all on one device, gives a list or a dict of blobs, in a few launches.
+    From 96 MiB on, or 288 MiB in a list, a tensor takes two syncs of its own, and its blob may keep up to 2%
+    of spare storage, which holds zeros.
 
     Args:
         base: An earlier version of the tensor, of the same dtype and shape. The blob then holds only the

@@ -97,7 +97,9 @@ register_result(
 
 
 def encode(symbols: Tensor, book: Codebook) -> Encoded:
-    """Replace each symbol by its codeword. It syncs once, for the size of the stream.
+    """Replace each symbol by its codeword. It syncs for the size of the stream.
+
+    From 512 MiB of symbols on, the stream may keep up to 2% of spare storage, which holds zeros.
 
     Args:
         symbols: One-dimensional integers, each with a codeword in `book`. uint8 is by far the fastest.

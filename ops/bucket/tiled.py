@@ -42,7 +42,8 @@ class TiledSort:
         self._passes: dict[tuple[int, bool], list[_Pass]] = {}
 
     def _choose_passes(self, like: Tensor, rows: int) -> list["_Pass"]:
-        for most in TILES:
+        """By the size of the input, and then by whether its tiles are few enough for bands."""
+        for most in TILES:  # the last has room for any
             if rows <= most:
                 break
         scanned = self._passes.get((most, False)) or self._make_passes(like, most, False)
@@ -54,6 +55,7 @@ class TiledSort:
         """A second pass takes the first one's tiles, as they share their tables."""
         widest = max(dtype.itemsize for dtype in self._columns)
         warps, rows = TILES[most][self._num_buckets > FEW_BUCKETS]
+        # On a GPU with less shared memory, halve the tile, but keep a thread for each digit.
         while scatter.shared_size(warps, rows, widest) > most_shared_memory(like):
             warps, rows = (warps, rows // 2) if rows > warps // 2 or warps == 16 else (warps // 2, rows)
         shape = {"KIND": self._kind, "WIDEST": widest, "WARPS": warps, "ROWS": rows, "BANDED": banded}

@@ -9,7 +9,7 @@ from bitwarp.ops.clmad.verdicts import assembler
 from bitwarp.ops.gf2.arithmetic import Arithmetic, addition, field_arithmetic, unreduced_arithmetic
 from bitwarp.ops.gf2.on_cpu import by_table
 from bitwarp.ops.gf2.packed import batch_shape, degree_of, from_ints, new_packed, to_ints
-from bitwarp.ops.gf2.planes import plan_product
+from bitwarp.ops.gf2.planes import plan_product, reduces_quickly
 from bitwarp.ops.gf2.strides import pair_up
 from bitwarp.ops.gf2.transpose import bitslice_op, unbitslice_op
 from bitwarp.ops.gf2.tuning import SLICED_FROM
@@ -94,7 +94,8 @@ def _(a: Tensor, b: Tensor, *, n: int) -> Binary:
 
 def _or_bitsliced(packed: Binary, n: int, modulus: str | None, like: Tensor) -> Binary:
     """Without `clmad`, a tile or more of long elements are multiplied faster by way of their planes."""
-    on_planes, device = plan_product(n, modulus, like) if n >= SLICED_FROM else None, like.device
+    pays, device = n >= SLICED_FROM and reduces_quickly(n, modulus), like.device
+    on_planes = plan_product(n, modulus, like) if pays else None
     if on_planes is None:
         return packed
 

@@ -44,6 +44,10 @@ class _Barrett(NamedTuple):
         return {"TAPS": len(self.taps), "INVERSE_TAPS": len(self.inverse_taps), "REACH": reach}
 
 
+def reduces_quickly(n: int, modulus: str | None) -> bool:
+    return n <= _LARGEST_LEAF or len(_Barrett.of(n, modulus).shifts()) <= tuning.FEW_SHIFTS
+
+
 def plan_product(n: int, modulus: str | None, like: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
     """The product of planes of one shape, unreduced with no modulus. None if the GPU lacks the shared memory.
 

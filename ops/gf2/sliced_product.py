@@ -7,7 +7,7 @@ from torch import Tensor
 from bitwarp.ops.clmad.verdicts import assembler
 from bitwarp.ops.gf2.elementwise import Binary, clmul_op, like_first, mul_op
 from bitwarp.ops.gf2.packed import degree_of
-from bitwarp.ops.gf2.planes import plan_product, plan_square
+from bitwarp.ops.gf2.planes import plan_product, plan_square, reduces_quickly
 from bitwarp.ops.gf2.transpose import bitslice_op, elements_of, planes_of, unbitslice_op
 from bitwarp.ops.gf2.tuning import PACKED_FROM
 from bitwarp.ops.register import op
@@ -31,7 +31,8 @@ mul_bitsliced_op.fake(like_first)
 def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
     n = degree_of(modulus)
     multiply = _plan_either(n, modulus, a, functools.partial(mul_op, modulus=modulus))
-    if n <= unrolled.MAX_DEGREE.value:  # any product runs at the speed of memory
+    # A small field's product runs at the speed of memory, and a dense modulus leaves a square little to save.
+    if n <= unrolled.MAX_DEGREE.value or not reduces_quickly(n, modulus):
         return multiply
     square = plan_square(n, modulus)
     return lambda a, b: square(a) if a.is_set_to(b) else multiply(a, b)
@@ -56,7 +57,7 @@ def _(a: Tensor, b: Tensor, *, n: int) -> Binary:
 def _plan_either(n: int, modulus: str | None, like: Tensor, packed: Binary) -> Binary:
     """The product of the planes as they are, or by way of packed elements where `clmad` makes that faster."""
     on_planes, device = plan_product(n, modulus, like), like.device
-    if on_planes and n < PACKED_FROM:
+    if on_planes and n < PACKED_FROM and reduces_quickly(n, modulus):
         return on_planes
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:

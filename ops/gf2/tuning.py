@@ -9,9 +9,10 @@ MOST_LOADS = 8  # by a thread, of single elements. Each takes registers for an a
 
 # Bitsliced products
 
-# With `clmad`, planes of so many bits are converted, multiplied as elements and converted back.
+# With `clmad`, planes of at least so many bits are converted, multiplied as elements and converted back.
 PACKED_FROM = 385
-SLICED_FROM = 321  # without it, packed elements of so many take the opposite way
+SLICED_FROM = 321  # without it, packed elements of at least so many take the opposite way
+FEW_SHIFTS = 32  # in a reduction. Each is a pass over the planes, so more favour packed elements at any size
 # Up to so many bits: the levels of Karatsuba's method above the leaves, and a program's words and threads.
 # Small leaves let more warps run. Large ones pass less through shared memory, and leave room for more words.
 CUTS = {

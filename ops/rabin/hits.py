@@ -46,7 +46,13 @@ def rabin_scan(device: torch.device, poly: str, window: int, mask_bits: int) -> 
 def gear_scan() -> Scan:
     """It keeps no fingerprints. The table is sent in each call, so as to belong to its stream or graph."""
     launch, table = Launch(gear.mark_gear_hits), np.array(xet.GEAR, np.uint64).view(np.int64)
-    return lambda tiles, data, *args: launch(tiles, data, *args[:-1], upload(table, torch.int64, data))
+
+    def mark(
+        tiles: int, data: Tensor, bits: Pointer, ranks: Pointer, states: tuple, size: int, kept: None
+    ) -> None:
+        launch(tiles, data, bits, ranks, states, size, upload(table, torch.int64, data))
+
+    return mark
 
 
 class FindHits:

@@ -18,7 +18,7 @@ from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import contents_of
 from bitwarp.ops.vlc.guesses import ClearSpare, new_buffer, trimmed
 from bitwarp.ops.vlc.jobs import LONE_SIZE, Job, Table, batches, describe, paired, reachable
-from bitwarp.ops.vlc.tuning import GUESSED_FROM, PACKING
+from bitwarp.ops.vlc.tuning import GUESSED_FROM, LATER_IN_A_LIST, PACKING
 from bitwarp.reference.vlc import blob as reference
 from bitwarp.triton_kernels.vlc import compress, format, sample
 from bitwarp.triton_kernels.vlc.blob import STRIPE_PITCH
@@ -42,9 +42,9 @@ def _(tensors: list[Tensor], bases: list[Tensor | None]) -> Callable:
     compressor = functools.cache(functools.partial(_Compressor, can_start_early(tensors[0])))
 
     def run(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
-        blobs, small = tensors.copy(), []
+        blobs, small, least = tensors.copy(), [], GUESSED_FROM * (1 if len(tensors) == 1 else LATER_IN_A_LIST)
         for job in _make_jobs(tensors, bases, [None] * len(tensors)):
-            if job.data.nbytes < GUESSED_FROM:
+            if job.data.nbytes < least:
                 small.append(job)
             else:
                 blobs[job.slot] = compressor(job.contents.width, job.base is not None).by_guess(job)

@@ -5,6 +5,7 @@
 
 # The bytes of input from which a second sync is quicker than a second pass: for a blob, and for a stream.
 GUESSED_FROM, SAMPLED_FROM = 96 << 20, 512 << 20
+LATER_IN_A_LIST = 3  # times the size, as the tensors that are measured share one sync
 GUESS_MARGIN = 1.012  # guesses err to the low side, as a sample lacks the rarest symbols
 SAMPLED_TILES = 512  # of a stream, at least
 

@@ -47,6 +47,13 @@ def test_packet_sizes_with_two_payloads(anywhere, rows):
     check(keys, torch.arange(rows, dtype=torch.int32, device=anywhere), -keys)
 
 
+@pytest.mark.parametrize("each_sort", ["scanned"], indirect=True)
+def test_with_the_least_shared_memory(device, each_sort, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.gpu.QUICK", False)
+    keys = torch.randint(1460, (9000,), dtype=torch.int32, device=device)
+    check(keys, torch.arange(9000, device=device))
+
+
 @pytest.mark.parametrize("num_buckets", [1, 2, 511, 513, 2048, 65536])
 @every_sort
 def test_bucket_counts(device, num_buckets):

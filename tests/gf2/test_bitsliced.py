@@ -46,6 +46,22 @@ def test_dense_modulus(device, n):
     check_mul(gf2.Field(n, dense_modulus(n)), device)
 
 
+def test_a_dense_modulus_leaves_the_planes_where_there_is_clmad(device, launches):
+    field = gf2.Field(70, dense_modulus(70))
+    a = random_tensor(field, (9,), device)
+    assert torch.equal(field.unbitslice(field.square(field.bitslice(a))).cpu(), by_reference(field.square, a))
+    assert (launches["multiply_leaves"], launches["square_planes"]) == (not clmad.is_used(), 0)
+
+
+def test_a_modulus_of_few_terms_whose_second_is_high(device):
+    check_mul(gf2.Field(71, 1 << 71 | 1 << 65 | 1), device)
+
+
+def test_with_the_least_shared_memory(device, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.gpu.QUICK", False)
+    check_mul(gf2.Field(128), device)
+
+
 @pytest.mark.parametrize("n", [7, *on_gpu(64, 80, 96, 1000)])
 @pytest.mark.usefixtures("both_paths")
 def test_clmul(anywhere, n):

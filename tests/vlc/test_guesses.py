@@ -47,9 +47,10 @@ def test_a_blob_after_a_low_a_good_and_a_high_guess(device, launches, monkeypatc
     assert torch.equal(blob, expected[: vlc.compressed_size(expected)])
 
 
-def test_large_and_small_tensors_keep_their_places_in_a_list(device, monkeypatch):
-    monkeypatch.setattr("bitwarp.ops.vlc.compress.GUESSED_FROM", 500)
-    check(*[gaussian(size, device=device) for size in (9, 300, 0, 400)])
+def test_large_and_small_tensors_keep_their_places_in_a_list(device, launches, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.vlc.compress.GUESSED_FROM", 170)
+    check(*[gaussian(size, device=device) for size in (9, 300, 0, 200, 400)])
+    assert launches["clear_spare"] == 2
 
 
 @pytest.mark.sanitize

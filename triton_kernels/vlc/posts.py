@@ -1,5 +1,7 @@
 """How a program learns where its tile's head starts: where the one before ends.
 
+A tile of a stream does the same with its bits, which are then its "head", and the stream its "job".
+
 Each program posts its head's size as soon as it knows it, and adds up the posts before its own, back to one
 that tells where its head ends. Then it posts that too. A blob's first tile posts its end at once.
 
