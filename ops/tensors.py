@@ -27,6 +27,14 @@ def aligned(tensor: Tensor) -> Tensor:
     return as_integers(tensor).clone(memory_format=torch.contiguous_format).view(tensor.dtype)
 
 
+def distinct(tensor: Tensor) -> Tensor:
+    """The view that undoes `expand`."""
+    strides = tensor.stride()
+    return tensor.as_strided(
+        [n if stride else min(n, 1) for n, stride in zip(tensor.shape, strides, strict=True)], strides
+    )
+
+
 def as_integers(tensor: Tensor) -> Tensor:
     """The same memory in a dtype that torch and Triton can copy bit for bit. Only complex128 has none."""
     dtype = INT_OF_SIZE.get(tensor.element_size(), tensor.dtype)

@@ -6,15 +6,23 @@ from collections.abc import Callable
 from torch import Tensor
 
 from bitwarp.ops.gf2.arithmetic import Arithmetic, field_arithmetic
-from bitwarp.ops.gf2.elementwise import Binary, like_first, map_in_field
+from bitwarp.ops.gf2.elementwise import Binary, like_first, map_in_field, mul_op
 from bitwarp.ops.gf2.on_cpu import by_table, each_by_table
-from bitwarp.ops.gf2.packed import degree_of, from_ints, limb_shape, to_ints
+from bitwarp.ops.gf2.packed import batch_shape, degree_of, from_ints, limb_shape, to_ints
 from bitwarp.ops.gf2.strides import describe, in_elements, pair_up
+from bitwarp.ops.gf2.tuning import (
+    DIVIDED_IN_TURNS_FROM,
+    DIVIDING_PROGRAMS,
+    INVERTED_FIRST_FROM,
+    LEAST_TURNS,
+    MOST_TURNS,
+)
+from bitwarp.ops.gpu import all_multiprocessors
 from bitwarp.ops.register import op
 from bitwarp.ops.steps import Prepare
-from bitwarp.ops.tensors import ceil_div, contiguous_like
+from bitwarp.ops.tensors import ceil_div, contiguous_like, distinct
 from bitwarp.reference.gf2 import field as reference
-from bitwarp.triton_kernels.gf2 import elementwise
+from bitwarp.triton_kernels.gf2 import elementwise, quotients
 from bitwarp.triton_kernels.gf2.elementwise import BY_BASE, BY_EARLIER, BY_FACTOR, BY_NOTHING
 
 Chain = tuple[int, ...]
@@ -60,17 +68,17 @@ div_op.fake(like_first)
 
 @pow_op.planner
 def _(a: Tensor, *, modulus: str) -> Callable[[Tensor, str], Tensor]:
-    n, follow = degree_of(modulus), plan_chain(field_arithmetic(modulus, a.device))
+    n, arithmetic = degree_of(modulus), field_arithmetic(modulus, a.device)
+    follow, divide = plan_chain(arithmetic), _plan_division(arithmetic, a)
 
     def run(a: Tensor, exponent: str) -> Tensor:
-        chains = _chains(exponent, n)
-        if not chains:
+        inverts, steps = _route(exponent, n)
+        if not (inverts or steps):
             ones = a.new_zeros(a.shape)
             (ones[..., 0] if limb_shape(n) else ones).fill_(1)
             return ones
-        for steps in chains:
-            a = follow(steps, a, a)
-        return a
+        a = divide(a, None) if inverts else a
+        return follow(steps, a, a) if steps else a
 
     return run
 
@@ -91,9 +99,40 @@ def _(a: Tensor, exponents: Tensor, *, modulus: str) -> Binary:
 
 @div_op.planner
 def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
-    steps = _inverse_chain(degree_of(modulus), BY_FACTOR.value)
-    follow = plan_chain(field_arithmetic(modulus, a.device))
-    return lambda a, b: follow(steps, b, a)
+    n = degree_of(modulus)
+    divide = _plan_division(field_arithmetic(modulus, a.device), b)
+
+    def run(a: Tensor, b: Tensor) -> Tensor:
+        if b.numel() >= INVERTED_FIRST_FROM and 0 in b.stride():  # each divisor is inverted just once
+            own = distinct(b).expand(*[-1] * len(batch_shape(b, n)), *limb_shape(n))
+            if own.numel() < b.numel():
+                return mul_op(a, pow_op(own, "-0x1", modulus=modulus).expand_as(b), modulus=modulus)
+        return divide(b, a)
+
+    return run
+
+
+def _plan_division(arithmetic: Arithmetic, like: Tensor) -> Callable[[Tensor, Tensor | None], Tensor]:
+    """Each element is inverted on its own, unless there are enough to give every thread several."""
+    n, block, follow = arithmetic.n, arithmetic.blocks[False], plan_chain(arithmetic)
+    chains = [_inverse_chain(n, last.value) for last in (BY_FACTOR, BY_NOTHING)]
+    per_turn = all_multiprocessors(like) * DIVIDING_PROGRAMS * block * ceil_div(n, 64)
+    variant = arithmetic.variants(quotients.divide_in_turns)
+
+    def divide(divisors: Tensor, dividends: Tensor | None) -> Tensor:
+        inverts, turns = dividends is None, min(divisors.numel() // per_turn, MOST_TURNS)
+        other = divisors if dividends is None else dividends
+        if turns < LEAST_TURNS or n < DIVIDED_IN_TURNS_FROM:
+            return follow(chains[inverts], divisors, other)
+        out = contiguous_like(divisors)
+        divisors, other, count, layout, _ = pair_up(divisors, other, n, 0)
+        launch = variant(block, layout).variant(inverts)
+        launch(
+            ceil_div(count, turns * block), divisors, None if inverts else other, out, count, layout, turns
+        )
+        return out
+
+    return divide
 
 
 def _reduced(power: int, n: int) -> int:
@@ -103,11 +142,10 @@ def _reduced(power: int, n: int) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def _chains(exponent: str, n: int) -> list[Chain]:
-    """Those to follow in turn. There are none for the power 0."""
+def _route(exponent: str, n: int) -> tuple[bool, Chain]:
+    """Whether to invert, and the chain to follow then. The powers 0 and -1 have none."""
     power = _reduced(int(exponent, 16), n)
-    inverse = [_inverse_chain(n, BY_NOTHING.value)] if power < 0 else []
-    return inverse if power in (0, -1) else [*inverse, chain_to(abs(power))]
+    return power < 0, () if power in (0, -1) else chain_to(abs(power))
 
 
 def chain_to(exponent: int) -> Chain:

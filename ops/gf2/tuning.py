@@ -7,6 +7,15 @@ ELEMENT_WARPS = 2  # more would not have the shared memory to stage the widest p
 BYTES_PER_THREAD = 32
 MOST_LOADS = 8  # by a thread, of single elements. Each takes registers for an address of its own
 
+# Division
+
+INVERTED_FIRST_FROM = 1 << 16  # words of a broadcast divisor. With fewer, a second launch costs more
+DIVIDED_IN_TURNS_FROM = (
+    5  # bits. In smaller fields an inverse takes no more than the three products of a turn
+)
+DIVIDING_PROGRAMS = 16  # that keep a multiprocessor busy
+LEAST_TURNS, MOST_TURNS = 2, 32
+
 # Bitsliced products
 
 # With `clmad`, planes of at least so many bits are converted, multiplied as elements and converted back.
@@ -43,3 +52,12 @@ FEW_THREADS = 128
 LEAST_TILES = 2  # in a band. With fewer, a team's barrier takes longer than its work
 TILE_WORD_BITS = 5  # a warp reads this wide a part of a row at least
 WIDE_COLUMNS = 512  # with fewer columns, most of a program would idle
+WIDE_GAIN = 8  # the wide kernel's speed over a fold's, when its spans are full
+WIDE_PROGRAMS = 1024  # fewer take as long
+COPY_USES = 16  # an operand is copied into a better layout if each entry takes part in so many products
+LEAST_BITS = 64  # rows, columns and terms of a product over GF(2) that goes to the tensor cores
+
+# Erasure codes
+
+SHORT_SHARD = 256  # bytes. A batch of shorter ones is copied into one long stripe,
+MANY_STRIPES = 2048  # if it has at least so many

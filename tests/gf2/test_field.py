@@ -12,7 +12,17 @@ from hypothesis import strategies as st
 
 from bitwarp import clmad, gf2
 from bitwarp.reference.gf2 import field as reference
-from support import data_file, dense_modulus, extreme_pairs, misaligned, on_gpu, random_elements, strided
+from support import (
+    by_reference,
+    data_file,
+    dense_modulus,
+    extreme_pairs,
+    misaligned,
+    on_gpu,
+    random_elements,
+    random_tensor,
+    strided,
+)
 
 
 def check_products(field, device):
@@ -62,6 +72,42 @@ def test_inv_and_div(device, both_paths, n):
     assert field.tolist(field.div(x, y)) == [
         reference.div(*pair, field.modulus) for pair in zip(a, b, strict=True)
     ]
+
+
+@pytest.mark.parametrize(
+    "n", [pytest.param(5, marks=pytest.mark.sanitize), 16, 33, *on_gpu(8, 32, 64, 128, 163, 571)]
+)
+def test_many_divisors_share_an_inverse_with_zeros_among_them(device, both_paths, launches, monkeypatch, n):
+    monkeypatch.setattr("bitwarp.ops.gf2.power.DIVIDING_PROGRAMS", 1)
+    monkeypatch.setattr("bitwarp.ops.gf2.power.all_multiprocessors", lambda like: 1)
+    field, (a, b) = gf2.Field(n), extreme_pairs(n, 9)
+    picks = torch.randint(len(a), (1601,), device=device)
+    x, y = field.tensor(a, device)[picks], field.tensor(b, device)[picks]
+    inverses = field.tensor([reference.inverse(v, field.modulus) for v in b], device)
+    quotients = field.tensor([reference.div(*pair, field.modulus) for pair in zip(a, b, strict=True)], device)
+    assert torch.equal(field.inv(y), inverses[picks])
+    assert torch.equal(field.div(x[1:], torch.stack([y, y], 1)[1:, 0]), quotients[picks[1:]])
+    assert (launches["divide_in_turns"], launches["power"]) == (2, 0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [8, 128, 163])
+def test_millions_of_inverses(device, launches, n):
+    field = gf2.Field(n)
+    few = field.tensor([0, *random_elements(n, 999)], device)
+    picks = torch.randint(1000, (20_000_003,), device=device)
+    assert torch.equal(field.inv(few[picks]), field.inv(few)[picks])
+    assert launches["divide_in_turns"] == 1
+
+
+@pytest.mark.parametrize("n", [8, 65])
+@pytest.mark.parametrize("shape", [(), (3, 1), (4,)])
+def test_a_broadcast_divisor_is_inverted_first(device, launches, monkeypatch, n, shape):
+    monkeypatch.setattr("bitwarp.ops.gf2.power.INVERTED_FIRST_FROM", 1)
+    field = gf2.Field(n)
+    a, b = random_tensor(field, (3, 4), device), random_tensor(field, shape, device, 1)
+    assert torch.equal(field.div(a, b).cpu(), by_reference(field.div, a, b))
+    assert launches["combine"] == 1
 
 
 @pytest.mark.parametrize("n", [1, 5, *on_gpu(32, 130)])
