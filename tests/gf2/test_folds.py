@@ -132,9 +132,38 @@ def test_long_folds_agree_with_their_halves_and_need_little_scratch(device, both
 
 
 @pytest.mark.gpu
-def test_matmul_by_a_transpose_needs_no_scratch(device):
+def test_matmul_by_a_transpose_copies_it_once_for_the_whole_batch(device):
     field, a = gf2.Field(8), random_bytes(2048 * 4096, device).view(2048, 4096)
     torch.cuda.reset_peak_memory_stats()
-    result = field.matmul(a, a.T)
-    assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
-    assert torch.equal(result, field.matmul(a, a.T.contiguous()))
+    result = field.matmul(a.view(8, 256, 4096), a.T)
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= a.nbytes
+    assert torch.equal(result.flatten(0, 1), field.dot(a[:, None], a))
+
+
+@pytest.mark.parametrize(
+    ("n", "a_shape", "columns", "wide"),
+    [(8, (16, 2), 200, 1), (16, (2, 200, 16), 16, 1), (8, (16, 3), 16, 0), (65, (2, 16, 2), 16, 0)],
+)
+def test_matmul_of_transposed_and_tall_operands(device, launches, monkeypatch, n, a_shape, columns, wide):
+    monkeypatch.setattr("bitwarp.ops.gf2.matmul.WIDE_PROGRAMS", 1)
+    field = gf2.Field(n)
+    a, b = (
+        random_tensor(field, a_shape, device),
+        random_tensor(field, (columns, a_shape[-1]), device, 1).transpose(0, 1),
+    )
+    result = field.matmul(a, b)
+    assert torch.equal(result.cpu(), by_reference(field.matmul, a, b))
+    assert (result.is_contiguous(), launches["wide_matmul"]) == (True, wide)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("shape", [(64, 128, 64), (130, 131, 65), *on_gpu(((1000, 3000, 1111),))])
+def test_matmul_over_gf2_is_the_parity_of_the_integer_product(device, launches, shape):
+    """Only the lowest bit of a byte counts."""
+    rows, inner, columns = shape
+    a, b = (
+        random_bytes(2 * rows * inner, device).view(2, rows, inner),
+        random_bytes(inner * columns, device).view(inner, columns),
+    )
+    assert torch.equal(gf2.Field(1).matmul(a, b), ((a & 1).double() @ (b & 1).double() % 2).byte())
+    assert launches["multiply_bits"] == 1
