@@ -13,10 +13,11 @@ from torch import Tensor
 
 from bitwarp.ops.gf2.arithmetic import field_arithmetic
 from bitwarp.ops.gf2.matmul import SPAN, has_whole_vectors, span_options
+from bitwarp.ops.gf2.tuning import MANY_STRIPES, SHORT_SHARD
 from bitwarp.ops.memory import seen_as
 from bitwarp.ops.register import op
 from bitwarp.ops.steps import Prepare
-from bitwarp.ops.tensors import ceil_div, from_bytes, to_bytes
+from bitwarp.ops.tensors import INT_OF_SIZE, aligned, as_bytes, ceil_div, from_bytes, to_bytes
 from bitwarp.reference.gf2 import erasure as reference
 from bitwarp.triton_kernels.gf2 import erasure as kernels
 
@@ -61,6 +62,10 @@ def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
     launch = arithmetic.launches(kernels.rebuild_shards, span_options)
 
     def rebuild(shards: Tensor, given: list[int], first: int, count: int) -> Tensor:
+        size, batch = shards.shape[-1], shards.shape[:-2]
+        if 0 < size < SHORT_SHARD and math.prod(batch) >= MANY_STRIPES and count:
+            joined = _swapped(_stripes(shards)).flatten(1)
+            return _swapped(rebuild(joined, given, first, count).view(count, -1, size)).unflatten(0, batch)
         out = _new_shards(shards, given, first, count)
         groups, recipe = _recipe(tuple(given), first, count, k, matrix)
         if out.numel() == 0:
@@ -72,6 +77,13 @@ def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
         return out
 
     return rebuild
+
+
+def _swapped(shards: Tensor) -> Tensor:
+    """A copy with the first two of three dimensions swapped. torch moves wide numbers faster than bytes."""
+    words = aligned(shards).flatten().view(INT_OF_SIZE[math.gcd(shards.shape[-1], 8)])
+    swapped = words.view(*shards.shape[:2], -1).transpose(0, 1).contiguous()
+    return as_bytes(swapped).view(*swapped.shape[:2], -1)
 
 
 def _share_out(shards: Tensor, groups: int) -> tuple[int, Tensor, tuple[int, int, int]]:

@@ -85,6 +85,16 @@ def test_batches_of_any_alignment(device, data):
     assert torch.equal(code.decode(placed(torch.cat([stripes, parity], -2)[..., kept, :]), kept), stripes)
 
 
+@pytest.mark.parametrize("size", [1, 6, 24])
+def test_many_short_stripes_go_as_one(device, monkeypatch, size):
+    monkeypatch.setattr("bitwarp.ops.gf2.erasure.MANY_STRIPES", 6)
+    code, data = gf2.ReedSolomon(3, 2), random_bytes(18 * size + 1, device)[1:].view(2, 3, 3, size)
+    parity = code.encode(data)
+    assert torch.equal(parity.cpu(), by_reference(code.encode, data))
+    assert parity.is_contiguous()
+    assert torch.equal(code.decode(torch.cat([data, parity], -2)[..., 2:, :], [2, 3, 4]), data)
+
+
 def test_many_losses_and_none(anywhere):
     code, data = gf2.ReedSolomon(6, 5), random_bytes(6 * 16, anywhere).view(16, 6).T
     shards = torch.cat([data, code.encode(data)])
