@@ -1,23 +1,26 @@
 """Moving the rows of some columns into bucket order. A column of None stands for the rows' indices."""
 
+import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from bitwarp.ops.bucket.bounds import Bounds
 from bitwarp.ops.bucket.tiled import TiledSort
-from bitwarp.ops.bucket.tuning import SMALL_COLUMNS, SMALL_FLOAT_SHARE, SMALL_ROWS
+from bitwarp.ops.bucket.tuning import GATHERED_WORDS, SMALL_COLUMNS, SMALL_FLOAT_SHARE, SMALL_ROWS
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, new_vector, seen_as
-from bitwarp.ops.tensors import INT_OF_SIZE, as_integers, ceil_div, contiguous_like
+from bitwarp.ops.tensors import INT_OF_SIZE, as_bytes, as_integers, ceil_div, contiguous_like
 from bitwarp.reference import bucket as reference
-from bitwarp.triton_kernels.bucket import small
+from bitwarp.triton_kernels.bucket import gather, small
 
 _Columns = Sequence[Tensor | None]
 
 
-SMALL_THREADS = small.THREADS.value
+SMALL_THREADS, _GATHERED = small.THREADS.value, gather.WORDS.value
 
 
 def new_rows(column: Tensor) -> Tensor:
@@ -51,6 +54,7 @@ class Mover:
             for i in range(0, len(dtypes), SMALL_COLUMNS)
         ]
         self._tiled = TiledSort(keys.dtype, dtypes, None if columns[0] is None else 0, num_buckets, kind)
+        self._gathers = functools.cache(lambda columns: Launch(gather.gather_rows, COLUMNS=columns))
 
     def __call__(
         self,
@@ -88,7 +92,20 @@ class Mover:
         else:
             self._tiled(keys, keys, sources, targets, offsets, bounds, status)
         for i in self._wide:
-            _gather(columns[i], order, results[i])
+            self._gather_wide(columns[i], order, results[i])
+
+    def _gather_wide(self, column: Any, order: Tensor, result: Tensor) -> None:
+        rows, size = order.numel(), column.nbytes // order.numel()
+        word = math.gcd(size, column.data_ptr(), result.data_ptr(), 8)
+        if 0 < size <= GATHERED_WORDS * word and all(
+            each.is_contiguous() for each in (column, order, result)
+        ):
+            columns = 1 << (size // word - 1).bit_length()
+            source, target = (seen_as(as_bytes(each), INT_OF_SIZE[word]) for each in (column, result))
+            launch = self._gathers(columns).variant(word)
+            launch(ceil_div(rows * columns, _GATHERED), source, order, target, rows, size // word)
+        else:
+            _gather(column, order, result)
 
 
 def move_by_reference(ids: list[int], columns: _Columns, results: list[Tensor], offsets: Tensor) -> None:

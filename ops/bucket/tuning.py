@@ -26,6 +26,10 @@ TILES = {
     1 << 63: [(16, 8), (32, 8)],  # a row's place takes two registers
 }
 
+# Wide rows
+
+GATHERED_WORDS = 64  # of up to 8 bytes, in a row. torch gathers longer rows well
+
 # Combining rows
 
 COMBINED_AT_ONCE = 4  # rows that a thread has on their way

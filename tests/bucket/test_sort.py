@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bitwarp import Status, bucket
 from bitwarp.reference import bucket as reference
-from support import bits, misaligned, random_bytes
+from support import bits, misaligned, random_bytes, strided
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 
@@ -45,6 +45,15 @@ def test_reference_places_outliers():
 def test_packet_sizes_with_two_payloads(anywhere, rows):
     keys = torch.randint(32, 1460, (rows,), dtype=torch.int32, device=anywhere)
     check(keys, torch.arange(rows, dtype=torch.int32, device=anywhere), -keys)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("size", "gathers"), [(3, 2), (16, 2), (20, 2), (512, 1), (520, 0), (0, 0)])
+def test_wide_rows_of_any_size_and_alignment(device, launches, size, gathers):
+    keys, rows = torch.randint(9, (300,), device=device), random_bytes(300 * size, device).view(300, size)
+    result = bucket.sort(keys, rows, misaligned(rows), strided(rows), num_buckets=9)
+    assert all(torch.equal(each, rows[keys.argsort(stable=True)]) for each in result.payloads)
+    assert launches["gather_rows"] == gathers
 
 
 @pytest.mark.parametrize("each_sort", ["scanned"], indirect=True)

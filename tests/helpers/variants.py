@@ -114,6 +114,18 @@ def guessed(symbols, book, *tensors):
             vlc.compress(tensor, base=tensor.clone())
 
 
+def divide(field):
+    """As if there were many."""
+    a = elements(field, 1024)
+    with (
+        mock.patch("bitwarp.ops.gf2.power.DIVIDING_PROGRAMS", 1),
+        mock.patch("bitwarp.ops.gf2.power.all_multiprocessors", return_value=1),
+        mock.patch("bitwarp.ops.plans._plans", {}),
+    ):
+        field.inv(a)
+        field.div(a, strided(a))
+
+
 def solve(field, size):
     """As if on a GPU with room for a team."""
     a = elements(field, size, size)
@@ -146,7 +158,7 @@ def checked_and_grouped(x):
 
 def every_kernel():
     data, rows = zeros(1000), torch.arange(1000)
-    bucket.sort(rows.int(), rows.int(), data)
+    bucket.sort(rows.int(), rows.int(), data, zeros(1000, 3))
     partition(rows, num_buckets=9999)
     bucket.sort(zeros(1 << 22))
     route(rows)
@@ -170,6 +182,8 @@ def every_kernel():
     gf2.clmul(sliced, sliced)
     gf2.clmul(rows, rows)
     gf2.Field(8).matmul(data[:2], data.expand(2, -1))
+    gf2.Field(1).matmul(zeros(64, 64), zeros(64, 64))
+    divide(gf2.Field(8))
     gf2.Field(8).square(data)
     gf2.Field(8).sum(data)
     gf2.ghash(data[:16], data[:32])
@@ -296,6 +310,8 @@ def _gf2_jobs():
         field = gf2.Field(n)
         with path():
             field.pow(elements(field, 3), torch.arange(3))
+            if n < 2048 or path is PATHS[0]:
+                divide(field)
             for size in (4, 40, 200) if n in (5, 128) else (200,):
                 solve(field, size)
 
