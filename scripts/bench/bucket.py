@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bench import cub
+from bench import cub, twins
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_count
 from bitwarp import bucket
 
@@ -31,6 +31,7 @@ def cases(options: Options) -> Iterator[Case]:
         yield from _route_cases(4096, 64)
         yield from _route_cases(16, 64)
         yield from _route_cases(1 << 15, 64)
+        yield twins.wide_rows_case()
 
 
 def _route_cases(tokens: int, block: int) -> Iterator[Case]:

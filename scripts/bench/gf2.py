@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench import codes
+from bench import codes, twins
 from bench.case import DEVICE, ON_GPU, Case, Options, Verdict, describe_bytes, noise, on_each_path
 from bitwarp import clmad, gf2
 from bitwarp.ops.gf2.tuning import PACKED_FROM
@@ -34,6 +34,8 @@ def cases(options: Options) -> Iterator[Case]:
     if not options.fields:
         yield from on_each_path(_ghash_case(size))
         yield from codes.cases(options, size)
+    if options.page:
+        yield from twins.gf2_cases()
 
 
 def _sample(count: int) -> Tensor:
