@@ -8,8 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bitwarp._checks import check_choice, check_int, check_iterable, check_not_frozen, check_tensor
+from bitwarp._checks import (
+    INTEGERS,
+    check_buffer,
+    check_choice,
+    check_int,
+    check_iterable,
+    check_not_frozen,
+    check_tensor,
+)
 from bitwarp.ops.gf2.erasure import decode_op, rebuild_op, verify_op
+from bitwarp.ops.gf2.stripes import decode_each_op
 from bitwarp.reference.gf2 import erasure
 
 
@@ -57,15 +66,44 @@ class ReedSolomon:
         """The k data shards, from k or more of any kind, in any order.
 
         `indices` has each row's number: 0 to k - 1 for data, and from k on for parity.
+        A tensor of shape (..., rows) gives each stripe of a batch its own.
 
-        With exactly k shards it never syncs. With more, it syncs, and raises `ValueError` if those of any
-        stripe disagree.
+        It never syncs with exactly k shards and one list of indices. Otherwise it does, and raises
+        `ValueError` if any stripe's shards disagree, or its indices are impossible.
         """
+        if isinstance(indices, (Tensor, np.ndarray)) and indices.ndim > 1:
+            indices = self._own_indices(shards, indices)
+            return decode_each_op(shards, indices, k=self.k, m=self.m, matrix=self.matrix)
         given = _check_indices(indices, self.k, self.m, shards)
         _check_shards("shards", shards, len(given), "of the indices")
         if len(given) > self.k:
             return decode_op(shards, given, k=self.k, matrix=self.matrix)
         return rebuild_op(shards, given, 0, self.k, k=self.k, matrix=self.matrix)
+
+    def decode_into(self, out: Tensor, shards: Tensor, indices: Tensor) -> Tensor:
+        """`decode` into a buffer, with a row of `indices` for each stripe, and no sync.
+
+        Its status is `BAD_DATA` if any stripe's shards disagree, or its indices are impossible.
+        """
+        indices = self._own_indices(shards, indices)
+        check_buffer("out", out, torch.uint8, shards.device, (*shards.shape[:-2], self.k, shards.shape[-1]))
+        return decode_each_op.into(shards, indices, out, k=self.k, m=self.m, matrix=self.matrix)
+
+    def _own_indices(self, shards: Tensor, indices: Any) -> Tensor:
+        """On the shards' device."""
+        check_tensor("shards", shards, [torch.uint8])
+        indices = torch.from_numpy(indices.copy()) if isinstance(indices, np.ndarray) else indices
+        check_tensor("indices", indices, INTEGERS)
+        if indices.ndim == 0 or indices.shape != shards.shape[:-1]:
+            raise ValueError(
+                f"indices must have a number for each row of shards, of shape {tuple(shards.shape)}, "
+                f"got shape {tuple(indices.shape)}"
+            )
+        if not self.k <= (rows := indices.shape[-1]) <= self.k + self.m:
+            raise ValueError(f"indices must name from {self.k} to {self.k + self.m} shards, got {rows}")
+        if indices.device != shards.device:
+            check_not_frozen("indices", shards)
+        return indices.to(shards.device)
 
     def verify(self, shards: Tensor, *, indices: Iterable[int] | Tensor | None = None) -> Tensor:
         """For each stripe, a bool that says whether its shards agree. It never syncs.

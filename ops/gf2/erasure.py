@@ -21,7 +21,7 @@ from bitwarp.ops.tensors import INT_OF_SIZE, aligned, as_bytes, ceil_div, from_b
 from bitwarp.reference.gf2 import erasure as reference
 from bitwarp.triton_kernels.gf2 import erasure as kernels
 
-_GROUP = 4  # shards that a program computes, one for each byte of a word
+GROUP = 4  # shards that a program computes, one for each byte of a word
 _NO_ROW = -1
 _MOST_NAMED = 8  # stripes, in an error
 
@@ -70,9 +70,9 @@ def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
         groups, recipe = _recipe(tuple(given), first, count, k, matrix)
         if out.numel() == 0:
             return out
-        programs, shards, layout = _share_out(shards, groups)
+        programs, shards, layout = share_out(shards, groups)
         launch(has_whole_vectors(shards))(
-            programs, shards, out, send(recipe, out), groups, len(given), count, *layout
+            programs, shards, out, send(recipe, out), 0, groups, len(given), count, *layout
         )
         return out
 
@@ -86,7 +86,7 @@ def _swapped(shards: Tensor) -> Tensor:
     return as_bytes(swapped).view(*swapped.shape[:2], -1)
 
 
-def _share_out(shards: Tensor, groups: int) -> tuple[int, Tensor, tuple[int, int, int]]:
+def share_out(shards: Tensor, groups: int) -> tuple[int, Tensor, tuple[int, int, int]]:
     """The number of programs, the shards as the kernels can read them, and their size and two strides."""
     shards = shards if shards.stride(-1) == 1 else shards.contiguous()
     shards = shards if shards.ndim <= 3 else shards.flatten(0, -3)
@@ -110,20 +110,20 @@ def _recipe(
     lost = [shard for shard in wanted if shard not in given]
     weights = reference.weights(used, lost, matrix)
     words: list[int] = []
-    starts = range(0, max(1, len(lost)), _GROUP)
+    starts = range(0, max(1, len(lost)), GROUP)
     for start in starts:
         columns = dict(zip(used, _columns(weights, start), strict=False))
         for shard in given:
             words.append(columns.get(shard, 0))
             words.append(shard - first if start == 0 and shard in wanted else _NO_ROW)
-        rows = [shard - first for shard in lost[start : start + _GROUP]]
-        words += rows + [_NO_ROW] * (_GROUP - len(rows))
+        rows = [shard - first for shard in lost[start : start + GROUP]]
+        words += rows + [_NO_ROW] * (GROUP - len(rows))
     return len(starts), tuple(words)
 
 
 def _columns(weights: list[list[int]], start: int) -> list[int]:
     """For each shard that is read, its weights for the group that starts here, as the bytes of an int32."""
-    columns = zip(*weights[start : start + _GROUP], strict=True)
+    columns = zip(*weights[start : start + GROUP], strict=True)
     return [int.from_bytes(column, "little", signed=True) for column in columns]
 
 
@@ -150,9 +150,9 @@ def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
         groups, recipe = _spares_recipe(tuple(given), k, matrix)
         if groups == 0 or shards.numel() == 0:
             return sound
-        programs, shards, layout = _share_out(shards, groups)
+        programs, shards, layout = share_out(shards, groups)
         pointers = shards, seen_as(sound, torch.uint8), send(recipe, sound)
-        launch(has_whole_vectors(shards))(programs, *pointers, k, len(given) - k, groups, *layout)
+        launch(has_whole_vectors(shards))(programs, *pointers, 0, k, len(given) - k, groups, *layout)
         return sound
 
     return verify
@@ -163,7 +163,7 @@ def _spares_recipe(given: tuple[int, ...], k: int, matrix: str) -> tuple[int, tu
     """The number of groups, and the words for `verify_shards`."""
     _check_distinct(given)
     weights = reference.weights(given[:k], given[k:], matrix)
-    starts = range(0, len(weights), _GROUP)
+    starts = range(0, len(weights), GROUP)
     return len(starts), tuple(word for start in starts for word in _columns(weights, start))
 
 
@@ -173,10 +173,7 @@ def decode_op(shards: Tensor, given: list[int], *, k: int, matrix: str) -> Tenso
     sound = verify_op(shards, given, k=k, matrix=matrix)
     data = rebuild_op(shards, given, 0, k, k=k, matrix=matrix)
     if not sound.all():
-        raise ValueError(
-            f"shards must agree with each other, got some that don't{_name_stripes(~sound)}: "
-            "one is damaged, has the wrong index, or comes from other data or another code"
-        )
+        raise ValueError(describe_damage(sound))
     return data
 
 
@@ -185,7 +182,14 @@ def _(shards: Tensor, given: list[int], *, k: int, matrix: str) -> Tensor:
     return _new_shards(shards, given, 0, k)
 
 
-def _name_stripes(chosen: Tensor) -> str:
+def describe_damage(sound: Tensor) -> str:
+    return (
+        f"shards must agree with each other, got some that don't{name_stripes(~sound)}: "
+        "one is damaged, has the wrong index, or comes from other data or another code"
+    )
+
+
+def name_stripes(chosen: Tensor) -> str:
     if chosen.ndim == 0:
         return " in the one stripe"
     places = chosen.nonzero()

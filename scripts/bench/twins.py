@@ -23,6 +23,7 @@ def gf2_cases() -> Iterator[Case]:
     integers = partial(torch._int_mm, a.view(torch.int8), b.view(torch.int8))
     yield _matmul_case(gf2.Field(1), a, b, "4,096 square", {"torch's int8 product": lambda: integers() & 1})
     yield from (_short_shards_case(*each) for each in [(10, 4, 64), (4, 2, 16), (223, 32, 1)])
+    yield from (_own_losses_case(stripes) for stripes in (1000, 100_000))
 
 
 def _case(
@@ -84,6 +85,18 @@ def _short_shards_case(k: int, m: int, size: int) -> Case:
     name = f"{k} + {m} shards of {describe_bytes(size)}, {len(data):,} stripes"
     run = partial(code.encode, data)
     return _case("gf2 ReedSolomon.encode", name, run, check, data.numel(), "B", {"one long stripe": twin})
+
+
+def _own_losses_case(stripes: int) -> Case:
+    code, data = gf2.ReedSolomon(10, 4), noise(stripes, 10, 1316)
+    indices = torch.rand(stripes, 14, device=DEVICE).topk(10).indices
+    shards = torch.cat([data, code.encode(data)], 1).take_along_dim(indices[..., None], 1)
+    twins = {"the same losses": partial(code.decode, shards, range(4, 14))}
+    name, run = (
+        f"10 + 4 shards of 1,316 B, {stripes:,} stripes that each lost others",
+        partial(code.decode, shards, indices),
+    )
+    return _case("gf2 ReedSolomon.decode", name, run, data.equal, data.numel(), "B", twins)
 
 
 def wide_rows_case() -> Case:

@@ -154,6 +154,21 @@ def spare_shards(matrix, shards):
     return (code.decode(torch.cat([code.encode(shards), shards[1:]]), [4, 5, 1, 2, 3]),)
 
 
+def _own_losses(shards):
+    """Two stripes, with one spare shard each."""
+    indices = torch.stack([torch.arange(5, device=shards.device), 5 - torch.arange(5, device=shards.device)])
+    return torch.cat([shards, gf2.ReedSolomon(4, 2).encode(shards)])[indices], indices
+
+
+def own_losses(matrix, shards):
+    return (gf2.ReedSolomon(4, 2).decode(*_own_losses(shards)),)
+
+
+def own_losses_into(matrix, shards):
+    out = shards.new_zeros(2, *shards.shape)
+    return gf2.ReedSolomon(4, 2).decode_into(out, *_own_losses(shards)), out
+
+
 def transform(a, b):
     rows = torch.stack([a, b])
     return FIELD.fft(rows, 0), FIELD.ifft(rows, 0), FIELD.extend(rows.T, 2), FIELD.pow(a, b % 16)
@@ -386,6 +401,8 @@ INPUTS = {
     erasure_code: shards,
     reed_solomon: shards,
     spare_shards: shards,
+    own_losses: shards,
+    own_losses_into: shards,
     transform: elements,
     solve: systems,
     solve_into: systems,
@@ -422,4 +439,5 @@ SYNCING = {
     pack,
     solve,
     spare_shards,
+    own_losses,
 }

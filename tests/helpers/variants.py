@@ -189,6 +189,9 @@ def every_kernel():
     gf2.ghash(data[:16], data[:32])
     gf2.ReedSolomon(1, 1).encode(data[None])
     gf2.ReedSolomon(1, 1).verify(data.expand(2, -1))
+    gf2.ReedSolomon(1, 1, "cauchy").decode_into(
+        zeros(1, 1, 9), zeros(1, 2, 9), zeros(1, 2, dtype=torch.int64)
+    )
     small.fft(elements(small, 4))
     small.pow(elements(small, 1000), rows)
     solve(gf2.Field(8), 200)
@@ -306,6 +309,8 @@ def _gf2_jobs():
     for size in 16, 17:
         gf2.ReedSolomon(1, 1).encode(zeros(1, size))
         gf2.ReedSolomon(1, 1).verify(zeros(2, size))
+    for m, dtype in (1, torch.uint8), (255, torch.int64):
+        gf2.ReedSolomon(1, m).decode_into(zeros(1, 1, 9), zeros(1, 2, 9), zeros(1, 2, dtype=dtype))
     for n, path in itertools.product([5, 32, 64, 128, 163, 2048], PATHS):
         field = gf2.Field(n)
         with path():

@@ -4,7 +4,8 @@ This is `matmul` with the rows routed. One program, a single warp, owns a span o
 shards that must be computed. The first group also copies each given shard that is wanted, while it has it in
 hand.
 
-The host sends a `recipe` of int32s, with one part for each group:
+A `recipe` of int32s has one part for each group. The host sends one for all stripes, whose stride is then 0,
+or `recipes` makes one for each.
 
     | for each given shard: its four weights, and the row to copy it to | the rows of the four results |
 
@@ -27,6 +28,7 @@ def rebuild_shards(
     shards_ptr,
     out_ptr,
     recipe_ptr,
+    recipe_stride: tl.int32,
     groups: tl.int32,
     given: tl.int32,
     wanted: tl.int32,
@@ -41,7 +43,7 @@ def rebuild_shards(
     left = spans.bytes_left(size, start)
     shards_ptr += stripe * stripe_stride + start
     out_ptr += stripe * wanted * size + start
-    recipe_ptr += group * (2 * given + F.lanes)
+    recipe_ptr += stripe * recipe_stride + group * (2 * given + F.lanes)
 
     totals = nibbles.no_totals(F)
     while given > 0:
@@ -64,6 +66,7 @@ def verify_shards(
     shards_ptr,
     sound_ptr,
     recipe_ptr,
+    recipe_stride: tl.int32,
     k: tl.int32,
     spares: tl.int32,
     groups: tl.int32,
@@ -77,7 +80,7 @@ def verify_shards(
     stripe, group, start = own_span(groups, size)
     left = spans.bytes_left(size, start)
     shards_ptr += stripe * stripe_stride + start
-    recipe_ptr += group * k
+    recipe_ptr += stripe * recipe_stride + group * k
 
     totals = nibbles.no_totals(F)
     while k > 0:

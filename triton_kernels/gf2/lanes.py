@@ -28,3 +28,10 @@ def multiply(a, b, F: tl.constexpr):
     for i in tl.static_range(1, tl.constexpr(F.n)):
         product = ptx.xor_and(times_x(product, F), a, where_bit(b, F.n - 1 - i, F))
     return product >> F.slack
+
+
+@triton.jit
+def where_nonzero(word, F: tl.constexpr):
+    """All ones in each lane that isn't zero. Any lower bit makes the sum carry into the top one."""
+    LOWER: tl.constexpr = F.ones * ((1 << (F.bits - 1)) - 1)
+    return ptx.spread_signs((word & LOWER) + LOWER | word, F.bits)

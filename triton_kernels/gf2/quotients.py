@@ -14,9 +14,9 @@ A zero would spoil the others, so it takes part as a one, and its result is clea
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, strided
+from bitwarp.triton_kernels import strided
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.gf2 import elements
+from bitwarp.triton_kernels.gf2 import elements, lanes
 
 
 @triton.jit
@@ -24,10 +24,7 @@ def _load_divisor(ptr, at, live, stage, F: tl.constexpr):
     """The divisor with ones for its zeros, and a mask that is clear just where those were."""
     value = elements.load(ptr, at, live, stage, F, True)
     if F.lanes > 1:
-        LOWER: tl.constexpr = F.ones * (
-            (1 << (F.bits - 1)) - 1
-        )  # added to a lane, it carries unless that is 0
-        nonzero = ptx.spread_signs((value[0] & LOWER) + LOWER | value[0], F.bits)
+        nonzero = lanes.where_nonzero(value[0], F)
     else:
         bits = value[0]
         for i in tl.static_range(1, len(value)):

@@ -1,0 +1,107 @@
+"""Decoding stripes that each lost other shards."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bitwarp import Status, gf2
+from support import by_reference, misaligned, on_gpu
+
+CODE = gf2.ReedSolomon(3, 2)
+
+
+def damaged(code, batch, rows, size, device):
+    """The data, some of each stripe's shards in any order, and their numbers."""
+    data = torch.randint(256, (*batch, code.k, size), dtype=torch.uint8)
+    indices = torch.rand(*batch, code.k + code.m).topk(rows).indices
+    shards = torch.cat([data, by_reference(code.encode, data)], -2).take_along_dim(indices[..., None], -2)
+    return data.to(device), shards.to(device), indices.to(device)
+
+
+@pytest.mark.parametrize("matrix", ["vandermonde", "cauchy"])
+@pytest.mark.parametrize(
+    ("k", "m", "rows"), [(1, 0, 1), (3, 2, 3), (5, 9, 10), *on_gpu((128, 128, 140), (255, 1, 256))]
+)
+def test_each_stripe_comes_back(anywhere, matrix, k, m, rows):
+    code = gf2.ReedSolomon(k, m, matrix)
+    data, shards, indices = damaged(code, [2], rows, 19, anywhere)
+    assert torch.equal(code.decode(shards, indices), data)
+
+
+@given(st.data())
+def test_any_batch_and_layout(device, draw):
+    most = 20 if device.type == "cuda" else 3
+    k, m = draw.draw(st.integers(1, most)), draw.draw(st.integers(0, most))
+    batch, size = (
+        draw.draw(st.sampled_from([(1,), (2, 1), (most,)])),
+        draw.draw(st.sampled_from([1, 32, 1100])),
+    )
+    code = gf2.ReedSolomon(k, m)
+    data, shards, indices = damaged(code, batch, draw.draw(st.integers(k, k + m)), size, device)
+    out = misaligned(torch.empty_like(data))
+    assert code.decode_into(out, misaligned(shards), indices.byte().mT.contiguous().mT) == Status.OK
+    assert torch.equal(out, data)
+    assert torch.equal(code.decode(shards, indices.cpu().numpy()), data)
+
+
+@pytest.mark.sanitize
+@pytest.mark.racy
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ([0, 1, 5], "from 0 to 4"),
+        ([-1, 1, 2], "from 0 to 4"),
+        ([256, 1, 2], "from 0 to 4"),
+        ([4, 1, 4], "each shard once"),
+    ],
+)
+@pytest.mark.parametrize("size", [0, 9])
+def test_an_impossible_index_is_refused_by_its_stripe(anywhere, bad, message, size):
+    data, shards, indices = damaged(CODE, [3], 3, size, anywhere)
+    indices[1] = torch.tensor(bad)
+    assert CODE.decode_into(data, shards, indices) == Status.BAD_DATA
+    with pytest.raises(ValueError, match=f"{message}.* in stripe 1$"):
+        CODE.decode(shards, indices)
+
+
+@pytest.mark.parametrize("row", [0, 3])
+def test_spare_shards_show_damage(anywhere, row):
+    data, shards, indices = damaged(CODE, [3], 4, 9, anywhere)
+    shards[2, row, 8] ^= 1
+    assert CODE.decode_into(data, shards, indices) == Status.BAD_DATA
+    with pytest.raises(ValueError, match=r"shards must agree .* in stripe 2:"):
+        CODE.decode(shards, indices)
+
+
+def test_no_stripes_and_no_bytes(anywhere):
+    for batch, size in ([0], 9), ([2], 0):
+        data, shards, indices = damaged(CODE, batch, 4, size, anywhere)
+        assert CODE.decode(shards, indices).shape == data.shape
+
+
+SHARDS, INDICES = torch.zeros(2, 3, 8, dtype=torch.uint8), torch.arange(3).repeat(2, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (
+            lambda: CODE.decode(SHARDS, INDICES[:1]),
+            ValueError,
+            r"a number for each row .* got shape \(1, 3\)",
+        ),
+        (lambda: CODE.decode(SHARDS[:, :2], INDICES[:, :2]), ValueError, "from 3 to 5 shards, got 2"),
+        (lambda: CODE.decode(SHARDS, INDICES.float()), TypeError, "indices must have dtype"),
+        (lambda: CODE.decode_into(SHARDS[0], SHARDS, INDICES), ValueError, "out must have shape"),
+        (lambda: CODE.decode_into(SHARDS, SHARDS, INDICES), ValueError, "out must not share memory"),
+        (
+            lambda: CODE.decode_into(SHARDS + 0, SHARDS, [0, 1, 2]),
+            TypeError,
+            "indices must be a torch.Tensor",
+        ),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
