@@ -54,7 +54,7 @@ class Mover:
             for i in range(0, len(dtypes), SMALL_COLUMNS)
         ]
         self._tiled = TiledSort(keys.dtype, dtypes, None if columns[0] is None else 0, num_buckets, kind)
-        self._gathers = functools.cache(lambda columns: Launch(gather.gather_rows, COLUMNS=columns))
+        self._gathers = functools.cache(lambda columns: Launch(gather.gather_narrow_rows, COLUMNS=columns))
 
     def __call__(
         self,

@@ -53,7 +53,7 @@ def test_wide_rows_of_any_size_and_alignment(device, launches, size, gathers):
     keys, rows = torch.randint(9, (300,), device=device), random_bytes(300 * size, device).view(300, size)
     result = bucket.sort(keys, rows, misaligned(rows), strided(rows), num_buckets=9)
     assert all(torch.equal(each, rows[keys.argsort(stable=True)]) for each in result.payloads)
-    assert launches["gather_rows"] == gathers
+    assert launches["gather_narrow_rows"] == gathers
 
 
 @pytest.mark.parametrize("each_sort", ["scanned"], indirect=True)

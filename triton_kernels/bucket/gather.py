@@ -8,7 +8,7 @@ WORDS = tl.constexpr(1024)  # for one program
 
 
 @kernel(any_alignment=["source_ptr", "order_ptr", "target_ptr"])
-def gather_rows(
+def gather_narrow_rows(
     source_ptr, order_ptr, target_ptr, num_rows: tl.int64, width: tl.int32, COLUMNS: tl.constexpr
 ):
     """Row i of the target is row `order[i]` of the source. Rows have `width` words, at most `COLUMNS`."""
