@@ -93,19 +93,30 @@ def _(a: Tensor, b: Tensor, *, n: int) -> Binary:
 
 
 def _or_bitsliced(packed: Binary, n: int, modulus: str | None, like: Tensor) -> Binary:
-    """Without `clmad`, a tile or more of long elements are multiplied faster by way of their planes."""
+    """Without `clmad`, a tile or more of long elements are multiplied faster by way of their planes.
+
+    An outer product isn't, as its planes would take far more memory than its operands.
+    """
     pays, device = n >= SLICED_FROM and reduces_quickly(n, modulus), like.device
     on_planes = plan_product(n, modulus, like) if pays else None
     if on_planes is None:
         return packed
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
-        if assembler(device) is not None or (shape := batch_shape(a, n)).numel() < transpose.TILE.value:
+        if (
+            assembler(device) is not None
+            or (shape := batch_shape(a, n)).numel() < transpose.TILE.value
+            or (_repeats(a) and _repeats(b))
+        ):
             return packed(a, b)
         product = on_planes(bitslice_op(a, n=n), bitslice_op(b, n=n))
         return unbitslice_op(product, shape, n=n if modulus else 2 * n)
 
     return multiply
+
+
+def _repeats(operand: Tensor) -> bool:
+    return any(size > 1 and not step for size, step in zip(operand.shape, operand.stride(), strict=True))
 
 
 def plan_combine(operation: str, arithmetic: Arithmetic) -> Binary:
