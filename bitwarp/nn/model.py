@@ -61,7 +61,7 @@ def compress_model(
                     ):
                         before, after = before + size, after + new
                     reasons[name] = None if adopt(layer, frozen[name]) else "its weight doesn't shrink"
-                    if from_gpu and size >= _OWN_SEGMENT:
+                    if (from_gpu or weight.ndim > 2) and size >= _OWN_SEGMENT:
                         torch.cuda.empty_cache()  # or the next packed weight would pin this gap
                     bar.update(size)
         if place is not None:

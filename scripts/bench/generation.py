@@ -99,7 +99,7 @@ def _qwen_cases() -> Iterator[Case]:
     one = _build("qwen3_moe", QWEN | {"num_hidden_layers": 1})
     kind = type(one)
     config = type(one.config)(**QWEN)
-    first = {k: v.cpu() for k, v in one.state_dict().items()}
+    first = {k: v.cpu().pin_memory() for k, v in one.state_dict().items()}
     state = {
         re.sub(r"\.0\.", f".{i}.", k): v for i in range(config.num_hidden_layers) for k, v in first.items()
     }

@@ -9,6 +9,7 @@ import transformers
 
 from bitwarp import nn
 from bitwarp.nn.survey import reasons_to_leave, weights_of
+from bitwarp.nn.transformers import BitwarpConfig
 from models import distance, language_model, logits
 
 ROUTED = {"num_experts_per_tok": 2, "moe_intermediate_size": 64}
@@ -81,6 +82,22 @@ def test_skipped_experts_and_the_configuration_keep_their_own_function(fast_devi
         assert distance(logits(each), expected) < 0.02
     nn.decompress_model(model)
     assert (experts_of(model).config is model.config, torch.equal(logits(model), expected)) == (True, True)
+
+
+@pytest.mark.gpu
+def test_loading_leaves_no_gaps_between_stacks_of_experts(device):
+    with device:
+        plain = language_model("mixtral", hidden_size=1024, intermediate_size=2048, num_hidden_layers=1)
+    state, config, kind = plain.cpu().state_dict(), plain.config, type(plain)
+    config.num_hidden_layers = 48
+    state = {name.replace(".0.", f".{i}."): each for i in range(48) for name, each in state.items()}
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    options = {"quantization_config": BitwarpConfig(), "dtype": torch.bfloat16, "device_map": device}
+    model = kind.from_pretrained(None, config=config, state_dict=state, **options)
+    size, taken = nn.compress_model(model).model_bytes_after, torch.cuda.memory_reserved() - before
+    assert taken < 1.05 * size
+    assert torch.equal(experts_of(model).down_proj.cpu(), plain.model.layers[0].mlp.experts.down_proj)
 
 
 def test_a_mixture_compiles_as_one_graph(fast_device):

@@ -3,8 +3,12 @@
 import copy
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 from transformers.core_model_loading import ConversionOps, WeightConverter
+
+from bitwarp.nn.weight import Compressed, become
+from bitwarp.ops.nn import links
 
 
 class Keep(ConversionOps):
@@ -14,7 +18,23 @@ class Keep(ConversionOps):
         self._quantizer = quantizer
 
     def convert(self, input_dict: dict[str, Any], model: Any, **others: Any) -> dict[str, Tensor]:
-        return {name: self._quantizer.keep(model, name, _only(each)) for name, each in input_dict.items()}
+        """It empties `input_dict`, which would otherwise hold the plain values."""
+        kept = {key: self._quantizer.keep(model, key, _only(input_dict.pop(key))) for key in list(input_dict)}
+        for each in kept.values():
+            if isinstance(each, Compressed) and each.is_cuda and each.ndim > 2:
+                _close_gap(each)
+        return kept
+
+
+def _close_gap(stack: Compressed) -> None:
+    """Move a stack of experts into the memory that its plain values have left, or give that memory back.
+
+    The loader reserves one block for the whole model. A matrix's gap in it is filled by later weights, but
+    there are too few of those to fill the gaps of stacks, which would add an eighth to the model.
+    """
+    torch.cuda.empty_cache()
+    become(stack, stack.sibling(links.copy_to(stack.packed, stack.device), stack))
+    torch.cuda.empty_cache()
 
 
 class Opening(WeightConverter):
