@@ -54,7 +54,8 @@ def _field_cases(field: gf2.Field, size: int, thorough: bool) -> Iterator[Case]:
             packed = field.unbitslice(result) if isinstance(result, gf2.Bitsliced) else result
             return Verdict(field.tolist(packed[sample]) == expected)
 
-        name, traffic = f"GF(2^{field.n}), {describe_bytes(a.nbytes)}", (len(inputs) + 1) * inputs[0].nbytes
+        name = f"GF(2^{field.n}), {describe_bytes(max(size, a.nbytes))}"  # elements may not divide the size
+        traffic = (len(inputs) + 1) * inputs[0].nbytes
         return Case(f"gf2 {op}", name, run, check, count, unit, traffic, inputs)
 
     sliced = case("mul, bitsliced", lambda: field.mul(x, y), products, "mul", [x.planes, y.planes])
