@@ -1,5 +1,6 @@
 """A step of decoding in whole models of transformers', with random weights, replayed from a graph."""
 
+import contextlib
 import copy
 import importlib.util
 import re
@@ -72,6 +73,24 @@ def _distance(logits: Tensor, expected: Tensor) -> float:
     return float((logits.float() - expected).norm() / expected.float().norm())
 
 
+@torch.no_grad()
+def _calls_of_experts(model: Any, batch: int) -> list[tuple[tuple, Tensor]]:
+    """What each block's experts take and give, for one token of each sequence."""
+    calls: list[tuple[tuple, Tensor]] = []
+    with contextlib.ExitStack() as hooks:
+        for block in model.model.layers:
+            hooks.enter_context(block.mlp.experts.register_forward_hook(lambda _, *call: calls.append(call)))
+        model(torch.arange(batch, device=DEVICE)[:, None])
+    return calls
+
+
+@torch.no_grad()
+def _distance_of_experts(model: Any, calls: list[tuple[tuple, Tensor]]) -> float:
+    """The worst block's, or NaN if any gives that."""
+    pairs = zip(model.model.layers, calls, strict=True)
+    return float(torch.tensor([_distance(block.mlp.experts(*given), y) for block, (given, y) in pairs]).max())
+
+
 def _bytes_of(model: Any) -> int:
     return sum(each.nbytes for each in model.parameters())
 
@@ -93,7 +112,10 @@ def _llama_cases() -> Iterator[Case]:
 
 
 def _qwen_cases() -> Iterator[Case]:
-    """The two don't fit side by side, so the plain one is timed first. All blocks have equal weights."""
+    """The two don't fit side by side, so the plain one is timed first. All blocks have equal weights.
+
+    Their logits can't be compared: one rounding changes the choices of random routers, and so all the rest.
+    """
     from bitwarp.nn.transformers import BitwarpConfig
 
     one = _build("qwen3_moe", QWEN | {"num_hidden_layers": 1})
@@ -108,9 +130,9 @@ def _qwen_cases() -> Iterator[Case]:
     plain, theirs = load(config=copy.deepcopy(config)), {}
     size = _bytes_of(plain)
     for batch in 1, 64:
-        step = _decoding(plain, batch, _new_cache(plain))
-        theirs[batch] = timing.time_calls(step), step().clone()
-    del plain, step
+        seconds = timing.time_calls(_decoding(plain, batch, _new_cache(plain)))
+        theirs[batch] = seconds, _calls_of_experts(plain, batch)
+    del plain
     free_memory()
     torch.cuda.reset_peak_memory_stats()
     torch.cuda.set_per_process_memory_fraction(_QWEN_CAP / torch.cuda.mem_get_info()[1])
@@ -119,10 +141,11 @@ def _qwen_cases() -> Iterator[Case]:
         peak = f"loaded in {describe_bytes(torch.cuda.max_memory_reserved())}"
 
         def check(batch: int, step: Callable[[], Tensor], logits: Tensor) -> Verdict:
-            (seconds, expected), ours = theirs[batch], timing.time_calls(step)
+            (seconds, calls), ours = theirs[batch], timing.time_calls(step)
             rates = f"{batch / ours:,.0f} tokens a second against the plain model's {batch / seconds:,.0f}"
-            error = _distance(logits, expected)
-            return Verdict(error < 0.5, f"{peak}; {rates}; logits within {error:.1%}")
+            error = _distance_of_experts(model, calls)
+            is_right = error < 0.01 and bool(logits.isfinite().all())
+            return Verdict(is_right, f"{peak}; {rates}; each block's experts within {error:.1%}")
 
         for batch in theirs:
             step = _decoding(model, batch, _new_cache(model))

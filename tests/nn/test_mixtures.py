@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 
+from bench import generation
 from bitwarp import nn
 from bitwarp.nn.survey import reasons_to_leave, weights_of
 from bitwarp.nn.transformers import BitwarpConfig
@@ -98,6 +99,16 @@ def test_loading_leaves_no_gaps_between_stacks_of_experts(device):
     size, taken = nn.compress_model(model).model_bytes_after, torch.cuda.memory_reserved() - before
     assert taken < 1.05 * size
     assert torch.equal(experts_of(model).down_proj.cpu(), plain.model.layers[0].mlp.experts.down_proj)
+
+
+def test_the_benchmark_notices_one_block_with_wrong_experts(fast_device):
+    model = language_model("qwen3_moe", num_experts=4, **ROUTED).to(fast_device)
+    calls = generation._calls_of_experts(model, 8)
+    nn.compress_model(model)
+    assert generation._distance_of_experts(model, calls) < 0.01
+    for wrong in 0, torch.nan:
+        experts_of(model).down_proj.data[0] = wrong
+        assert not generation._distance_of_experts(model, calls) < 0.1
 
 
 def test_a_mixture_compiles_as_one_graph(fast_device):
