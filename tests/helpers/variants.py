@@ -160,7 +160,7 @@ def every_kernel():
     data, rows = zeros(1000), torch.arange(1000)
     bucket.sort(rows.int(), rows.int(), data, zeros(1000, 3))
     partition(rows, num_buckets=9999)
-    bucket.sort(zeros(1 << 22))
+    bucket.sort(zeros(1 << 24))
     route(rows)
     route(rows, 9999)
     bucket.assign(rows)
