@@ -67,14 +67,23 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     parser.add_argument("--trace", type=Path, metavar="JSON", help="write a profiler trace of one call each")
     parser.add_argument("--page", action="store_true", help="redo the tables and chart of docs/benchmarks.md")
+    parser.add_argument(
+        "--sweep",
+        type=int,
+        nargs="?",
+        const=0,
+        metavar="SEED",
+        help="time each op on random awkward inputs beside its easy twin, and list the worst first",
+    )
     arguments = parser.parse_intermixed_args()
     for path in filter(None, [arguments.plot, arguments.trace]):
         if path.is_dir() or not path.parent.is_dir():
             parser.error(f"{path} must name a file in a folder that exists")
-    if arguments.page and any(
-        value for name, value in vars(arguments).items() if name not in ("page", "json")
-    ):
+    given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
+    if arguments.page and given - {"page", "json"}:
         parser.error("--page goes with --json alone")
+    if "sweep" in given and given - {"sweep", "family", "size", "json", "trace"}:
+        parser.error("--sweep goes with a family, --size, --json and --trace alone")
     if arguments.file and arguments.family not in _TAKE_FILES:
         parser.error(f"{arguments.family} takes no file; {', '.join(_TAKE_FILES)} do")
     if arguments.size and (arguments.file or not arguments.family):
@@ -102,11 +111,14 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("--page needs a GPU")
     if arguments.page or arguments.plot:
         require("matplotlib", "plot", "--page" if arguments.page else "--plot")
-    names = "file", "size", "fields", "tones", "plot", "page", *_OF_A_RECORDING
+    names = "file", "size", "fields", "tones", "plot", "page", "sweep", *_OF_A_RECORDING
     given = {name: getattr(arguments, name) for name in names}
-    options, trace = Options(**given, thorough=bool(arguments.family or arguments.page)), Trace()
+    thorough = bool(arguments.family or arguments.page) and arguments.sweep is None
+    options, trace = Options(**given, thorough=thorough), Trace()
     families = [arguments.family] if arguments.family else FAMILIES
     machine, rows = runner.run(families, options, trace if arguments.trace else None)
+    if arguments.sweep is not None:
+        rows.sort(key=lambda row: min(row.peer_seconds.values(), default=row.seconds) / row.seconds)
 
     print((report.as_json if arguments.json else report.as_text)(machine, rows))
     if arguments.trace:

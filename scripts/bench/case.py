@@ -29,6 +29,8 @@ class Options:
     """Whether this family runs alone, and so has time for more cases."""
     page: bool = False
     """Whether to add the further sizes that the benchmarks page shows."""
+    sweep: int | None = None
+    """The seed of a search for cliffs, to run in place of the usual cases."""
 
     def sizes(self, on_gpu: list[int], interpreted: int) -> list[int]:
         return [self.size] if self.size else on_gpu if ON_GPU else [interpreted]

@@ -4,12 +4,12 @@ import contextlib
 import importlib
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 import triton
 
-from bench import files, interpreter, timing
+from bench import files, interpreter, sweep, timing
 from bench.case import ON_GPU, Case, Options
 from bench.report import Machine, Row
 from bench.trace import Trace
@@ -29,7 +29,7 @@ def run(families: Sequence[str], options: Options, trace: Trace | None = None) -
         )
     rows = []
     for family in families:
-        for case in importlib.import_module(f"bench.{family}").cases(options):
+        for case in _cases(family, options):
             print(f"running {case.op} on {case.input}", file=sys.stderr, flush=True)
             with clmad.disabled() if case.portable else contextlib.nullcontext():
                 rows.append(_measure(family, case, by_stage=options.thorough and not options.page))
@@ -37,6 +37,12 @@ def run(families: Sequence[str], options: Options, trace: Trace | None = None) -
                     trace.record(rows[-1].title, case.run)
             del case  # the next may need its memory
     return _describe_machine(), rows
+
+
+def _cases(family: str, options: Options) -> Iterator[Case]:
+    if options.sweep is not None:
+        return sweep.cases(family, options)
+    return importlib.import_module(f"bench.{family}").cases(options)
 
 
 def _describe_machine() -> Machine:
