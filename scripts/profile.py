@@ -47,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
         "--size",
         type=count,
         help="rows for bucket, packets for rabin, bytes for gf2 and vlc, samples for sfft, tokens for nn; "
-        "like 64K or 2^20",
+        "bytes with --sweep; like 64K or 2^20",
     )
     parser.add_argument("--fields", type=count, nargs="+", metavar="N", help="for gf2: each n of GF(2^n)")
     parser.add_argument("--tones", type=count, metavar="K", help="for sfft: how many bins or tones to find")
@@ -86,7 +86,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--sweep goes with a family, --size, --json and --trace alone")
     if arguments.file and arguments.family not in _TAKE_FILES:
         parser.error(f"{arguments.family} takes no file; {', '.join(_TAKE_FILES)} do")
-    if arguments.size and (arguments.file or not arguments.family):
+    if arguments.size and (arguments.file or not (arguments.family or "sweep" in given)):
         parser.error("--size needs a family, and no file")
     if max(arguments.size or 0, arguments.tones or 0) > 1 << 36:
         parser.error("--size and --tones must be at most 2^36")

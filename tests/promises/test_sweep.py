@@ -39,6 +39,14 @@ def test_a_wrong_result_fails_its_check(fast_device, name):
     assert not passes
 
 
+def test_a_sweep_takes_a_size_and_no_family(monkeypatch, capsys):
+    monkeypatch.setattr("bench.sweep.cases", lambda family, options: print(family, options.size) or [])
+    monkeypatch.setattr("sys.argv", ["profile.py", "--sweep", "--size", "4K"])
+    monkeypatch.setattr("sys.path", list(sys.path))
+    runpy.run_path(str(ROOT / "scripts" / "profile.py"), run_name="__main__")
+    assert capsys.readouterr().out.splitlines()[:6] == [f"{family} 4096" for family in FAMILIES]
+
+
 def test_the_layers_are_compressed(fast_device):
     for seed in range(8):
         layer = JOBS["nn.CompressedLinear"](Draw(str(seed), 256)).run.func

@@ -21,7 +21,7 @@ def _ids(draw: Draw, count: int, buckets: int) -> Tensor:
 
 def _keys(draw: Draw) -> tuple[Tensor, int]:
     dtype = draw.trait("dtype", torch.int32, torch.uint8, torch.int64, torch.half, torch.float, torch.double)
-    keys = _ids(draw, max(1, draw.size // _ROW_BYTES), 1 << 15).to(dtype)
+    keys = _ids(draw, max(1, draw.size // _ROW_BYTES), 256 if dtype == torch.uint8 else 1 << 15).to(dtype)
     return draw.lay_out(keys), draw.trait("buckets", 512, 2, 100, 1000, 5000, 65536)
 
 
@@ -41,8 +41,10 @@ def _assign(draw: Draw) -> Job:
     keys, buckets = _keys(draw)
 
     def check(result: bucket.Assigned) -> bool:
-        ascends = bool((result.ids[keys.argsort()].diff() >= 0).all())
-        return ascends and torch.equal(result.counts, result.ids.bincount(minlength=buckets))
+        ids = result.ids[keys.argsort()]
+        spans = ids[0] == 0 and (ids[-1] == buckets - 1 or keys.min() == keys.max())
+        counts = ids.bincount(minlength=buckets)
+        return bool(spans and (ids.diff() >= 0).all()) and torch.equal(result.counts, counts)
 
     return Job(partial(bucket.assign, keys, num_buckets=buckets), check)
 

@@ -43,9 +43,8 @@ class Draw:
     def trait(self, name: str, easy: _T, *awkward: _T) -> _T:
         """A choice that should cost little. Half are easy, so that a cliff comes with few suspects."""
         generator = random.Random(f"{self._seed} {name}")
-        if self._is_easy or generator.random() < 0.5:
-            return easy
-        return self.traits.setdefault(name, generator.choice(awkward))
+        value = easy if self._is_easy or generator.random() < 0.5 else generator.choice(awkward)
+        return value if value == easy else self.traits.setdefault(name, value)
 
     def data(self, count: int) -> Tensor:
         data = noise(count)

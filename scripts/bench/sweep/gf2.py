@@ -11,8 +11,6 @@ from bench.codes import random_elements
 from bench.sweep.draw import Draw, Job
 from bitwarp import gf2
 
-_LONGEST = 1 << 40
-
 
 def _field(draw: Draw) -> tuple[gf2.Field, int, int]:
     """A field, the number of its elements in an operand, and the dimensions of one."""
@@ -56,7 +54,7 @@ def _bitsliced(draw: Draw) -> Job:
 
 def _fold(name: str, draw: Draw) -> Job:
     field, count, limbs = _field(draw)
-    a, b = random_elements(field, 2, *draw.split("terms", count, 4096, 2, 7, 100, _LONGEST))
+    a, b = random_elements(field, 2, *draw.split("terms", count, 4096, 2, 7, 100, count // 4))
     calls: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
         "sum": lambda a, b: field.sum(a, 1),
         "dot": partial(field.dot, dim=1),
@@ -98,8 +96,8 @@ def _system(name: str, draw: Draw) -> Job:
     """Triangles with ones on their diagonals have a product that is invertible."""
     field, count, limbs = _field(draw)
     largest = 1 << max(0, count.bit_length() - 7) // 2
-    side = min(largest, draw.trait("side", largest, 50, 200))
-    factor = random_elements(field, (largest // side) ** 3, side, side)
+    _, side = draw.split("side", largest, largest, 50, 200)
+    factor = random_elements(field, round((largest / side) ** 3), side, side)
     places = torch.arange(side, device=factor.device)
     factor[:, places[:, None] < places] = 0
     factor[:, places, places] = field.tensor(1, factor.device)
@@ -118,7 +116,8 @@ def _erasures(name: str, draw: Draw) -> Job:
     if name == "encode":
         return _by_rows(code.encode, draw.lay_out(data))
     if name == "verify":
-        return Job(partial(code.verify, shards), lambda verdicts: bool(verdicts.all()))
+        (damaged := shards[-1].clone())[0, -1] ^= 1
+        return Job(partial(code.verify, shards), lambda sound: bool(sound.all() and not code.verify(damaged)))
     if draw.trait("losses", "the same", "each stripe's own") == "the same":
         return Job(partial(code.decode, shards[:, code.m :], range(code.m, code.k + code.m)), data.equal)
     kept = torch.rand(shards.shape[:2], device=data.device).topk(code.k).indices

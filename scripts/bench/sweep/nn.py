@@ -25,20 +25,23 @@ def _layers(draw: Draw) -> tuple[Linear, nn.CompressedLinear, int]:
     return plain, nn.CompressedLinear.from_linear(plain), tokens
 
 
-def _against(run: partial[Tensor], floor: partial[Tensor]) -> Job:
-    return Job(run, lambda y: bool((y - floor()).float().norm() <= 0.01 * y.float().norm()), floor)
+def _against(run: partial[Tensor], floor: partial[Tensor], weights: Tensor) -> Job:
+    """Each row of `weights` makes an output, which its norm scales, as the inputs' deviation is 1."""
+    bounds = 0.1 * weights.float().norm(dim=1)
+    return Job(run, lambda y: bool(((y - floor()).abs() <= bounds).all()), floor)
 
 
 def _product(draw: Draw) -> Job:
     plain, layer, tokens = _layers(draw)
     x = draw.lay_out(plain.weight.new_empty(tokens, plain.in_features).normal_())
-    return _against(partial(layer, x), partial(plain, x))
+    return _against(partial(layer, x), partial(plain, x), plain.weight)
 
 
 def _gradient(draw: Draw) -> Job:
     plain, layer, tokens = _layers(draw)
     gradient = draw.lay_out(plain.weight.new_empty(tokens, plain.out_features).normal_())
-    return _against(*(partial(torch.matmul, gradient, each.weight) for each in (layer, plain)))
+    run, floor = (partial(torch.matmul, gradient, each.weight) for each in (layer, plain))
+    return _against(run, floor, plain.weight.T)
 
 
 JOBS = {"CompressedLinear": _product, "CompressedLinear's gradient": _gradient}

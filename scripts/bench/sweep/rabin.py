@@ -1,4 +1,4 @@
-"""Packets and files of any size and content. Most results are checked against that of the last one alone."""
+"""Packets and files of any size and content. Most results are checked against those of a part."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,28 +19,31 @@ def _packets(draw: Draw, *sizes: int) -> tuple[Tensor, Tensor]:
     return draw.lay_out(draw.data(count * size)), torch.arange(count + 1, device=DEVICE) * size
 
 
-def _last_packet(data: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-    start = int(offsets[-2])
-    return data[start:].clone(), offsets[-2:] - start
+def _last_packets(data: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """The last quarter of them, as a batch of its own."""
+    kept = offsets[(len(offsets) - 1) * 3 // 4 :]
+    return data[int(kept[0]) :].clone(), kept - kept[0]
 
 
 def _fingerprints(draw: Draw) -> Job:
     """A run of equal bytes may hit at every byte, so the twin shares a cap on each packet's hits."""
-    batch = _packets(draw, 1460, 40, 9000, 1 << 16)
-    call = partial(rabin.fingerprints, window=draw.trait("window", 32, 7, 48, 256), max_per_packet=16)
+    batch = _packets(draw, 1460, 100, 9000, 1 << 16)
+    call = partial(rabin.fingerprints, window=draw.trait("window", 32, 7, 48, 64), max_per_packet=16)
 
     def check(result: rabin.Fingerprints) -> bool:
-        return torch.equal(result.values[int(result.offsets[-2]) :], call(*_last_packet(*batch)).values)
+        part = call(*_last_packets(*batch))
+        return torch.equal(result.values[int(result.offsets[-len(part.offsets)]) :], part.values)
 
     return Job(partial(call, *batch), check)
 
 
 def _chunks(call: Callable[..., Tensor], draw: Draw) -> Job:
     data, offsets = _packets(draw, _LONGEST, 5000, 1 << 20)
-    alone = _last_packet(data, offsets)[0]
 
     def check(ends: Tensor) -> bool:
-        return torch.equal(ends[ends > offsets[-2]] - offsets[-2], call(alone))
+        """The first half of the first file has the same cuts, but for its last."""
+        cuts = call(data[: int(offsets[1]) // 2].clone())[:-1]
+        return torch.equal(ends[: len(cuts)], cuts) and bool(torch.isin(offsets[1:], ends).all())
 
     return Job(partial(call, data, offsets=offsets if len(offsets) > 2 else None), check)
 
@@ -51,11 +54,9 @@ def _chunk(draw: Draw) -> Job:
 
 
 def _digests(draw: Draw) -> Job:
-    batch = _packets(draw, 1 << 16, 64, 1025, 5000, _LONGEST)
-    return Job(
-        partial(rabin.digests, *batch),
-        lambda found: torch.equal(found[-1:], rabin.digests(*_last_packet(*batch))),
-    )
+    batch = _packets(draw, 1 << 16, 64, 1025, 5000, draw.size // 4)
+    part = rabin.digests(*_last_packets(*batch))
+    return Job(partial(rabin.digests, *batch), lambda found: torch.equal(found[-len(part) :], part))
 
 
 def _duplicates(draw: Draw) -> Job:

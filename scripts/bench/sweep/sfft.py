@@ -31,12 +31,17 @@ def _floor(x: Tensor, k: int) -> Callable[[], Tensor]:
 
 
 def _fft(draw: Draw) -> Job:
-    floor = _floor(*(given := _signals(draw)))
-    return Job(
-        partial(sfft.fft, *given),
-        lambda found: torch.allclose(found.values[:, 0].abs(), floor()[:, 0], rtol=1e-3),
-        floor,
-    )
+    x, k = _signals(draw)
+
+    def check(found: sfft.Spectrum) -> bool:
+        spectrum = torch.fft.fft(x)
+        pairs = (
+            (found.values, spectrum.gather(1, found.indices)),
+            (found.values.abs(), spectrum.abs().topk(k)[0]),
+        )
+        return all(torch.allclose(*pair, atol=1e-3 * x.shape[1]) for pair in pairs)
+
+    return Job(partial(sfft.fft, x, k), check, _floor(x, k))
 
 
 def _tones(draw: Draw) -> Job:
