@@ -239,7 +239,7 @@ def field_ops_have_a_handful_of_variants():
         "dot": (6, lambda: on_pairs(lambda field, a, b: field.dot(a, b, generator.randrange(3)))),
         "evaluate": (4, lambda: on_pairs(lambda field, a, b: field.evaluate(a, b.sum(2).to(b.dtype)))),
         "mul": (6, lambda: on_pairs(gf2.Field.mul)),
-        "div": (2, lambda: on_pairs(gf2.Field.div)),
+        "div": (6, lambda: on_pairs(gf2.Field.div)),  # over three: for few divisors, for many, and `mul`'s
     }
     for field in map(gf2.Field, [8, 32, 128]):
         for name, (most, draw) in ops.items():
