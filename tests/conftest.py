@@ -1,6 +1,7 @@
 """Kernels run on the GPU if there is one, and in Triton's interpreter if not."""
 
 import os
+import runpy
 import sys
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from bitwarp.ops.bucket.tuning import TILES
 from bounds import check_every_access
 from launches import watch_launches
 from states import OLD
-from support import ON_GPU, use_kernels
+from support import ON_GPU, ROOT, use_kernels
 
 interpreter.speed_up()
 hypothesis.settings.register_profile(
@@ -147,6 +148,18 @@ def read(tmp_path):
         return rabin.read_capture(tmp_path / "file", *arguments)
 
     return read
+
+
+@pytest.fixture
+def profile_here(monkeypatch):
+    """Run `profile.py` in this process, where it meets what the test has patched."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["profile.py", *arguments])
+        monkeypatch.setattr("sys.path", list(sys.path))
+        runpy.run_path(str(ROOT / "scripts" / "profile.py"), run_name="__main__")
+
+    return run
 
 
 @pytest.fixture

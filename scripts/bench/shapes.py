@@ -1,6 +1,6 @@
 """`sfft`'s defaults on noise, where no shortcut helps: long and short signals, primes, and sliding frames."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -30,9 +30,17 @@ def _cases(x: Tensor, name: str) -> Iterator[Case]:
             yield from _both(x, k, f"noise of any shape: {name}, k = {k:,}")
 
 
+def fft_and_topk(x: Tensor, k: int) -> Callable[[], tuple[Tensor, Tensor]]:
+    """torch's way to the largest bins."""
+    return lambda: _transform(x).abs().topk(k)
+
+
+def _transform(x: Tensor) -> Tensor:
+    return torch.fft.fft(x) if x.is_complex() else torch.fft.rfft(x)
+
+
 def _both(x: Tensor, k: int, name: str) -> Iterator[Case]:
-    transform = torch.fft.fft if x.is_complex() else torch.fft.rfft
-    peers = {"fft and topk": lambda: transform(x).abs().topk(k)}
+    peers = {"fft and topk": fft_and_topk(x, k)}
 
     def check_bins(found: sfft.Spectrum) -> Verdict:
         return Verdict(torch.allclose(found.values.abs(), torch.fft.fft(x).abs().topk(k).values, rtol=1e-4))
@@ -40,7 +48,7 @@ def _both(x: Tensor, k: int, name: str) -> Iterator[Case]:
     def check_tones(found: sfft.Tones) -> Verdict:
         """Each signal's strongest lies at a bin that is near the largest, under a window of torch's."""
         n = x.shape[-1]
-        sizes = transform(x * torch.signal.windows.gaussian(n, std=n / 9, sym=False, device=DEVICE)).abs()
+        sizes = _transform(x * torch.signal.windows.gaussian(n, std=n / 9, sym=False, device=DEVICE)).abs()
         bins = (found.frequencies[..., :1] * n).round().long().remainder(n).clamp(max=sizes.shape[-1] - 1)
         is_near = sizes.gather(-1, bins)[..., 0] > 0.9 * sizes.amax(-1)
         return Verdict(bool(is_near.float().mean() > 0.95))  # in a short frame, noise can make a burst

@@ -3,7 +3,6 @@ import io
 import json
 import os
 import re
-import runpy
 import subprocess
 import sys
 import threading
@@ -84,12 +83,10 @@ def test_a_signal_is_compared_with_the_dense_fft_and_plotted(tmp_path, device):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_wrong_result_fails_the_run(monkeypatch, capsys, device):
+def test_a_wrong_result_fails_the_run(monkeypatch, capsys, device, profile_here):
     monkeypatch.setattr("bitwarp.reference.gf2.field.mul", lambda a, b, modulus: 0)
-    monkeypatch.setattr("sys.argv", ["profile.py", "gf2", "--size", "64", "--fields", "8"])
-    monkeypatch.setattr("sys.path", list(sys.path))
     with pytest.raises(SystemExit, match="a result was wrong"):
-        runpy.run_path(str(ROOT / "scripts" / "profile.py"), run_name="__main__")
+        profile_here("gf2", "--size", "64", "--fields", "8")
     assert "WRONG" in capsys.readouterr().out
 
 

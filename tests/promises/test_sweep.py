@@ -2,8 +2,6 @@
 
 import importlib
 import json
-import runpy
-import sys
 
 import pytest
 import torch
@@ -12,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 from bench import runner, sweep
 from bench.case import Options
 from bench.sweep.draw import Draw
-from support import ON_GPU, ROOT
+from support import ON_GPU
 
 FAMILIES = "bucket", "rabin", "gf2", "vlc", "sfft", "nn"
 JOBS = {
@@ -39,11 +37,9 @@ def test_a_wrong_result_fails_its_check(fast_device, name):
     assert not passes
 
 
-def test_a_sweep_takes_a_size_and_no_family(monkeypatch, capsys):
+def test_a_sweep_takes_a_size_and_no_family(monkeypatch, capsys, profile_here):
     monkeypatch.setattr("bench.sweep.cases", lambda family, options: print(family, options.size) or [])
-    monkeypatch.setattr("sys.argv", ["profile.py", "--sweep", "--size", "4K"])
-    monkeypatch.setattr("sys.path", list(sys.path))
-    runpy.run_path(str(ROOT / "scripts" / "profile.py"), run_name="__main__")
+    profile_here("--sweep", "--size", "4K")
     assert capsys.readouterr().out.splitlines()[:6] == [f"{family} 4096" for family in FAMILIES]
 
 
@@ -78,7 +74,7 @@ def test_layouts_keep_the_values(limbs):
     assert len(places) == 4
 
 
-def test_the_worst_ratio_is_listed_first(monkeypatch, capsys, device):
+def test_the_worst_ratio_is_listed_first(monkeypatch, capsys, device, profile_here):
     measure, ratios = runner._measure, iter([1, 0.1, 2, 0.5] * 9)
 
     def with_a_twin(*arguments, **options):
@@ -87,9 +83,7 @@ def test_the_worst_ratio_is_listed_first(monkeypatch, capsys, device):
         return row
 
     monkeypatch.setattr(runner, "_measure", with_a_twin)
-    monkeypatch.setattr("sys.argv", ["profile.py", "bucket", "--sweep", "--size", "256", "--json"])
-    monkeypatch.setattr("sys.path", list(sys.path))
-    runpy.run_path(str(ROOT / "scripts" / "profile.py"), run_name="__main__")
+    profile_here("bucket", "--sweep", "--size", "256", "--json")
     rows = json.loads(capsys.readouterr().out)["results"]
     listed = [round(1000 * row["peer_seconds"]["its twin"] / row["seconds"], 3) for row in rows]
     assert (listed, listed[0], len({row["op"] for row in rows})) == (sorted(listed), 0.1, 5)

@@ -8,6 +8,7 @@ from torch import Tensor
 from bench.case import DEVICE, noise
 from bench.sweep.draw import Draw, Job
 from bitwarp import bucket
+from bitwarp.ops.tensors import INT_OF_SIZE
 
 _ROW_BYTES = 16  # of payloads
 
@@ -28,7 +29,7 @@ def _keys(draw: Draw) -> tuple[Tensor, int]:
 def _payloads(draw: Draw, rows: int) -> list[Tensor]:
     width = draw.trait("payload bytes", 4, 1, 2, 3, 8, 16)
     columns = [noise(rows, width) for _ in range(_ROW_BYTES // width)]
-    dtype = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(width)
+    dtype = INT_OF_SIZE.get(width)
     return [draw.lay_out(each.view(dtype)[:, 0] if dtype else each) for each in columns]
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bench.case import noise
+from bitwarp.ops.tensors import ceil_div
 
 _T = TypeVar("_T")
 _PAGE = 4096  # bytes, of which a disk image holds data or zeros
@@ -51,9 +52,9 @@ class Draw:
         kind = self.trait("data", "random", "zeros", "mostly zeros", "repeated records", "16 values")
         if kind == "repeated records":
             record = self.trait("record", 100, 7, 4096)
-            return data[:record].repeat(-(-count // record))[:count]
+            return data[:record].repeat(ceil_div(count, record))[:count]
         if kind == "mostly zeros":
-            return data * (noise(-(-count // _PAGE)) < 26).repeat_interleave(_PAGE)[:count]
+            return data * (noise(ceil_div(count, _PAGE)) < 26).repeat_interleave(_PAGE)[:count]
         return data & {"random": 255, "zeros": 0, "16 values": 15}[kind]
 
     def lay_out(self, tensor: Tensor, limbs: int = 0) -> Tensor:

@@ -10,6 +10,7 @@ from bench.case import noise
 from bench.codes import random_elements
 from bench.sweep.draw import Draw, Job
 from bitwarp import gf2
+from bitwarp.ops.tensors import ceil_div
 
 
 def _field(draw: Draw) -> tuple[gf2.Field, int, int]:
@@ -112,9 +113,9 @@ def _erasures(name: str, draw: Draw) -> Job:
     code = gf2.ReedSolomon(*draw.setting("k, m", (10, 4), (4, 2), (17, 3), (223, 32)))
     stripes, length = draw.split("shard bytes", draw.size // code.k, 1 << 16, 1, 16, 100, 1316, 65537)
     data = noise(stripes, code.k, length)
-    shards = draw.lay_out(torch.cat([data, code.encode(data)], 1))
     if name == "encode":
         return _by_rows(code.encode, draw.lay_out(data))
+    shards = draw.lay_out(torch.cat([data, code.encode(data)], 1))
     if name == "verify":
         (damaged := shards[-1].clone())[0, -1] ^= 1
         return Job(partial(code.verify, shards), lambda sound: bool(sound.all() and not code.verify(damaged)))
@@ -126,7 +127,7 @@ def _erasures(name: str, draw: Draw) -> Job:
 
 def _hash(call: Callable[..., Tensor], draw: Draw) -> Job:
     key, message = noise(16), draw.data(draw.size)
-    parts = draw.lay_out(message).split(16 * -(-draw.size // (16 * draw.trait("parts", 1, 3, 16))))
+    parts = draw.lay_out(message).split(16 * ceil_div(draw.size, 16 * draw.trait("parts", 1, 3, 16)))
     return Job(partial(call, key, *parts), lambda result: torch.equal(result, call(key, message)))
 
 

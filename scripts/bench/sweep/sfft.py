@@ -1,12 +1,12 @@
 """Signals of any length, number and type, against torch's FFT and `topk` of the same."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from bench.case import DEVICE
+from bench.shapes import fft_and_topk
 from bench.sweep.draw import Draw, Job
 from bitwarp import sfft
 
@@ -20,14 +20,8 @@ def _signals(draw: Draw) -> tuple[Tensor, int]:
     rows, n = draw.split("length", count, 1 << 40, _SHORTEST, 1009, 4096, 48_000, 1_000_003)
     tone = torch.exp(0.5j * torch.pi * (torch.arange(n, device=DEVICE) % 4))
     x = torch.randn(rows, n, dtype=dtype, device=DEVICE) * draw.trait("noise", 0.0, 0.001, 0.3)
-    return draw.lay_out(x + (tone if dtype.is_complex else tone.real)), min(
-        n // 8, draw.trait("k", 8, 1, 100, 1000)
-    )
-
-
-def _floor(x: Tensor, k: int) -> Callable[[], Tensor]:
-    transform = torch.fft.fft if x.is_complex() else torch.fft.rfft
-    return lambda: transform(x).abs().topk(k).values
+    x = draw.lay_out(x + (tone if dtype.is_complex else tone.real))
+    return x, min(n // 8, draw.trait("k", 8, 1, 100, 1000))
 
 
 def _fft(draw: Draw) -> Job:
@@ -41,7 +35,7 @@ def _fft(draw: Draw) -> Job:
         )
         return all(torch.allclose(*pair, atol=1e-3 * x.shape[1]) for pair in pairs)
 
-    return Job(partial(sfft.fft, x, k), check, _floor(x, k))
+    return Job(partial(sfft.fft, x, k), check, fft_and_topk(x, k))
 
 
 def _tones(draw: Draw) -> Job:
@@ -50,7 +44,7 @@ def _tones(draw: Draw) -> Job:
     def check(found: sfft.Tones) -> bool:
         return bool(((found.frequencies[:, 0] - 0.25).abs() * x.shape[1] < 1).all())
 
-    return Job(partial(sfft.tones, x, k), check, _floor(x, k))
+    return Job(partial(sfft.tones, x, k), check, fft_and_topk(x, k))
 
 
 JOBS = {"fft": _fft, "tones": _tones}
