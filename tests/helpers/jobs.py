@@ -1,20 +1,17 @@
-"""Small programs that between them call every op, and inputs of any size for them."""
+"""Small programs that between them call every op."""
 
 import dataclasses
-import functools
 
 import torch
 
+import job_inputs
 from bitwarp import bucket, gf2, rabin, sfft, vlc
 from bitwarp.ops.bucket.combine import spread_op
 from bitwarp.ops.nn.experts import experts_op
 from bitwarp.ops.nn.linear import linear_op, transposed_op
-from bitwarp.ops.nn.links import link as link_lists
 from bitwarp.ops.nn.packing import pack_op, rows_op, unpack_op
 from bitwarp.ops.rabin.index import add_into_op, find_op
 from bitwarp.ops.rabin.xet import xet_root_op
-from bitwarp.reference import nn
-from support import random_bytes, skewed_bytes, small_integers
 
 BYTE_FIELD, FIELD, WIDE_FIELD = gf2.Field(8), gf2.Field(13), gf2.Field(70)
 KEY = bytes(range(32))
@@ -293,135 +290,50 @@ def other_products(x, packed, bias):
     return experts, transposed_op(x[:, :63], packed, 126), rows_op(packed, offsets, 63, 126)
 
 
-def rows(device, size=100):
-    return random_bytes(size, device).int(), torch.randn(size, device=device)
-
-
-def packets(device, size=200):
-    return random_bytes(size, device), torch.tensor([0, size * 9 // 20, size], device=device)
-
-
-def repeating_packets(device, size=200):
-    data, offsets = packets(device, size)
-    return data[torch.arange(size, device=device) % (size // 3 + 1)], offsets
-
-
-def repeating_digests(device, size=100):
-    return (random_bytes(32 * (size // 20 + 1), device).view(-1, 32).repeat(2, 1),)
-
-
-def elements(device, size=50):
-    return torch.randint(1 << 13, (2, size), dtype=torch.int16, device=device).unbind()
-
-
-def wide_elements(device, size=50):
-    return torch.randint(1 << 62, (2, size, 2), device=device).unbind()
-
-
-def matrices(device, size=210):
-    return torch.randint(1 << 62, (2, 3, size // 3 + 1, 2), device=device).unbind()
-
-
-def shards(device, size=200):
-    return random_bytes(12, device).view(3, 4), random_bytes(size // 4 * 4, device).view(4, size // 4)
-
-
-def systems(device, size=200):
-    """A triangle with no zero on its diagonal is invertible."""
-    count = size // 1000 + 2
-    a, b = random_bytes(18 * count, device).view(2, count, 3, 3)
-    return (a | 1).triu().flip(1), b
-
-
-def keyed_message(device, size=100):
-    return random_bytes(16, device), random_bytes(size, device)
-
-
-def symbols(device, size=300):
-    return (skewed_bytes(size, device),)
-
-
-def counted_symbols(device, size=300):
-    return random_bytes(size, device), 1 + random_bytes(256, device).long()
-
-
-def wide_symbols(device, size=300):
-    return (3 * skewed_bytes(size, device).int(),)
-
-
-def floats(device, size=300):
-    return (torch.randn(size, device=device),)
-
-
-def weights(device, size=300):
-    return (torch.randn(size // 64 + 60, 128, device=device).bfloat16(),)
-
-
-@functools.cache
-def empty_lists(device):
-    """They outlive any copy of the packed bytes that are linked to them."""
-    return torch.full((64,), 255, dtype=torch.uint8, device=device)
-
-
-def activations(device, size=300):
-    """The weight needs no patch. The tokens are too few for cuBLAS."""
-    packed = torch.tensor(nn.pack(small_integers(63, 126).view(torch.uint16).numpy())[0]).to(device)
-    x, bias = small_integers(size // 150 % 120 + 2, 126), small_integers(63)
-    return x.to(device), link_lists(packed, empty_lists(device)), bias.to(device)
-
-
-def tones(device, size=1000):
-    """Three tones, on bins that lie well apart."""
-    bins = (torch.randperm(3) * 8 + 1 + torch.randint(3, (3,))) * (size + 99) // 24
-    angles = torch.arange(size + 99, device=device)[:, None] * bins.to(device) % (size + 99)
-    waves = torch.exp(2j * torch.pi / (size + 99) * angles)
-    return ((waves * torch.tensor([1, 2j, 3], device=device)).sum(1) / (size + 99),)
-
-
 INPUTS = {
-    sort: rows,
-    sort_in_two_passes: rows,
-    partition: rows,
-    partition_into: rows,
-    route: rows,
-    route_into: rows,
-    combine: rows,
-    fingerprints: packets,
-    fingerprints_into: packets,
-    chunk: packets,
-    chunk_into: packets,
-    chunk_many: packets,
-    chunk_many_into: packets,
-    number: repeating_digests,
-    link: repeating_packets,
-    link_into: repeating_packets,
-    mul: elements,
-    mul_bitsliced: wide_elements,
-    fold: matrices,
-    erasure_code: shards,
-    reed_solomon: shards,
-    spare_shards: shards,
-    own_losses: shards,
-    own_losses_into: shards,
-    transform: elements,
-    solve: systems,
-    solve_into: systems,
-    hashes: keyed_message,
-    code: symbols,
-    code_into: counted_symbols,
-    wide_code: wide_symbols,
-    index: symbols,
-    index_into: counted_symbols,
-    compress: floats,
-    compress_into: floats,
-    difference: symbols,
-    difference_into: symbols,
-    fft: tones,
-    between_bins: tones,
-    fft_auto: tones,
-    pack: weights,
-    linear: activations,
-    other_products: activations,
+    sort: job_inputs.rows,
+    sort_in_two_passes: job_inputs.rows,
+    partition: job_inputs.rows,
+    partition_into: job_inputs.rows,
+    route: job_inputs.rows,
+    route_into: job_inputs.rows,
+    combine: job_inputs.rows,
+    fingerprints: job_inputs.packets,
+    fingerprints_into: job_inputs.packets,
+    chunk: job_inputs.packets,
+    chunk_into: job_inputs.packets,
+    chunk_many: job_inputs.packets,
+    chunk_many_into: job_inputs.packets,
+    number: job_inputs.repeating_digests,
+    link: job_inputs.repeating_packets,
+    link_into: job_inputs.repeating_packets,
+    mul: job_inputs.elements,
+    mul_bitsliced: job_inputs.wide_elements,
+    fold: job_inputs.matrices,
+    erasure_code: job_inputs.shards,
+    reed_solomon: job_inputs.shards,
+    spare_shards: job_inputs.shards,
+    own_losses: job_inputs.shards,
+    own_losses_into: job_inputs.shards,
+    transform: job_inputs.elements,
+    solve: job_inputs.systems,
+    solve_into: job_inputs.systems,
+    hashes: job_inputs.keyed_message,
+    code: job_inputs.symbols,
+    code_into: job_inputs.counted_symbols,
+    wide_code: job_inputs.wide_symbols,
+    index: job_inputs.symbols,
+    index_into: job_inputs.counted_symbols,
+    compress: job_inputs.floats,
+    compress_into: job_inputs.floats,
+    difference: job_inputs.symbols,
+    difference_into: job_inputs.symbols,
+    fft: job_inputs.tones,
+    between_bins: job_inputs.tones,
+    fft_auto: job_inputs.tones,
+    pack: job_inputs.weights,
+    linear: job_inputs.activations,
+    other_products: job_inputs.activations,
 }
 SYNCING = {
     chunk,

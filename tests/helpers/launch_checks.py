@@ -28,7 +28,8 @@ from bitwarp.ops import launch
 from bitwarp.ops.clmad.probe import find_ptxas
 from bitwarp.ops.memory import Address
 from bitwarp.ops.triton_private import assembling_with
-from jobs import INPUTS, SYNCING, activations, linear
+from job_inputs import activations
+from jobs import INPUTS, SYNCING, linear
 from support import misaligned, strided
 
 

@@ -15,7 +15,8 @@ from triton.runtime.errors import InterpreterError
 from bitwarp import bucket, clmad, rabin, vlc
 from bitwarp.ops import launch, plans
 from bitwarp.triton_kernels.vlc import histogram
-from jobs import INPUTS, SYNCING, fft, fold, mul, mul_bitsliced, packets, sort, tones, transform
+from job_inputs import packets, tones
+from jobs import INPUTS, SYNCING, fft, fold, mul, mul_bitsliced, sort, transform
 from support import ON_GPU, by_reference, misaligned, strided
 
 every_job = pytest.mark.parametrize("job", INPUTS, ids=lambda job: job.__name__)

@@ -14,7 +14,8 @@ from bitwarp.ops import gpu
 from bitwarp.ops.vlc.occupancy import BLOBS, STREAMS
 from bitwarp.triton_kernels.vlc.format import TILE
 from bitwarp.triton_kernels.vlc.tile import THREADS
-from jobs import INPUTS, tones
+from job_inputs import tones
+from jobs import INPUTS
 from stand_in import REGISTERS, SHARED_MEMORY
 from support import ON_GPU, ROOT, uninterpreted
 
