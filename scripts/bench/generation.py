@@ -114,7 +114,8 @@ def _llama_cases() -> Iterator[Case]:
 def _qwen_cases() -> Iterator[Case]:
     """The two don't fit side by side, so the plain one is timed first. All blocks have equal weights.
 
-    Their logits can't be compared: one rounding changes the choices of random routers, and so all the rest.
+    One rounding changes the choices of random routers, and moves the logits by half their norm. So those show
+    only a gross fault, and each block's experts are checked too.
     """
     from bitwarp.nn.transformers import BitwarpConfig
 
@@ -130,9 +131,9 @@ def _qwen_cases() -> Iterator[Case]:
     plain, theirs = load(config=copy.deepcopy(config)), {}
     size = _bytes_of(plain)
     for batch in 1, 64:
-        seconds = timing.time_calls(_decoding(plain, batch, _new_cache(plain)))
-        theirs[batch] = seconds, _calls_of_experts(plain, batch)
-    del plain
+        step = _decoding(plain, batch, _new_cache(plain))
+        theirs[batch] = timing.time_calls(step), step().clone(), _calls_of_experts(plain, batch)
+    del plain, step
     free_memory()
     torch.cuda.reset_peak_memory_stats()
     torch.cuda.set_per_process_memory_fraction(_QWEN_CAP / torch.cuda.mem_get_info()[1])
@@ -141,10 +142,10 @@ def _qwen_cases() -> Iterator[Case]:
         peak = f"loaded in {describe_bytes(torch.cuda.max_memory_reserved())}"
 
         def check(batch: int, step: Callable[[], Tensor], logits: Tensor) -> Verdict:
-            (seconds, calls), ours = theirs[batch], timing.time_calls(step)
+            (seconds, expected, calls), ours = theirs[batch], timing.time_calls(step)
             rates = f"{batch / ours:,.0f} tokens a second against the plain model's {batch / seconds:,.0f}"
             error = _distance_of_experts(model, calls)
-            is_right = error < 0.01 and bool(logits.isfinite().all())
+            is_right = error < 0.01 and _distance(logits, expected) < 0.8  # unrelated ones give 1.4
             return Verdict(is_right, f"{peak}; {rates}; each block's experts within {error:.1%}")
 
         for batch in theirs:

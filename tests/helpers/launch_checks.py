@@ -247,6 +247,7 @@ def field_ops_have_a_handful_of_variants():
             counts = variants_of(lambda draw=draw, field=field: draw()(field) for _ in range(100))
             sends = counts.pop("prepare", 0)  # of a chain of products, by one kernel for all fields
             assert sends <= (name == "div"), (field, name, sends)
+            assert counts.get("power", 0) <= 2, (field, name, counts)
             assert 0 < sum(counts.values()) <= most, (field, name, counts)
 
 
