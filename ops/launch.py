@@ -1,5 +1,6 @@
 """A kernel's launch, bound once and then repeated."""
 
+import contextlib
 import copy
 import functools
 from typing import Any
@@ -9,6 +10,7 @@ from triton.runtime import driver
 
 from bitwarp.ops.log import LOG, logged_calls
 from bitwarp.ops.memory import Address
+from bitwarp.ops.notice import telling_if_slow
 from bitwarp.ops.threads import undisturbed
 from bitwarp.ops.triton_private import (
     FLAT,
@@ -25,6 +27,7 @@ from bitwarp.triton_kernels.interpreter import INTERPRETED
 _RUNTIME = knobs.runtime
 
 _hashed: set[Any] = set()  # the kernels whose keys in Triton's disk cache have been worked out
+_met: set[tuple] = set()  # the kernels, constants and dtypes that have been launched, and so compiled
 # From 3.8 on, Triton unloads a compiled kernel that nothing holds. Its own cache drops one if two threads
 # compile it together, while a plan or a CUDA graph still has its address.
 _loaded: dict[int, Any] = {}
@@ -96,16 +99,31 @@ class Launch:
                 for arg, kind in zip(args, kinds, strict=False)
             ]
             return self.kernel[grid](*typed, **self._constants)
-        if self.kernel.fn not in _hashed:
-            undisturbed(cache_key, self.kernel)  # cut short, it would leave a key that ignores the source
-            _hashed.add(self.kernel.fn)
-        args, keywords = _with_pointers(args), self._options | self._constants
-        launch = functools.partial(self.kernel.run, *args, grid=grid, warmup=bool(self._shared), **keywords)
-        compiled = assembling_with(self._ptxas, launch)
+        kind = self.kernel.fn, self._ptxas, *self._constants.values(), *map(_dtype_of, args)
+        with contextlib.nullcontext() if kind in _met else telling_if_slow(self.kernel.__name__):
+            self.settle_key()
+            compiled = self._run(args, grid, warmup=bool(self._shared))
+        _met.add(kind)
         if self._shared and compiled is not None:
             give_shared_memory(compiled, self._shared)
-            compiled[*grid, 1](*args, *self._trailing(len(args)))
+            compiled[*grid, 1](*_with_pointers(args), *self._trailing(len(args)))
         return _loaded.setdefault(id(compiled), compiled)
+
+    def settle_key(self) -> None:
+        """Work out the kernel's key in Triton's disk cache. Cut short, that would leave a wrong one."""
+        if self.kernel.fn not in _hashed:
+            undisturbed(cache_key, self.kernel)
+            _hashed.add(self.kernel.fn)
+
+    def compile(self, args: tuple) -> None:
+        """Compile the kernel for arguments like these, and launch nothing. Its key must be settled."""
+        self._run(args, None, warmup=True)
+
+    def _run(self, args: tuple, grid: tuple[int, int] | None, warmup: bool) -> Any:
+        keywords = self._options | self._constants | {"grid": grid, "warmup": warmup}
+        return assembling_with(
+            self._ptxas, functools.partial(self.kernel.run, *_with_pointers(args), **keywords)
+        )
 
     def _bind(self, compiled: Any, num_args: int) -> None:
         if QUICK and compiled is not None and (launcher := launcher_of(compiled)):
@@ -122,6 +140,10 @@ class _Pointer:
 
     def __init__(self, address: Address) -> None:
         self.dtype, self.data_ptr = address.dtype, address.data_ptr
+
+
+def _dtype_of(arg: Any) -> Any:
+    return getattr(arg, "dtype", type(arg))
 
 
 def _with_pointers(arg: Any) -> Any:

@@ -171,13 +171,17 @@ def undisturbed(function: Callable[..., _T], *args: Any) -> _T:
     error of theirs is raised once the call has ended. The function can't count on this thread's own settings,
     such as its stream.
 
-    During an import, a worker could wait for good for a module that this thread has locked. Then, and where
-    no thread can start, this thread makes the call, and the handlers run after it.
+    If this thread `holds_locks`, or no thread can start, it makes the call, and the handlers run after it.
     """
     if not _hears_signals():
         return function(*args)
-    with Workers(0 if is_inside("importlib") else 1) as worker:
+    with Workers(0 if holds_locks() else 1) as worker:
         return worker.submit(_put_off_signals, function, *args).result()
+
+
+def holds_locks() -> bool:
+    """Whether a worker could wait for good for this thread: for a module, or for a kernel's key in Triton."""
+    return is_inside("importlib", "triton")
 
 
 def is_inside(*packages: str) -> bool:

@@ -29,9 +29,14 @@ def widths_of(dtype: torch.dtype) -> tuple[int, ...]:
     return (dtype.itemsize, 1) if dtype.itemsize > 1 else (1,)
 
 
+def width_of(tensor: Tensor) -> int:
+    """The one that `compress` chooses."""
+    return widths_of(tensor.dtype)[0 if tensor.numel() >= _LEAST_SPLIT else -1]
+
+
 def contents_of(tensor: Tensor, based: bool = False, width: int = 0) -> Contents:
     """What `compress` makes of it, unless another width is given."""
-    dtype, numel = tensor.dtype, tensor.numel()
-    width = width or widths_of(dtype)[0 if numel >= _LEAST_SPLIT else -1]
+    dtype = tensor.dtype
     order = order_of(dtype) if based else 0
-    return contents_with(NAMES[dtype], tensor.shape, width, numel * dtype.itemsize, order)
+    size = tensor.numel() * dtype.itemsize
+    return contents_with(NAMES[dtype], tensor.shape, width or width_of(tensor), size, order)

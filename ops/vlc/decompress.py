@@ -3,9 +3,10 @@
 With `rows`, each `out` gets `span` rows from each of them: its first dimension is their product.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from torch import Tensor
 
@@ -18,7 +19,7 @@ from bitwarp.ops.tensors import aligned, as_bytes, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import DTYPES, NAMES, contents_of, order_of, widths_of
 from bitwarp.ops.vlc.headers import check_base, check_rows, read_headers
 from bitwarp.ops.vlc.jobs import Job, batches, paired, reachable
-from bitwarp.ops.vlc.unpacking import Unpacker
+from bitwarp.ops.vlc.unpacking import Unpacker, rehearse_unpacking
 from bitwarp.reference.vlc import blob as reference
 from bitwarp.reference.vlc.blob import MOST_STRIPES, header_size
 from bitwarp.triton_kernels.vlc import decompress
@@ -55,8 +56,8 @@ decompress_into_op.fake(fake_status)
 
 
 @decompress_op.planner
-def _(outs: list[Tensor], *others: object) -> Callable:
-    fill = _plan_filling(exact=True)
+def _(*tensors: Any) -> Callable:
+    fill = _plan_filling(tensors, exact=True)
 
     def run(
         outs: list[Tensor],
@@ -78,8 +79,8 @@ def _(outs: list[Tensor], *others: object) -> Callable:
 
 
 @decompress_into_op.planner
-def _(outs: list[Tensor], *others: object) -> Callable:
-    fill = _plan_filling(exact=False)
+def _(*tensors: Any) -> Callable:
+    fill = _plan_filling(tensors, exact=False)
 
     def run(outs: list[Tensor], *args: object) -> Tensor:
         short = fill(statuses := blank_statuses(outs[0], len(outs)), outs, *args)
@@ -88,8 +89,11 @@ def _(outs: list[Tensor], *others: object) -> Callable:
     return run
 
 
-def _plan_filling(exact: bool) -> Callable[..., int | None]:
+def _plan_filling(tensors: tuple, exact: bool) -> Callable[..., int | None]:
     """It launches nothing if a blob is too short for its header, and then returns that one's number."""
+    outs, _, bases, rows = tensors
+    kinds = ((out.dtype, base is not None) for out, base in itertools.zip_longest(outs, bases))
+    rehearse_unpacking(outs[0], kinds, rows is not None)
     unpackers: dict[tuple[int, bool], Unpacker] = {}
 
     def unpacker(job: Job) -> Unpacker:

@@ -15,7 +15,7 @@ from bitwarp.ops.memory import Pointer
 from bitwarp.ops.steps import TABLE_WORDS, as_table
 from bitwarp.ops.tensors import aligned, upload
 from bitwarp.ops.vlc.tuning import CODES_PER_LAUNCH
-from bitwarp.reference.vlc.blob import Contents
+from bitwarp.reference.vlc.blob import Contents, contents_with
 from bitwarp.triton_kernels.vlc import jobs
 
 LONE_SIZE = TABLE_WORDS // 2
@@ -23,6 +23,7 @@ LONE_SIZE = TABLE_WORDS // 2
 _COLUMNS = jobs.COLUMNS.value
 _ROW, _LONE_START = struct.Struct(f"<{_COLUMNS}q"), struct.Struct(f"<{4 + _COLUMNS}q")
 _LONE_HEADER = 8 * LONE_SIZE - _LONE_START.size  # the longest with which a table fits in a launch's arguments
+_NO_WORDS = as_table([])
 
 
 class Job(NamedTuple):
@@ -50,10 +51,16 @@ class Table(NamedTuple):
 
     memory: Pointer
     """None if the first kernel is to lodge `words`, in `LONE_SIZE` numbers of scratch memory."""
-    words: tuple[int, ...] | None
+    words: tuple[int, ...]
     pitch: int
     tiles: int
     stripes: int
+
+
+def blank_job(width: int, based: bool) -> Job:
+    """An empty job of this kind on the CPU, to rehearse with."""
+    blank = torch.empty(0, dtype=torch.uint8, device="cpu")
+    return Job(contents_with("uint8", (0,), width, 0), blank, blank if based else None, blank, 0)
 
 
 def batches(every: Sequence[Job]) -> list[list[Job]]:
@@ -87,7 +94,7 @@ def describe(batch: Sequence[Job]) -> Table:
     parts = [struct.pack(f"<{2 * len(first_tiles)}q", *first_tiles, *first_stripes)]
     parts += [_ROW.pack(*job.columns()) + job.contents.header.ljust(longest, b"\0") for job in batch]
     memory = upload(np.frombuffer(b"".join(parts), np.int64), torch.int64, batch[0].data)
-    return Table(memory, None, _COLUMNS + longest // 8, first_tiles[-1], first_stripes[-1])
+    return Table(memory, _NO_WORDS, _COLUMNS + longest // 8, first_tiles[-1], first_stripes[-1])
 
 
 @functools.lru_cache(maxsize=256)

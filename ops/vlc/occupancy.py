@@ -43,14 +43,14 @@ class BudgetedKernel:
             found.add(Budget(capacity, min(registers // programs // 8 * 8, MOST_REGISTERS), programs))
         return sorted(found)
 
-    def bind(self, like: Tensor, early: bool = False) -> Callable[..., None]:
+    def bind(self, like: Tensor, early: bool = False, make: type[Launch] = Launch) -> Callable[..., None]:
         """The launch, for a number of tiles, their typical size in bytes, and the kernel's arguments."""
         budgets = self.budgets(multiprocessor(like))
         at_once = budgets[-1].programs * all_multiprocessors(like)
         launches = [
             (
                 capacity / HEADROOM,
-                Launch(self._kernel, maxnreg=registers, early=early, **self._constants, CAPACITY=capacity),
+                make(self._kernel, maxnreg=registers, early=early, **self._constants, CAPACITY=capacity),
             )
             for capacity, registers, _ in budgets
         ]

@@ -1,6 +1,6 @@
 """The launches that decompress blobs, whole or by rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,8 +8,10 @@ from torch import Tensor
 from bitwarp.ops.gpu import can_start_early
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, Scratch
+from bitwarp.ops.rehearsal import rehearse
 from bitwarp.ops.tensors import ceil_div
-from bitwarp.ops.vlc.jobs import LONE_SIZE, Job, describe
+from bitwarp.ops.vlc.contents import widths_of
+from bitwarp.ops.vlc.jobs import LONE_SIZE, Job, blank_job, describe
 from bitwarp.ops.vlc.occupancy import BLOBS, ROWS
 from bitwarp.reference.vlc.stream import TILE
 from bitwarp.triton_kernels.vlc import blob, format, opening, reader
@@ -25,13 +27,13 @@ class Unpacker:
     whose width only the blob knows: see `opening.open_stripes`.
     """
 
-    def __init__(self, like: Tensor, width: int, based: bool) -> None:
+    def __init__(self, like: Tensor, width: int, based: bool, launch: type[Launch] = Launch) -> None:
         self._scratch, self._width = Scratch(torch.int64, torch.int64, torch.int64, torch.int16), width
         self._tables = (width + 1) * reader.TABLE_PITCH.value
         warps, early = format.BYTE_VALUES.value // 32, can_start_early(like)
-        self._open = Launch(opening.open_stripes, num_warps=warps, early=early, WIDTH=width, BASED=based)
-        self._tiles = BLOBS[width, based].bind(like, early)
-        self._rows = ROWS[width, based].bind(like, early)
+        self._open = launch(opening.open_stripes, num_warps=warps, early=early, WIDTH=width, BASED=based)
+        self._tiles = BLOBS[width, based].bind(like, early, launch)
+        self._rows = ROWS[width, based].bind(like, early, launch)
 
     def whole(self, batch: Sequence[Job], statuses: Pointer, exact: bool, second: bool) -> None:
         tiles, args = self._start(batch, statuses, -1, exact, second)
@@ -59,7 +61,25 @@ class Unpacker:
         sizes = LONE_SIZE, len(batch) * _OPENED_PITCH, stripes * _STRIPE_PITCH, stripes * self._tables
         lone, opened, schemes, tables = self._scratch(batch[0].data, *sizes)
         jobs = lone if memory is None else memory, len(batch), pitch
-        self._open.variant(memory is None)(
+        self._open(
             stripes, *jobs, words, opened, schemes, tables, statuses, row_size, int(exact), int(second)
         )
         return tiles, (*jobs, opened, schemes, tables, statuses, int(exact))
+
+
+def rehearse_unpacking(
+    like: Tensor, blobs: Iterable[tuple[torch.dtype, bool]], by_rows: bool = False
+) -> None:
+    """Compile what these blobs need on the device of `like`. Each is its dtype, and whether it has a base."""
+    kinds = {(width, based, by_rows) for dtype, based in set(blobs) for width in widths_of(dtype)}
+    rehearse(_play, like, sorted(kinds, reverse=True))
+
+
+def _play(launch: type[Launch], like: Tensor, kind: tuple[int, bool, bool]) -> None:
+    width, based, by_rows = kind
+    unpacker, job = Unpacker(like, width, based, launch), blank_job(width, based)
+    statuses, rows = (job.data.new_empty(0, dtype=each) for each in (torch.int32, torch.int64))
+    if by_rows:
+        unpacker.rows(job, rows, 1, 1, statuses, True, False)
+    else:
+        unpacker.whole([job], statuses, True, False)

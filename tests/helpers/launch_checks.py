@@ -6,6 +6,7 @@ Each function prints nothing, and raises if something is wrong.
 import collections
 import gc
 import itertools
+import logging.handlers
 import os
 import random
 import signal
@@ -201,6 +202,45 @@ def a_first_call_may_interrupt_another():
     first, *_, last = stand_in.launches
     assert first.setup != last.setup
     assert min(first.metadata.ptx_version, last.metadata.ptx_version) >= 93
+
+
+def blobs_compile_side_by_side_and_only_what_they_launch():
+    """Nothing is compiled: a variant counts as compiled once it is asked for."""
+    asked = {}
+
+    def note(kernel, key, *args):
+        threads, was_launched = asked.get((kernel.__name__, key), (threading.get_ident(), False))
+        asked[kernel.__name__, key] = threads, was_launched or not args[-1]  # the last says "only compile"
+
+    tensors = [variants.zeros(1 << 15, dtype=each) for each in (torch.half, torch.float, torch.int64)]
+    blobs = [variants.zeros(1 << 15) for _ in tensors]
+    with mock.patch.object(JITFunction, "_do_compile", note):
+        vlc.compress(tensors + tensors[:1])
+        vlc.compress_into(blobs, tensors, base=[each.clone() for each in tensors])
+        vlc.decompress_into(tensors, blobs)
+        vlc.decompress_into(tensors[0], blobs[0], rows=torch.arange(1 << 15))
+        with mock.patch("bitwarp.ops.vlc.compress.GUESSED_FROM", 1):
+            vlc.compress(tensors[0])
+    assert all(was_launched for _, was_launched in asked.values())
+    in_turn = {name for (name, _), (thread, _) in asked.items() if thread == threading.get_ident()}
+    assert in_turn == {"clear_spare"}, in_turn
+
+
+def a_slow_first_call_says_so_once():
+    a, said = torch.arange(9), threading.Event()
+    heard = logging.handlers.BufferingHandler(9)
+    heard.addFilter(lambda record: said.set() or True)
+    logging.getLogger("bitwarp").addHandler(heard)
+
+    def compile_slowly(*_):
+        assert said.wait(60)
+
+    with mock.patch.object(JITFunction, "_do_compile", compile_slowly):
+        gf2.clmul(a, a)
+        gf2.Field(64).add(a, a)
+    (record,) = heard.buffer
+    assert record.levelno == logging.WARNING
+    assert record.getMessage().startswith("bitwarp is compiling kernels for this GPU")
 
 
 def variants_of(calls):

@@ -13,10 +13,12 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import prepare, ptx
 from bitwarp.triton_kernels.search import last_at_most
+from bitwarp.triton_kernels.strided import reveal
 from bitwarp.triton_kernels.vlc.format import DIMENSIONS_BYTE, FIXED_SIZE, FLOATS, ORDER_BYTE
 from bitwarp.triton_kernels.vlc.tile import pad
 
 _DATA, _BASE, _COUNT, _BLOB, _ROOM, _SLOT, COLUMNS = map(tl.constexpr, range(7))
+_LONE_TILES = tl.constexpr(2)  # the 32-bit word that counts all the tiles, in a table of one job
 
 
 class Table(NamedTuple):
@@ -48,11 +50,12 @@ def begin(table_ptr, words):
     """How a call's first kernel starts. Both are launched `early`.
 
     A lone job's table may come as `words`. Each program then writes it, as it can't wait for another to.
+    Otherwise they are zeros, which no table's count of tiles is.
     """
     ptx.wait_for_kernel_ahead()
-    if words is not None:
+    if reveal(words[_LONE_TILES]) != 0:
         prepare.lodge(table_ptr, words)
-        tl.debug_barrier()
+    tl.debug_barrier()
 
 
 @triton.jit

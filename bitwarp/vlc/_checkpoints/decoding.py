@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from bitwarp.ops.vlc.unpacking import rehearse_unpacking
 from bitwarp.vlc._checkpoints import batches
 from bitwarp.vlc._checkpoints.batches import Batch, in_batches, overlap
 from bitwarp.vlc._checkpoints.courier import Courier, Parcel
@@ -51,9 +52,13 @@ def decode(
                 _decompress(file, batch, blobs, bases, rows=rows)
         advance(batch.nbytes)
 
+    every = in_batches((each, each.device, file.records[each.number].nbytes) for each in requests)
+    for device in {batch.device for batch in every}:
+        own = (each for batch in every if batch.device == device for each in batch.items)
+        kinds = ((file.records[each.number].dtype, each.base is not None) for each in own)
+        rehearse_unpacking(torch.empty(0, device=device), kinds)
     with Courier() as courier:
-        sized = ((each, each.device, file.records[each.number].nbytes) for each in requests)
-        overlap(in_batches(sized), start, finish)
+        overlap(every, start, finish)
 
 
 def _slices(shape: tuple[int, ...], batch: Batch[Request]) -> Sequence[slice | None]:

@@ -14,6 +14,7 @@ from torch import Tensor
 from bitwarp._files import as_path
 from bitwarp._overlaps import overlapping_groups
 from bitwarp._progress import progress_bar
+from bitwarp.ops.vlc.packing import rehearse_packing
 from bitwarp.vlc._checkpoints import container, file, leaves, memory, sightings
 from bitwarp.vlc._checkpoints.bases import lasting
 from bitwarp.vlc._checkpoints.batches import Batch, in_batches, overlap
@@ -96,6 +97,9 @@ def save(obj: Any, path: FilePath, base: Any = None, *, progress: bool = True) -
         bases = {} if base is None else _separate_bases(sources, base)
         origins = lasting(path, bases, base, {number: sources[number].tensor.device for number in bases})
         bases = {number: bases[number] for number in origins}
+        for device in {batch.device for batch in batches}:
+            own = [(each.tensor, bases.get(each.number)) for each in sources if each.tensor.device == device]
+            rehearse_packing(own[0][0], own)
         overlap(batches, start, finish)
         with blaming(path):
             container.write(draft, file.describe(structure, records, shared, version), blobs)

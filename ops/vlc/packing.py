@@ -1,0 +1,122 @@
+"""The launches that compress tensors to blobs."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bitwarp.ops.gpu import can_start_early
+from bitwarp.ops.launch import Launch
+from bitwarp.ops.mailbox import mailbox
+from bitwarp.ops.memory import Pointer, Scratch, new_vector, seen_as
+from bitwarp.ops.rehearsal import rehearse
+from bitwarp.ops.vlc.contents import width_of
+from bitwarp.ops.vlc.guesses import ClearSpare, new_buffer, trimmed
+from bitwarp.ops.vlc.jobs import LONE_SIZE, Job, Table, blank_job, describe
+from bitwarp.ops.vlc.tuning import GUESSED_FROM, PACKING
+from bitwarp.triton_kernels.vlc import compress, format, sample
+from bitwarp.triton_kernels.vlc.blob import STRIPE_PITCH
+
+_BYTE_VALUES, _STRIPE_PITCH = format.BYTE_VALUES.value, STRIPE_PITCH.value
+_SIZE_AT = format.SIZE_WORD.value // 2  # in a header, as int64s
+
+
+class _Chosen(NamedTuple):
+    """The first arguments of the kernels that measure and pack."""
+
+    jobs: Pointer
+    num_jobs: int
+    pitch: int
+    stripes: Pointer
+    entries: Pointer
+    posts: Pointer
+
+
+class Packer:
+    """The launches for jobs of one kind. The first lodges a lone job's table, and any other is sent."""
+
+    def __init__(self, early: bool, width: int, based: bool, launch: type[Launch] = Launch) -> None:
+        self._scratch = Scratch(torch.int64, torch.int64, torch.uint32, torch.int64)
+        self._entries = (width + 1) * _BYTE_VALUES
+        registers, memory = PACKING[width]
+        self._choose = launch(
+            sample.choose_schemes, num_warps=_BYTE_VALUES // 32, early=early, WIDTH=width, BASED=based
+        )
+        self._clear_spare = ClearSpare(1)
+        self._measure = launch(compress.measure_tiles, early=early, WIDTH=width, BASED=based)
+        self._pack = launch(
+            compress.pack_tiles, maxnreg=registers, early=early, WIDTH=width, BASED=based, MEMORY=memory
+        )
+        self._pack_again = self._pack.variant("with no status")
+
+    def _begin(self, table: Table, num_jobs: int, like: Tensor, guesses: Pointer = None) -> _Chosen:
+        memory, words, pitch, tiles, stripes = table
+        sizes = LONE_SIZE, stripes * _STRIPE_PITCH, stripes * self._entries, tiles + num_jobs
+        lone, schemes, entries, posts = self._scratch(like, *sizes)
+        jobs = lone if memory is None else memory
+        launch = self._choose.variant(guesses is None)
+        launch(stripes, jobs, num_jobs, pitch, words, schemes, entries, posts, guesses)
+        return _Chosen(jobs, num_jobs, pitch, schemes, entries, posts)
+
+    def into(self, batch: list[Job], statuses: Pointer) -> None:
+        """Fill the jobs' own blobs, with one pass and no sync."""
+        table = describe(batch)
+        self._pack(table.tiles, *self._begin(table, len(batch), batch[0].data), statuses, 0, 0)
+
+    def play(self, job: Job, way: str) -> None:
+        """Make the slow launches of `into`, `by_measure` or `by_guess`, with no sync between them."""
+        numbers, statuses = (job.data.new_empty(0, dtype=each) for each in (torch.int64, torch.int32))
+        chosen = self._begin(describe([job]), 1, job.data, numbers if way == "guess" else None)
+        if way == "measure":
+            self._pack_again(0, *chosen, None, 0, 0)
+            self._measure(0, *chosen, numbers)
+        else:
+            self._pack(0, *chosen, statuses, 0, 0)
+
+    def by_measure(self, batch: list[Job], blobs: list[Tensor]) -> None:
+        """Fill the jobs' slots of `blobs`, with two passes over the data and one sync."""
+        table, like = describe(batch), batch[0].data
+        chosen = self._begin(table, len(batch), like)
+        with mailbox(like, len(blobs)) as box:
+            self._measure(table.tiles, *chosen, box.numbers)
+            sizes, _ = box.read()
+            for job in batch:
+                blob = blobs[job.slot] = new_vector(like, sizes[job.slot], torch.uint8)
+        if table.memory is None:
+            self._pack_again(table.tiles, *chosen, None, blob.data_ptr(), blob.numel())
+        else:
+            filled = describe([job._replace(blob=blobs[job.slot]) for job in batch])
+            self._pack_again(table.tiles, *chosen._replace(jobs=filled.memory), None, 0, 0)
+
+    def by_guess(self, job: Job) -> Tensor:
+        """The blob, with one pass as a rule, and two syncs."""
+        table, like = describe([job._replace(slot=0)]), job.data
+        with mailbox(like, table.stripes) as box:
+            chosen = self._begin(table, 1, like, box.numbers)
+            blob = new_buffer(like, job.contents.header_size + sum(box.read()[0][: table.stripes]))
+            self._pack(table.tiles, *chosen, box.statuses, blob.data_ptr(), blob.numel())
+            self._clear_spare(blob, seen_as(blob, torch.int64), _SIZE_AT, box.numbers)
+            size = box.read()[0][0]
+        if size <= blob.numel():
+            return trimmed(blob, size)
+        del blob  # before its like is allocated
+        blob = new_vector(like, size, torch.uint8)
+        self._pack_again(table.tiles, *chosen, None, blob.data_ptr(), size)
+        return blob
+
+
+def rehearse_packing(
+    like: Tensor, tensors: Iterable[tuple[Tensor, Tensor | None]], guessed_from: int | None = GUESSED_FROM
+) -> None:
+    """Compile what these tensors and their bases need. With no `guessed_from`, they go into given buffers."""
+    kinds = set()
+    for tensor, base in tensors:
+        way = "into" if guessed_from is None else "measure" if tensor.nbytes < guessed_from else "guess"
+        kinds.add((width_of(tensor), base is not None, way))
+    rehearse(_play, like, sorted(kinds, reverse=True))
+
+
+def _play(launch: type[Launch], like: Tensor, kind: tuple[int, bool, str]) -> None:
+    width, based, way = kind
+    Packer(can_start_early(like), width, based, launch).play(blank_job(width, based), way)
