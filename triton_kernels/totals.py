@@ -1,19 +1,14 @@
 """Running totals of int64 counts, in place and in one launch. A program owns a share of the counts.
 
-It sums its share and posts the sum in `state`, then waits for the posts of the shares before it. A GPU may
-start programs in any order. So each takes a ticket, which names its share: those that it waits for are then
-running or done. A post is the sum, above two flags:
-
-    | sum | a count was negative | posted |
-
-`state` must start as zeros. An earlier kernel sees to that, with `clear_state`. It has room for so few posts
-that a program reads them all at once. `vlc/posts.py` has any number, and so looks back in steps.
+It sums its share, and learns from the `posts` in `state` what the shares before it add up to. Above its sum,
+a post has a bit for whether a count was negative, so those bits add up too. `state` must start as zeros. An
+earlier kernel sees to that, with `clear_state`.
 """
 
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import status
+from bitwarp.triton_kernels import posts, status
 from bitwarp.triton_kernels.entry import kernel
 
 STATE_SIZE = tl.constexpr(512)
@@ -21,7 +16,7 @@ MOST_PROGRAMS = tl.constexpr(STATE_SIZE.value - 1)  # each has a word, and the l
 SUMMED = tl.constexpr(2048)  # at a time, by `running_totals`
 INVALID = tl.constexpr(-1)  # the count by which a kernel reports bad data. It adds nothing
 
-_POSTED, _FLAGGED = tl.constexpr(1), tl.constexpr(2)
+_FLAGGED = tl.constexpr(1 << 50)  # more than any memory holds, and small enough for all the posts to add up
 
 
 @triton.jit
@@ -35,19 +30,8 @@ def take_ticket(state_ptr):
     """The number of this program's share."""
     ticket = tl.program_id(0)
     if tl.num_programs(0) > 1:
-        ticket = tl.atomic_add(state_ptr + MOST_PROGRAMS, 1, sem="relaxed").to(tl.int32)
+        ticket = posts.take_ticket(state_ptr + MOST_PROGRAMS)
     return ticket
-
-
-@triton.jit
-def _earlier_posts(state_ptr, ticket):
-    program = tl.arange(0, STATE_SIZE)
-    posts = tl.zeros([STATE_SIZE], tl.int64)
-    waiting = ticket > 0
-    while waiting:
-        posts = tl.load(state_ptr + program, mask=program < ticket, other=_POSTED, volatile=True)
-        waiting = tl.min(posts.to(tl.int32) & _POSTED) == 0
-    return posts
 
 
 @triton.jit
@@ -63,13 +47,14 @@ def accumulate(counts_ptr, state_ptr, total_ptr, status_ptr, size, share, ticket
     while first < end:
         at = first + tl.arange(0, AT_ONCE)
         counts = tl.load(counts_ptr + at, mask=at < end, other=0)
-        sums, flags = sums + tl.maximum(counts, 0), tl.where(counts < 0, _FLAGGED, flags)
+        sums, flags = sums + tl.maximum(counts, 0), tl.where(counts < 0, 1, flags)
         first += AT_ONCE
-    flag = tl.max(flags)
-    tl.atomic_xchg(state_ptr + ticket, tl.sum(sums) << 2 | flag | _POSTED, sem="relaxed")
+    own = (tl.sum(sums) & (_FLAGGED - 1)) + tl.max(flags).to(tl.int64) * _FLAGGED
+    before = tl.zeros_like(own)
+    if tl.num_programs(0) > 1:
+        before = posts.find_start(state_ptr + ticket, ticket, own, STATE_SIZE)
 
-    posts = _earlier_posts(state_ptr, ticket)
-    total = tl.sum(posts >> 2)
+    total = before & (_FLAGGED - 1)
     while start < end:
         at = start + tl.arange(0, AT_ONCE)
         counts = tl.maximum(tl.load(counts_ptr + at, mask=at < end, other=0), 0)
@@ -80,8 +65,7 @@ def accumulate(counts_ptr, state_ptr, total_ptr, status_ptr, size, share, ticket
         if total_ptr is not None:
             tl.store(total_ptr, total)
         if status_ptr is not None:
-            flag |= tl.max(posts.to(tl.int32) & _FLAGGED)
-            tl.store(status_ptr, tl.where(flag != 0, status.BAD_DATA, 0))
+            tl.store(status_ptr, tl.where(before + own >= _FLAGGED, status.BAD_DATA, 0))
 
 
 @kernel(any_alignment=["counts_ptr", "total_ptr"])

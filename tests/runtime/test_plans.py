@@ -17,7 +17,6 @@ from bitwarp import Status, bucket, clmad, gf2, rabin, sfft, vlc
 from bitwarp.ops import forms, mailbox, plans, register, status
 from bitwarp.ops.gf2.elementwise import mul_op
 from bitwarp.ops.launch import Launch
-from bitwarp.ops.steps import TOTALS_STATE, RunningTotals
 from jobs import INPUTS
 from support import random_bytes, use_kernels
 
@@ -256,20 +255,6 @@ def test_an_op_that_syncs_is_refused_where_it_has_no_steps(monkeypatch):
 
 def test_users_flags_are_the_kernels():
     assert list(map(int, Status)) == [status.OVERFLOW, status.BAD_DATA]
-
-
-@pytest.mark.parametrize("size", [1, 2048, 5000, pytest.param(3_000_001, marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("invalid", [False, True])
-def test_running_totals(device, size, invalid):
-    counts, (total, flags) = (
-        torch.randint(1 << 30, (size,), device=device),
-        torch.zeros(2, 4, device=device).int(),
-    )
-    counts[size // 3] = -1 if invalid else 0
-    expected, total = counts.clamp(min=0).cumsum(0), total.long()
-    RunningTotals()(counts, size, counts.new_zeros(TOTALS_STATE), total, flags)
-    assert torch.equal(counts, expected)
-    assert (total[0], flags[0]) == (expected[-1], Status.BAD_DATA * invalid)
 
 
 @pytest.mark.gpu

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, status
+from bitwarp.triton_kernels import posts, ptx, status
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.vlc import blob, checksum, jobs, pack_any, pack_plain, posts, records, staging
+from bitwarp.triton_kernels.vlc import blob, checksum, jobs, pack_any, pack_plain, records, staging
 from bitwarp.triton_kernels.vlc.format import (
     BYTE_VALUES,
     CODE_SIZE,
@@ -30,7 +30,7 @@ from bitwarp.triton_kernels.vlc.format import (
     STORED,
     TILE,
 )
-from bitwarp.triton_kernels.vlc.tile import index_size, pad, symbols_in_tile
+from bitwarp.triton_kernels.vlc.tile import THREADS, index_size, pad, symbols_in_tile
 
 
 class Head(NamedTuple):
@@ -101,13 +101,26 @@ def _choose_head(scheme, count, tally, WIDTH: tl.constexpr):
 
 
 @triton.jit
+def _own_tile(posts_ptr, job, job_number, WIDTH: tl.constexpr):
+    """Its number within the job. A count of each job's tickets follows the last tile's post.
+
+    Tiles of single bytes are so quick that a ticket would add 3 to 4%. They count on starting in order.
+    """
+    if WIDTH == 1:
+        index = tl.program_id(0) - job.first_tile
+    else:
+        index = posts.take_ticket(posts_ptr + tl.num_programs(0) + job_number)
+    return index
+
+
+@triton.jit
 def _find_end(job, index, size, stripes_ptr, posts_ptr, WIDTH: tl.constexpr, BASED: tl.constexpr):
     post_ptr = posts_ptr + job.first_tile + index
     if index == 0:
         shape = blob.outline(job.count, job.header_size, BASED)
         start = _block_start(job, shape, shape.stripes, stripes_ptr, WIDTH)
     else:
-        start = posts.find_start(post_ptr, index, size)
+        start = posts.find_start(post_ptr, index, size, THREADS)
     posts.post_end(post_ptr, start + size)
     return start + size
 
@@ -171,7 +184,7 @@ def pack_tiles(
     if status_ptr is None:  # an earlier launch has posted every end, so no program waits
         index = tl.program_id(0) - job.first_tile
     else:
-        index = posts.own_tile(posts_ptr, job, number, WIDTH)
+        index = _own_tile(posts_ptr, job, number, WIDTH)
     end = job.header_size.to(tl.int64)
     if job.count > 0:
         scheme = blob.scheme_of(tl.load(_stripe_of(job, index, stripes_ptr) + blob.KINDS), WIDTH)
@@ -212,7 +225,7 @@ def measure_tiles(
     ptx.wait_for_kernel_ahead()
     number = jobs.of_tile(table)
     job = jobs.read(table, number)
-    index = posts.own_tile(posts_ptr, job, number, WIDTH)
+    index = _own_tile(posts_ptr, job, number, WIDTH)
     end = job.header_size.to(tl.int64)
     if job.count > 0:
         scheme = blob.scheme_of(tl.load(_stripe_of(job, index, stripes_ptr) + blob.KINDS), WIDTH)

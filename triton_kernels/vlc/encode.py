@@ -11,9 +11,9 @@ shared memory. Otherwise any integers and any code work, through loads from glob
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, status, totals
+from bitwarp.triton_kernels import posts, ptx, status, totals
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.vlc import posts, writer
+from bitwarp.triton_kernels.vlc import writer
 from bitwarp.triton_kernels.vlc.format import BYTE_VALUES, SEGMENT, TILE
 from bitwarp.triton_kernels.vlc.tile import THREADS, load_vectors, symbols_in_tile
 from bitwarp.triton_kernels.vlc.writer import SHORT_CODE
@@ -130,7 +130,7 @@ def _find_place(posts_ptr, starts_ptr, status_ptr, tile, bits):
     status.report(status_ptr, status.BAD_DATA, bits < 0)
     bits, start = tl.maximum(bits, 0), tl.zeros_like(tile)
     if tile > 0:
-        start = posts.find_start(posts_ptr + tile, tile.to(tl.int32), bits)
+        start = posts.find_start(posts_ptr + tile, tile.to(tl.int32), bits, THREADS)
     posts.post_end(posts_ptr + tile, start + bits)
     tl.store(starts_ptr + tile + 1, start + bits)
     tl.store(starts_ptr, 0, mask=tile == 0)
@@ -188,7 +188,7 @@ def pack_stream(
     if posts_ptr is None:
         tile = last - tl.program_id(0)  # the last tiles counted are still cached
     else:
-        tile = tl.atomic_add(posts_ptr + last + 1, 1, sem="relaxed")
+        tile = posts.take_ticket(posts_ptr + last + 1).to(tl.int64)
     tile_ptr, size = symbols_ptr + tile * TILE, symbols_in_tile(num_symbols, tile)
     place = writer.place_in_step(SHARE, 1)
     if HOLDS:
