@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs" / "benchmarks.md"
 FAMILIES = ("bucket", "rabin", "gf2", "vlc", "sfft", "nn")
 _TAKE_FILES = ("rabin", "vlc", "sfft", "nn")
 _OF_A_RECORDING = ("format", "sample_rate", "axes")
@@ -80,10 +81,10 @@ def parse_arguments() -> argparse.Namespace:
         if path.is_dir() or not path.parent.is_dir():
             parser.error(f"{path} must name a file in a folder that exists")
     given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
-    if arguments.page and given - {"page", "json"}:
-        parser.error("--page goes with --json alone")
-    if "sweep" in given and given - {"sweep", "family", "size", "json", "trace"}:
-        parser.error("--sweep goes with a family, --size, --json and --trace alone")
+    if arguments.page and given - {"page", "json", "sweep"}:
+        parser.error("--page goes with --json and --sweep alone")
+    if "sweep" in given and given - {"sweep", "family", "size", "json", "trace", "page"}:
+        parser.error("--sweep goes with a family, --size, --json, --trace and --page alone")
     if arguments.file and arguments.family not in _TAKE_FILES:
         parser.error(f"{arguments.family} takes no file; {', '.join(_TAKE_FILES)} do")
     if arguments.size and (arguments.file or not (arguments.family or "sweep" in given)):
@@ -109,7 +110,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.page and not ON_GPU:
         raise ValueError("--page needs a GPU")
-    if arguments.page or arguments.plot:
+    if (arguments.page and arguments.sweep is None) or arguments.plot:
         require("matplotlib", "plot", "--page" if arguments.page else "--plot")
     names = "file", "size", "fields", "tones", "plot", "page", "sweep", *_OF_A_RECORDING
     given = {name: getattr(arguments, name) for name in names}
@@ -125,11 +126,13 @@ def run(arguments: argparse.Namespace) -> None:
         trace.write(arguments.trace)
     if not all(row.correct for row in rows):
         raise ValueError("a result was wrong")
-    if arguments.page:
+    if arguments.page and arguments.sweep is not None:
+        page.update_sweep(PAGE, arguments.sweep, rows)
+    elif arguments.page:
         from bench import chart  # it needs the extra
 
-        page.update(ROOT / "docs" / "benchmarks.md", machine, rows)
-        chart.draw(ROOT / "docs" / "benchmarks.png", machine, rows)
+        page.update(PAGE, machine, rows)
+        chart.draw(PAGE.with_suffix(".png"), machine, rows)
 
 
 def main() -> None:

@@ -43,9 +43,21 @@ def update(path: Path, machine: Machine, rows: list[Row]) -> None:
     for family in {row.family for row in rows}:
         body = [_cells(machine, row) for row in listed if row.family == family]
         parts[family] = _table([list(_HEADER), *body])
+    _write(path, parts)
 
+
+def update_sweep(path: Path, seed: int, rows: list[Row]) -> None:
+    """The rows come worst first."""
+    body = [
+        [f"`{row.op}`", row.input, duration(row.seconds), _ratios(row, row.peer_seconds)] for row in rows[:10]
+    ]
+    table = _table([["Op", "Input", "Time", "Speed over"], *body])
+    _write(path, {"sweep": f"The worst of {len(rows)} draws, with seed {seed}:\n\n{table}"})
+
+
+def _write(path: Path, parts: dict[str, str]) -> None:
     def fill(match: re.Match[str]) -> str:
-        return f"<!-- {match[1]} -->\n{parts[match[1]]}\n<!-- end -->"
+        return f"<!-- {match[1]} -->\n{parts[match[1]]}\n<!-- end -->" if match[1] in parts else match[0]
 
     page = re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", fill, path.read_text("utf-8"), flags=re.DOTALL)
     path.write_text(page, "utf-8")

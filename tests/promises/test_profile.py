@@ -143,7 +143,7 @@ def test_a_missing_file_gets_one_line(tmp_path):
         ["sfft", "--format", "cu8"],
         ["sfft", "file", "--sample-rate", "0"],
         ["vlc", "--page"],
-        ["--sweep", "--page"],
+        ["vlc", "--sweep", "--page"],
         ["vlc", "file", "--sweep"],
         ["--trace", "absent/trace.json"],
     ],

@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from bench import runner, sweep
+from bench import page, runner, sweep
 from bench.case import Options
+from bench.report import Row
 from bench.sweep.draw import Draw
 from support import ON_GPU
 
@@ -87,3 +88,18 @@ def test_the_worst_ratio_is_listed_first(monkeypatch, capsys, device, profile_he
     rows = json.loads(capsys.readouterr().out)["results"]
     listed = [round(1000 * row["peer_seconds"]["its twin"] / row["seconds"], 3) for row in rows]
     assert (listed, listed[0], len({row["op"] for row in rows})) == (sorted(listed), 0.1, 5)
+
+
+def test_the_page_gets_the_worst_ten_and_keeps_its_other_tables(tmp_path):
+    rows = [
+        Row("gf2", "mul", f"draw {i}", True, "", 4e-6, 1, "call", None, None, {"its twin": 1e-6}, {}, None)
+        for i in range(12)
+    ]
+    other = "<!-- bucket -->\nkept\n<!-- end -->\n"
+    (path := tmp_path / "page.md").write_text(f"<!-- sweep -->\nold\n<!-- end -->\n{other}")
+    page.update_sweep(path, 7, rows)
+    text = path.read_text("utf-8")
+    assert text.startswith("<!-- sweep -->\nThe worst of 12 draws, with seed 7:")
+    assert text.endswith(
+        f"| draw 9 | 4.00 us | **0.250\N{MULTIPLICATION SIGN}** its twin |\n<!-- end -->\n{other}"
+    )

@@ -21,9 +21,12 @@ def _field(draw: Draw) -> tuple[gf2.Field, int, int]:
 
 
 def _by_rows(call: Callable[..., Tensor], *operands: Tensor) -> Job:
-    """For a call whose last row of results depends on the operands' last rows alone."""
-    last = [each[-1:].clone(memory_format=torch.contiguous_format) for each in operands]
-    return Job(partial(call, *operands), lambda result: torch.equal(result[-1:], call(*last)))
+    """For a call whose last row of results depends on the operands' last rows alone.
+
+    The check has that row twice, so that it isn't the same call even if there is only one.
+    """
+    last = [torch.cat([each[-1:]] * 2).contiguous() for each in operands]
+    return Job(partial(call, *operands), lambda result: torch.equal(result[-1], call(*last)[0]))
 
 
 def _unary(name: str, draw: Draw) -> Job:
@@ -128,7 +131,8 @@ def _erasures(name: str, draw: Draw) -> Job:
 def _hash(call: Callable[..., Tensor], draw: Draw) -> Job:
     key, message = noise(16), draw.data(draw.size)
     parts = draw.lay_out(message).split(16 * ceil_div(draw.size, 16 * draw.trait("parts", 1, 3, 16)))
-    return Job(partial(call, key, *parts), lambda result: torch.equal(result, call(key, message)))
+    halves = message.split(16 * ceil_div(draw.size, 32))  # as no draw splits it
+    return Job(partial(call, key, *parts), lambda result: torch.equal(result, call(key, *halves)))
 
 
 JOBS: dict[str, Callable[[Draw], Job]] = {
