@@ -6,23 +6,39 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops.gf2.arithmetic import Arithmetic, field_arithmetic
+from bitwarp.ops.gf2.arithmetic import Arithmetic, addition, field_arithmetic
 from bitwarp.ops.gf2.elementwise import Binary
 from bitwarp.ops.gf2.fold import plan_fold
 from bitwarp.ops.gf2.packed import batch_shape, degree_of, from_ints, new_packed, to_rows
 from bitwarp.ops.gf2.strides import layout_of, merge
-from bitwarp.ops.gf2.tuning import COPY_USES, LEAST_BITS, WIDE_COLUMNS, WIDE_GAIN, WIDE_PROGRAMS
+from bitwarp.ops.gf2.tuning import (
+    BLOCKS,
+    BLOCKS_GAIN,
+    BLOCKS_PROGRAMS,
+    BLOCKS_REGISTERS,
+    COPY_USES,
+    EMULATION_COST,
+    LEAST_BITS,
+    LEAST_SQUARES,
+    SQUARE_ROWS,
+    WIDE_COLUMNS,
+    WIDE_GAIN,
+    WIDE_PROGRAMS,
+)
+from bitwarp.ops.gpu import has_bit_products
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, seen_as
 from bitwarp.ops.register import op
 from bitwarp.ops.tensors import ceil_div, distinct
 from bitwarp.reference.gf2 import field as reference
+from bitwarp.triton_kernels.gf2 import fragments, parity, spans
 from bitwarp.triton_kernels.gf2 import matmul as kernels
-from bitwarp.triton_kernels.gf2 import parity, spans
 from bitwarp.triton_kernels.gf2.spec import Spec
 from bitwarp.triton_kernels.strided import hide
 
 SPAN = spans.SPAN.value
+_BLOCK_ROWS, _ROW_WORDS = fragments.BLOCK_ROWS.value, fragments.ROW_WORDS.value
+_PAIR = 8  # bytes that a thread moves at a time, of a block
 
 _NO_BATCH = layout_of(merge((), (), ()))
 
@@ -51,23 +67,24 @@ def _(a: Tensor, b: Tensor, *, modulus: str) -> Tensor:
 def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
     arithmetic = field_arithmetic(modulus, a.device)
     n, multiply_wide, fold = arithmetic.n, _plan_wide(arithmetic), plan_fold("dot", arithmetic)
-    multiply_bits, lanes = _plan_bits(), arithmetic.lanes
+    multiply_bits, multiply_blocks, lanes = _plan_bits(), _plan_blocks(arithmetic), arithmetic.lanes
+    slowdown = 1 if has_bit_products(a) else EMULATION_COST
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
         *batch, rows, inner = batch_shape(a, n)
-        columns, rank = batch_shape(b, n)[-1], len(batch)
-        # Only a fold shares out the inner dimension, so for any other way the result must make the job large.
-        if 0 < inner <= rows * columns and 0 not in batch:
-            if n == 1 and min(rows, inner, columns) >= LEAST_BITS:
+        columns, rank, matrices = batch_shape(b, n)[-1], len(batch), math.prod(batch)
+        if matrices * rows * inner * columns > 0:
+            # The other ways don't share out the inner dimension, so the result must make their job large.
+            is_shallow, wide_gain = inner <= rows * columns, _wide_gain(matrices, rows, columns, lanes)
+            if is_shallow and n == 1 and min(rows, inner, columns) >= LEAST_BITS:
                 return multiply_bits(a, b)
-            if lanes > 1 and min(inner, columns) >= COPY_USES:
-                gains = [_wide_gain(batch, *sides, lanes) for sides in ((rows, columns), (columns, rows))]
-                if gains[1] > 2 * max(gains[0], 1):
-                    return multiply_wide(b.mT, _by_rows(a.mT, rank)).mT.contiguous()
-            b = _by_rows(b, rank) if min(rows, columns) >= COPY_USES else b
-            fits = lanes > 1 and b.stride(-1) == 1
-            if fits and (columns >= WIDE_COLUMNS or _wide_gain(batch, rows, columns, lanes) > 1):
-                return multiply_wide(a, b)
+            blocks_gain = _blocks_gain(matrices, rows, inner, columns, lanes) / slowdown if lanes > 1 else 0
+            if blocks_gain > max(wide_gain, 1):
+                return multiply_blocks(a, b)
+            if is_shallow:
+                b = _by_rows(b, rank) if min(rows, columns) >= COPY_USES else b
+                if lanes > 1 and b.stride(-1) == 1 and (columns >= WIDE_COLUMNS or wide_gain > 1):
+                    return multiply_wide(a, b)
         shape = *batch, rows, columns, *a.shape[rank + 1 :]
         left, right = a.unsqueeze(rank + 1), b.transpose(rank, rank + 1).unsqueeze(rank)
         return fold(left.expand(shape), right.expand(shape))
@@ -76,16 +93,47 @@ def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
 
 
 def _by_rows(matrices: Tensor, rank: int) -> Tensor:
-    """With each row's elements side by side. A matrix that the batch repeats is copied once."""
+    """With each row's elements side by side."""
     if matrices.stride(rank + 1) == math.prod(matrices.shape[rank + 2 :]):
         return matrices
-    own = distinct(matrices).expand(*[-1] * rank, *matrices.shape[rank:])
-    return own.contiguous().expand_as(matrices)
+    return _each_once(matrices, rank).contiguous().expand_as(matrices)
 
 
-def _wide_gain(batch: list[int], rows: int, columns: int, lanes: int) -> float:
+def _in_pairs(matrices: Tensor) -> Tensor:
+    """With rows that are whole, aligned pairs of words. They may have grown, by arbitrary elements."""
+    if matrices.stride(-1) == 1 and has_whole_vectors(matrices, _PAIR):
+        return matrices
+    own, columns = _each_once(matrices, matrices.ndim - 2), matrices.shape[-1]
+    padded = own.new_empty((*own.shape[:-1], columns + -columns % (_PAIR // own.itemsize)))
+    padded[..., :columns] = own
+    return padded.expand(*matrices.shape[:-1], -1)
+
+
+def _each_once(matrices: Tensor, rank: int) -> Tensor:
+    """Without the batch's repeats, which need no copies of their own."""
+    return distinct(matrices).expand(*[-1] * rank, *matrices.shape[rank:])
+
+
+def _cut_inner(matrices: int, rows: int, inner: int, columns: int, lanes: int) -> tuple[int, int]:
+    """The programs of a product in blocks, and the terms that each sums: all, unless too few would run."""
+    side = _ROW_WORDS * lanes
+    programs = matrices * ceil_div(rows, BLOCKS * _BLOCK_ROWS) * ceil_div(columns, side)
+    parts = max(1, min(BLOCKS_PROGRAMS // programs, inner // (side * LEAST_SQUARES)))
+    part = ceil_div(inner, parts * side) * side
+    return programs * ceil_div(inner, part), part
+
+
+def _blocks_gain(matrices: int, rows: int, inner: int, columns: int, lanes: int) -> float:
+    """The tensor cores' speed over a fold's. It falls as blocks are few or partly empty, or programs few."""
+    programs, part = _cut_inner(matrices, rows, inner, columns, lanes)
+    height = SQUARE_ROWS + min(rows + -rows % _BLOCK_ROWS, BLOCKS * _BLOCK_ROWS)
+    paid = max(programs, BLOCKS_PROGRAMS) * height * part * _ROW_WORDS * lanes
+    return BLOCKS_GAIN * matrices * rows * inner * columns / paid
+
+
+def _wide_gain(matrices: int, rows: int, columns: int, lanes: int) -> float:
     """The wide kernel's speed over a fold's. It falls as its spans are short, or its programs few."""
-    matrices, in_span = math.prod(batch), SPAN * lanes // 4
+    in_span = SPAN * lanes // 4
     programs = max(matrices * ceil_div(rows, lanes) * ceil_div(columns, in_span), WIDE_PROGRAMS)
     return WIDE_GAIN * matrices * rows * columns / (programs * lanes * in_span)
 
@@ -109,16 +157,41 @@ def _plan_bits() -> Binary:
     return multiply
 
 
+def _plan_blocks(arithmetic: Arithmetic) -> Binary:
+    options = {"num_warps": 1, "maxnreg": BLOCKS_REGISTERS, "BLOCKS": BLOCKS}
+    launch = arithmetic.launches(fragments.multiply_blocks, lambda spec: options)
+    add_up = plan_fold("sum", addition(arithmetic.n))
+
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        (*batch, rows, inner), columns = a.shape, b.shape[-1]
+        a, b = _in_pairs(a), _in_pairs(b)
+        width, layout = b.shape[-1], _batch_layout(a, b)
+        programs, part = _cut_inner(math.prod(batch), rows, inner, width, arithmetic.lanes)
+        parts = [ceil_div(inner, part)] if part < inner else []
+        out = new_packed(a, (*batch, *parts, rows, width), arithmetic.n)
+        arguments = hide(rows, inner, width, part), layout, hide(a.stride(-2), b.stride(-2))
+        launch().variant(len(layout))(programs, a, b, out, *arguments)
+        if parts:
+            terms = out[..., :columns].movedim(-3, -1)
+            return add_up(terms, terms)
+        return out if width == columns else out[..., :columns].clone(memory_format=torch.contiguous_format)
+
+    return multiply
+
+
+def _batch_layout(a: Tensor, b: Tensor) -> tuple:
+    return layout_of(merge(a.shape[:-2], a.stride()[:-2], b.stride()[:-2])) if a.ndim > 2 else _NO_BATCH
+
+
 def _plan_wide(arithmetic: Arithmetic) -> Binary:
     launch = arithmetic.launches(kernels.wide_matmul, span_options)
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
         *batch, rows, inner = a.shape
-        columns, a_strides, b_strides = b.shape[-1], a.stride(), b.stride()
+        columns, layout = b.shape[-1], _batch_layout(a, b)
         out = new_packed(a, (*batch, rows, columns), arithmetic.n)
-        layout = layout_of(merge(batch, a_strides[:-2], b_strides[:-2])) if batch else _NO_BATCH
         programs = math.prod(batch) * ceil_div(rows, arithmetic.lanes) * ceil_div(columns * b.itemsize, SPAN)
-        arguments = hide(rows, inner, columns), layout, hide(*a_strides[-2:], b_strides[-2])
+        arguments = hide(rows, inner, columns), layout, hide(*a.stride()[-2:], b.stride(-2))
         launch(has_whole_vectors(b)).variant(len(layout))(programs, a, b, out, *arguments)
         return out
 
@@ -130,7 +203,7 @@ def span_options(spec: Spec, by_vectors: bool) -> dict[str, Any]:
     return {"num_warps": 1, "maxnreg": 96, "VECTORS": by_vectors}
 
 
-def has_whole_vectors(rows: Tensor) -> bool:
-    """Whether each row, whose elements lie side by side, starts and ends on a 16-byte boundary."""
+def has_whole_vectors(rows: Tensor, vector: int = 16) -> bool:
+    """Whether each row, whose elements lie side by side, starts and ends on a boundary of `vector` bytes."""
     used = [stride for size, stride in zip(rows.shape, rows.stride()[:-1], strict=False) if size > 1]
-    return (rows.data_ptr() | math.gcd(rows.shape[-1], *used) * rows.itemsize) & 15 == 0
+    return (rows.data_ptr() | math.gcd(rows.shape[-1], *used) * rows.itemsize) % vector == 0

@@ -1,5 +1,7 @@
 """`sum`, `dot`, `matmul` and `evaluate`."""
 
+import math
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from bitwarp import gf2
 from bitwarp.ops.gf2 import fold
+from bitwarp.ops.gpu import has_bit_products
 from bitwarp.reference.gf2 import field as reference
 from support import by_reference, on_gpu, random_bytes, random_tensor
 
@@ -142,9 +145,9 @@ def test_matmul_by_a_transpose_copies_it_once_for_the_whole_batch(device):
 
 @pytest.mark.parametrize(
     ("n", "a_shape", "columns", "wide"),
-    [(8, (16, 2), 200, 1), (16, (2, 200, 16), 16, 1), (8, (16, 3), 16, 0), (65, (2, 16, 2), 16, 0)],
+    [(8, (16, 2), 200, 1), (8, (16, 3), 16, 0), (65, (2, 16, 2), 16, 0)],
 )
-def test_matmul_of_transposed_and_tall_operands(device, launches, monkeypatch, n, a_shape, columns, wide):
+def test_matmul_by_a_transposed_operand(device, launches, monkeypatch, n, a_shape, columns, wide):
     monkeypatch.setattr("bitwarp.ops.gf2.matmul.WIDE_PROGRAMS", 1)
     field = gf2.Field(n)
     a, b = (
@@ -154,6 +157,75 @@ def test_matmul_of_transposed_and_tall_operands(device, launches, monkeypatch, n
     result = field.matmul(a, b)
     assert torch.equal(result.cpu(), by_reference(field.matmul, a, b))
     assert (result.is_contiguous(), launches["wide_matmul"]) == (True, wide)
+
+
+@pytest.fixture
+def in_blocks(monkeypatch):
+    """Small products then go to the tensor cores, as large ones do."""
+    monkeypatch.setattr("bitwarp.ops.gf2.matmul.BLOCKS_GAIN", 1e9)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("n", "rows", "inner", "columns"),
+    [(8, 16, 64, 40), (8, 137, 3, 1), (1, 9, 33, 5), (5, 20, 35, 7), (13, 3, 17, 18), (16, 18, 16, 16)],
+)
+def test_matmul_in_blocks(device, launches, in_blocks, n, rows, inner, columns):
+    """The bits from n up are random too."""
+    field = gf2.Field(n)
+    a, b = (
+        random_bytes(math.prod(shape) * field.dtype.itemsize, device).view(field.dtype).view(shape)
+        for shape in [(rows, inner), (inner, columns)]
+    )
+    result = field.matmul(a, b)
+    assert torch.equal(result.cpu(), by_reference(field.matmul, a, b))
+    assert (result.is_contiguous(), launches["multiply_blocks"]) == (True, 1)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[..., 8:16],
+        lambda x: x[..., 1:9],
+        lambda x: x[..., :8].mT,
+        lambda x: x[:, :1, :8].expand(2, 8, 8),
+    ],
+    ids=["sliced", "misaligned", "transposed", "repeated"],
+)
+def test_matmul_in_blocks_of_any_layout(device, launches, in_blocks, view):
+    field, x = gf2.Field(8), view(random_bytes(2 * 8 * 16, device).view(2, 8, 16))
+    for a, b in (x, x[1]), (x[0], x):
+        assert torch.equal(field.matmul(a, b).cpu(), by_reference(field.matmul, a, b))
+    assert launches["multiply_blocks"] == 2
+
+
+@pytest.mark.sanitize
+def test_a_long_inner_dimension_is_cut_into_parts(device, launches, in_blocks, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.gf2.matmul.LEAST_SQUARES", 1)
+    field = gf2.Field(8)
+    a, b = random_tensor(field, (2, 3, 101), device), random_tensor(field, (101, 5), device, 1)
+    result = field.matmul(a, b)
+    assert torch.equal(result.cpu(), by_reference(field.matmul, a, b))
+    assert (result.is_contiguous(), launches["multiply_blocks"], launches["fold_rows"]) == (True, 1, 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [3, 8, 13, 16])
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((1000, 1003), (1003, 1001)),
+        ((100_001, 64), (64, 24)),
+        ((64, 300_001), (300_001, 64)),
+        ((3, 500, 64, 64), (500, 64, 64)),
+    ],
+)
+def test_square_tall_deep_and_batched_products_go_in_blocks(device, launches, n, a_shape, b_shape):
+    field = gf2.Field(n)
+    a, b = random_tensor(field, a_shape, device), random_tensor(field, b_shape, device, 1)
+    assert torch.equal(field.matmul(a, b), field.dot(a.unsqueeze(-2), b.mT.unsqueeze(-3)))
+    assert launches["multiply_blocks"] == 1 or not has_bit_products(a)
 
 
 @pytest.mark.sanitize
