@@ -15,7 +15,8 @@ from bitwarp.ops.forms import Steps, syncing
 from bitwarp.ops.gf2.arithmetic import field_arithmetic
 from bitwarp.ops.gf2.matmul import matmul_op
 from bitwarp.ops.gf2.packed import batch_shape, degree_of, dtype_of, from_ints, limb_shape, to_matrices
-from bitwarp.ops.gf2.tuning import FEW_THREADS, LEAST_TILES, TILE_WORD_BITS
+from bitwarp.ops.gf2.panels import Panels
+from bitwarp.ops.gf2.tuning import FEW_THREADS, LEAST_TILES, MOST_ASPECT, PANELS_FROM, TILE_WORD_BITS
 from bitwarp.ops.gpu import multiprocessors
 from bitwarp.ops.memory import Pointer, Scratch
 from bitwarp.ops.register import op
@@ -72,7 +73,7 @@ def _(a: Tensor, b: Tensor, *, modulus: str) -> Tensor:
 
 @rank_op.planner
 def _(a: Tensor, *, modulus: str) -> Callable[[Tensor], Tensor]:
-    eliminate = Elimination(modulus, a.device)
+    eliminate = _plan_elimination(modulus, a.device)
 
     def rank(a: Tensor) -> Tensor:
         eliminate(None, ranks := _new_ranks(a, modulus=modulus), a, None)
@@ -85,7 +86,7 @@ def _(a: Tensor, *, modulus: str) -> Callable[[Tensor], Tensor]:
 class _Solve(Steps):
     def __init__(self, a: Tensor, b: Tensor, modulus: str) -> None:
         self._modulus, self._n = modulus, degree_of(modulus)
-        self._eliminate, self._clear = Elimination(modulus, a.device), Prepare()
+        self._eliminate, self._clear = _plan_elimination(modulus, a.device), Prepare()
 
     def allocate(self, a: Tensor, b: Tensor) -> tuple[Tensor]:
         return (contiguous_like(b),)
@@ -104,6 +105,20 @@ class _Solve(Steps):
             (identity[..., 0] if n > 64 else identity).diagonal(0, rank - 2, rank - 1).fill_(1)
             self._eliminate(status, inverse := contiguous_like(a), a, identity)
             out[0].copy_(matmul_op(_spread(inverse, b, n), b, modulus=self._modulus))
+
+
+def _plan_elimination(modulus: str, device: torch.device) -> Callable[..., None]:
+    by_columns = Elimination(modulus, device)
+    if field_arithmetic(modulus, device).lanes == 1:
+        return by_columns
+    by_panels = Panels(modulus, device)
+
+    def eliminate(status: Pointer, out: Tensor, a: Tensor, b: Tensor | None) -> None:
+        short, long = sorted(a.shape[-2:])
+        is_large = short >= PANELS_FROM and long <= short * MOST_ASPECT and a.numel() > 0
+        (by_panels if is_large else by_columns)(status, out, a, b)
+
+    return eliminate
 
 
 class Elimination:

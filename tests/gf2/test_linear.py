@@ -39,7 +39,14 @@ def test_against_galois(anywhere, n):
 @pytest.mark.parametrize(
     ("n", "shape", "columns"),
     [
-        *[(1, (700,), 3), (8, (10,), 1), (8, (3, 301), 301), (8, (2000, 17), 2), (13, (150, 40), 5)],
+        *[
+            (1, (700,), 3),
+            (8, (10,), 1),
+            (8, (3, 301), 301),
+            (8, (63,), 63),
+            (8, (2000, 17), 2),
+            (13, (150, 40), 5),
+        ],
         *[
             (16, (1024,), 1),
             (32, (131,), 7),
@@ -69,6 +76,81 @@ def test_the_rank_of_a_product(device, n, size):
 def test_ranks_of_any_shape(device, n, rows, columns):
     field, a = gf2.Field(n), torch.randint(256, (2, 1, rows, columns), dtype=torch.uint8, device=device)
     assert torch.equal(field.rank(a).cpu(), by_reference(field.rank, a))
+
+
+@pytest.fixture
+def by_panels(monkeypatch, launches):
+    """Small matrices are then eliminated as large ones are."""
+    monkeypatch.setattr("bitwarp.ops.gf2.linear.PANELS_FROM", 1)
+    monkeypatch.setattr("bitwarp.ops.gf2.linear.MOST_ASPECT", 1 << 20)
+    yield
+    assert launches["choose_pivots"]
+    assert not launches["eliminate"]
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("n", "shape", "columns"),
+    [(1, (70,), 3), (8, (35,), 33), (3, (2, 5), 1), (13, (18,), 2), *on_gpu((1, (300,), 260))],
+)
+def test_solutions_by_panels(device, by_panels, n, shape, columns):
+    field = gf2.Field(n)
+    a, x = invertible(field, shape, device), random_tensor(field, (*shape, columns), device, 1)
+    spare = -(1 << n) & 255 if n <= 8 else -(1 << n)  # bits, which count for nothing
+    assert torch.equal(field.solve(a | spare, field.matmul(a, x) | spare), x)
+
+
+@pytest.mark.parametrize(("n", "rows", "columns"), [(1, 20, 9), (2, 34, 40), (16, 19, 18)])
+def test_ranks_by_panels_that_lack_pivots(device, by_panels, n, rows, columns):
+    field = gf2.Field(n)
+    a = random_tensor(field, (2, rows, columns), device)
+    a[0, :, 1], a[0, 3], a[0, :, 5], a[0, 7] = 0, 0, a[0, :, 2], a[0, 4]
+    a[1, 2:] = 0
+    assert torch.equal(field.rank(a).cpu(), by_reference(field.rank, a))
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("n", [1, 8])
+def test_pivots_among_more_rows_than_threads(device, by_panels, n):
+    """The later rows give earlier columns their pivots."""
+    a = torch.zeros(4200, 4, dtype=torch.uint8, device=device)
+    a[:600, 2:], a[590, 1], a[4190, 0] = 1, 1, 1
+    assert gf2.Field(n).rank(a) == 3
+
+
+def test_panels_report_a_singular_matrix(device, by_panels):
+    field, a = gf2.Field(8), torch.eye(3, dtype=torch.uint8, device=device).repeat(2, 1, 1)
+    assert field.solve_into(torch.empty_like(a), a, a) == 0
+    a[0, 1, 1] = 0
+    assert field.solve_into(torch.empty_like(a), a, a) == Status.BAD_DATA
+    with pytest.raises(ValueError, match=r"a\[0\] has rank 2$"):
+        field.solve(a, a[..., :0])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [1, 2, 8, 16])
+def test_large_matrices_of_each_kind(device, n):
+    field, size = gf2.Field(n), 2500
+    a, x = invertible(field, (size,), device), random_tensor(field, (size, 2), device, 1)
+    shuffle = torch.eye(size, dtype=a.dtype, device=device)[torch.randperm(size, device=device)]
+    for each in a, shuffle, (a | 1).triu().flip(0):
+        assert torch.equal(field.solve(each, field.matmul(each, x)), x)
+    kinds = [
+        a * 0,
+        a[:, :1250].repeat_interleave(2, 1),
+        a[:1250].repeat_interleave(2, 0),
+        field.matmul(a[:, :777], a[:777]),
+        a,
+    ]
+    assert field.rank(torch.stack(kinds)).tolist() == [0, 1250, 1250, 777, size]
+    assert field.rank(a[:100]) == field.rank(a[:, :100]) == 100
+
+
+@pytest.mark.gpu
+def test_a_team_shares_a_long_matrix_of_bytes(device, launches):
+    field = gf2.Field(8)
+    a = field.matmul(random_tensor(field, (20_000, 30), device), invertible(field, (50,), device)[:30])
+    assert (field.rank(a), launches["eliminate"]) == (30, 1)
 
 
 def test_a_pivot_far_down_a_long_matrix(device):
