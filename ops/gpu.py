@@ -83,6 +83,11 @@ def has_warpgroups(tensor: Tensor) -> bool:
     return QUICK and tensor.is_cuda and torch.cuda.get_device_properties(tensor.device).major == _HOPPER
 
 
+def has_bit_products(tensor: Tensor) -> bool:
+    """Whether the tensor cores multiply single bits. After Hopper, ptxas emulates that with bytes."""
+    return not tensor.is_cuda or torch.cuda.get_device_properties(tensor.device).major <= _HOPPER
+
+
 def all_multiprocessors(tensor: Tensor) -> int:
     """How many the tensor's GPU has. The interpreter counts as one."""
     return torch.cuda.get_device_properties(tensor.device).multi_processor_count if tensor.is_cuda else 1

@@ -57,6 +57,19 @@ WIDE_PROGRAMS = 1024  # fewer take as long
 COPY_USES = 16  # an operand is copied into a better layout if each entry takes part in so many products
 LEAST_BITS = 64  # rows, columns and terms of a product over GF(2) that goes to the tensor cores
 
+# Products and elimination on the tensor cores, in fields of up to 16 bits. From instruction counts.
+
+BLOCKS, BLOCKS_REGISTERS = 8, 168  # in a warp's share of a product, and what lets 12 warps run at once
+SQUARE_ROWS = 96  # getting a square of b ready takes as long as multiplying so many rows by it
+BLOCKS_GAIN = 32  # the speed of those multiplications over a fold's
+EMULATION_COST = 7  # times as long, where the tensor cores have no product of bits
+BLOCKS_PROGRAMS = 1024  # fewer take as long, so the inner dimension is then cut into parts
+LEAST_SQUARES = 8  # of b, in such a part
+PANELS_FROM = 64  # rows and columns of a matrix that is eliminated by panels,
+MOST_ASPECT = 64  # unless it is longer than so many times its width: one program searches it for pivots
+PIVOT_THREADS = 256
+COMBINING_PROGRAMS, COMBINING_REGISTERS = 16, 128  # that a multiprocessor runs at once, and what lets it
+
 # Erasure codes
 
 SHORT_SHARD = 256  # bytes. A batch of shorter ones is copied into one long stripe,

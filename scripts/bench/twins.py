@@ -22,6 +22,8 @@ def gf2_cases() -> Iterator[Case]:
     a, b = noise(2, 4096, 4096) & 1
     integers = partial(torch._int_mm, a.view(torch.int8), b.view(torch.int8))
     yield _matmul_case(gf2.Field(1), a, b, "4,096 square", {"torch's int8 product": lambda: integers() & 1})
+    for n in 1, 8, 16:
+        yield from _system_cases(gf2.Field(n), 8192)
     yield from (_short_shards_case(*each) for each in [(10, 4, 64), (4, 2, 16), (223, 32, 1)])
     yield from (_own_losses_case(stripes) for stripes in (1000, 100_000))
 
@@ -73,6 +75,21 @@ def _matmul_case(field: gf2.Field, a: Tensor, b: Tensor, name: str, twins: dict)
     return _case(
         "gf2 matmul", f"GF(2^{field.n}), {name}", partial(field.matmul, a, b), check, work, "mul", twins
     )
+
+
+def _system_cases(field: gf2.Field, side: int) -> Iterator[Case]:
+    """Triangles with ones on their diagonals have an invertible product. The twin has side^3 / 3 products."""
+    square, b = random_elements(field, side, side), random_elements(field, side)
+    lower, upper = square.tril().fill_diagonal_(1), square.triu().fill_diagonal_(1)
+    a = field.matmul(lower, upper)[torch.randperm(side, device=DEVICE)]
+    name, work = f"GF(2^{field.n}), {side:,} square", side**3 // 3
+    twins = {"matmul of as many products": partial(field.matmul, a[: side // 3], square)}
+    yield _case("gf2 rank", name, partial(field.rank, a), lambda rank: int(rank) == side, work, "mul", twins)
+
+    def solves(x: Tensor) -> bool:
+        return not field.add(field.dot(a, x), b).any()
+
+    yield _case("gf2 solve", name, partial(field.solve, a, b), solves, work, "mul", twins)
 
 
 def _short_shards_case(k: int, m: int, size: int) -> Case:

@@ -60,6 +60,10 @@ def _bits(NAME: tl.constexpr, a, b, c, d):
         x, y = a.to(tl.uint64) << 32 | b, c.to(tl.uint64) << 32 | d
         low, high = carryless.multiply_add(x, y, y, x, True)
         return low, low >> 32, high, high >> 32
+    elif NAME == "ballot":
+        return (ptx.ballot(a < b),)
+    elif NAME == "count_common_bits":
+        return ptx.count_common_bits((a, b, c, d), (a ^ c >> 1, b + d))
     elif NAME == "same_bit":
         return ptx.same_bit(a, 0), ptx.same_bit(a, 30)
     elif NAME == "sum_through_lane":

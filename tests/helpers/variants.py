@@ -183,6 +183,7 @@ def every_kernel():
     gf2.clmul(rows, rows)
     gf2.Field(8).matmul(data[:2], data.expand(2, -1))
     gf2.Field(1).matmul(zeros(64, 64), zeros(64, 64))
+    gf2.Field(8).matmul(zeros(512, 32, 32), zeros(32, 32))
     divide(gf2.Field(8))
     gf2.Field(8).square(data)
     gf2.Field(8).sum(data)
@@ -195,7 +196,8 @@ def every_kernel():
     small.fft(elements(small, 4))
     small.pow(elements(small, 1000), rows)
     solve(gf2.Field(8), 200)
-    solve(gf2.Field(33), 4)
+    solve(gf2.Field(8), 4)
+    solve(gf2.Field(33), 200)
     with clmad.disabled():
         large.inv(large.tensor([1]))
 
@@ -289,6 +291,8 @@ def _gf2_packed():
                 field.sum(a.expand_as(matrix), 0)
         for columns in (512, 513) if n <= 16 else ():
             field.matmul(matrix, elements(field, 32, columns))
+        if n <= 16:
+            field.matmul(matrix.expand(512, -1, -1), matrix)
     gf2.Field(8).mul(zeros(2, 1, 2, 1, 2), zeros(2, 1, 2, 1))
     for path in PATHS:
         with path():
@@ -306,6 +310,10 @@ def _gf2_fft():
 
 
 def _gf2_jobs():
+    for n in 1, 16:
+        solve(gf2.Field(n), 64)
+    with mock.patch("bitwarp.ops.gf2.linear.multiprocessors", return_value=99):
+        gf2.Field(5).rank(zeros(4000, 40))  # too long for panels
     for size in 16, 17:
         gf2.ReedSolomon(1, 1).encode(zeros(1, size))
         gf2.ReedSolomon(1, 1).verify(zeros(2, size))

@@ -9,6 +9,8 @@ and back. `unrolled` multiplies in small fields, and `leaves` in large ones, whe
     elementwise        sums, products and powers of elements
     fold               sums, dot products and polynomial values along a dimension
     matmul, erasure    constants times long rows, which a warp holds as `spans` and looks up by `nibbles`
+    fragments          larger matrix products in small fields, as products of bits on the tensor cores
     elimination        ranks and solutions, in a working copy of the `rows`
+    panels             the same for large matrices in small fields, by such products
     additive           the additive FFT, in a `tile` of shared memory
 """

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels.interpreter import INTERPRETED
+from bitwarp.triton_kernels.ptx.bits import popcount
 
 
 @triton.jit
@@ -34,6 +35,23 @@ def multiply_fragments(sums, a, b):
         operands = [sums[0], sums[1], sums[2], sums[3], a[0], a[1], a[2], a[3], b[0], b[1]]
         constraints: tl.constexpr = "=f,=f,=f,=f,f,f,f,f,r,r,r,r,r,r"
         return tl.inline_asm_elementwise(asm, constraints, operands, (tl.float32,) * 4, False, 1)
+
+
+@triton.jit
+def count_common_bits(a, b):
+    """a @ b.T in integers, for bits: a of 16 x 256 and b of 8 x 256. They lie as in `multiply_fragments`."""
+    if INTERPRETED:
+        WARPS: tl.constexpr = b[0].numel // 32
+        right, counts = tl.reshape(tl.join(b[0], b[1]), (WARPS, 1, 8, 8)), ()
+        for i in tl.static_range(2):
+            left = tl.reshape(tl.join(a[i], a[i + 2]), (WARPS, 8, 1, 8))
+            counts += tl.split(tl.reshape(tl.sum(popcount(left & right), 3).to(tl.uint32), (b[0].numel, 2)))
+        return counts
+    else:
+        asm: tl.constexpr = """mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc
+            {$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {0, 0, 0, 0};"""
+        operands = [a[0], a[1], a[2], a[3], b[0], b[1]]
+        return tl.inline_asm_elementwise(asm, "=r,=r,=r,=r,r,r,r,r,r,r", operands, (tl.uint32,) * 4, False, 1)
 
 
 @triton.jit

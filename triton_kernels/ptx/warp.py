@@ -64,6 +64,19 @@ def wait_for_kernel_ahead():
 
 
 @triton.jit
+def ballot(holds):
+    """The threads of this warp for which it holds, as a bit mask."""
+    assert_one_each(holds)
+    if INTERPRETED:
+        bit = tl.reshape(holds, (holds.numel // WARP, WARP)).to(tl.uint32)
+        ones = tl.sum(bit << tl.arange(0, WARP).to(tl.uint32), 1, keep_dims=True)
+        return tl.reshape(tl.broadcast_to(ones, bit.shape), holds.shape)
+    else:
+        asm: tl.constexpr = "vote.sync.ballot.b32 $0, $1, -1;"
+        return tl.inline_asm_elementwise(asm, "=r,b", [holds], tl.uint32, False, 1)
+
+
+@triton.jit
 def same_bit(word, BIT: tl.constexpr):
     """Which threads of this warp have this bit of their word as this thread does, as a bit mask."""
     assert_one_each(word)
