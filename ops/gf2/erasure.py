@@ -4,6 +4,7 @@ Encoding and decoding are one job, which `gf2_rebuild` does. `gf2_decode` adds a
 """
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,13 +14,14 @@ from torch import Tensor
 
 from bitwarp.ops.gf2.arithmetic import field_arithmetic
 from bitwarp.ops.gf2.matmul import SPAN, has_whole_vectors, span_options
-from bitwarp.ops.gf2.tuning import MANY_STRIPES, SHORT_SHARD
+from bitwarp.ops.gf2.short_shards import are_short, plan_tiles
 from bitwarp.ops.memory import seen_as
 from bitwarp.ops.register import op
 from bitwarp.ops.steps import Prepare
-from bitwarp.ops.tensors import INT_OF_SIZE, aligned, as_bytes, ceil_div, from_bytes, to_bytes
+from bitwarp.ops.tensors import ceil_div, from_bytes, to_bytes
 from bitwarp.reference.gf2 import erasure as reference
 from bitwarp.triton_kernels.gf2 import erasure as kernels
+from bitwarp.triton_kernels.gf2 import short_shards
 
 GROUP = 4  # shards that a program computes, one for each byte of a word
 _NO_ROW = -1
@@ -60,13 +62,16 @@ def _new_shards(shards: Tensor, given: list[int], first: int, count: int, **opti
 def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
     send, arithmetic = Prepare().send, field_arithmetic(hex(reference.MODULUS), shards.device)
     launch = arithmetic.launches(kernels.rebuild_shards, span_options)
+    launch_tiles = plan_tiles(short_shards.rebuild_short_shards, arithmetic, shards)
 
     def rebuild(shards: Tensor, given: list[int], first: int, count: int) -> Tensor:
-        size, batch = shards.shape[-1], shards.shape[:-2]
-        if 0 < size < SHORT_SHARD and math.prod(batch) >= MANY_STRIPES and count:
-            joined = _swapped(_stripes(shards)).flatten(1)
-            return _swapped(rebuild(joined, given, first, count).view(count, -1, size)).unflatten(0, batch)
         out = _new_shards(shards, given, first, count)
+        if count and are_short(shards):
+            groups, recipe = _short_recipe(tuple(given), first, count, k, matrix)
+            launch_tiles(
+                len(given) + GROUP * groups, shards, out, send(recipe, out), len(given), count, groups
+            )
+            return out
         groups, recipe = _recipe(tuple(given), first, count, k, matrix)
         if out.numel() == 0:
             return out
@@ -77,13 +82,6 @@ def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
         return out
 
     return rebuild
-
-
-def _swapped(shards: Tensor) -> Tensor:
-    """A copy with the first two of three dimensions swapped. torch moves wide numbers faster than bytes."""
-    words = aligned(shards).flatten().view(INT_OF_SIZE[math.gcd(shards.shape[-1], 8)])
-    swapped = words.view(*shards.shape[:2], -1).transpose(0, 1).contiguous()
-    return as_bytes(swapped).view(*swapped.shape[:2], -1)
 
 
 def share_out(shards: Tensor, groups: int) -> tuple[int, Tensor, tuple[int, int, int]]:
@@ -105,20 +103,34 @@ def _recipe(
     given: tuple[int, ...], first: int, count: int, k: int, matrix: str
 ) -> tuple[int, tuple[int, ...]]:
     """The number of groups, and the words that `triton_kernels/gf2/erasure.py` describes."""
-    _check_distinct(given)
-    wanted, used = range(first, first + count), reference.best_of(given, k)
-    lost = [shard for shard in wanted if shard not in given]
-    weights = reference.weights(used, lost, matrix)
+    wanted = range(first, first + count)
+    lost, groups = _weigh(given, wanted, k, matrix)
     words: list[int] = []
-    starts = range(0, max(1, len(lost)), GROUP)
-    for start in starts:
-        columns = dict(zip(used, _columns(weights, start), strict=False))
-        for shard in given:
-            words.append(columns.get(shard, 0))
-            words.append(shard - first if start == 0 and shard in wanted else _NO_ROW)
-        rows = [shard - first for shard in lost[start : start + GROUP]]
+    for group, columns in enumerate(groups or [[0] * len(given)]):
+        for shard, column in zip(given, columns, strict=True):
+            words += column, shard - first if group == 0 and shard in wanted else _NO_ROW
+        rows = [shard - first for shard in lost[GROUP * group : GROUP * (group + 1)]]
         words += rows + [_NO_ROW] * (GROUP - len(rows))
-    return len(starts), tuple(words)
+    return max(1, len(groups)), tuple(words)
+
+
+@functools.lru_cache(maxsize=256)
+def _short_recipe(
+    given: tuple[int, ...], first: int, count: int, k: int, matrix: str
+) -> tuple[int, tuple[int, ...]]:
+    """The same for `rebuild_short_shards`."""
+    wanted = range(first, first + count)
+    lost, groups = _weigh(given, wanted, k, matrix)
+    return len(groups), (*itertools.chain(*groups), *map([*given, *lost].index, wanted))
+
+
+def _weigh(given: tuple[int, ...], wanted: range, k: int, matrix: str) -> tuple[list[int], list[list[int]]]:
+    """The shards that must be computed, and for each group of them, a word of weights for each given one."""
+    _check_distinct(given)
+    used, lost = reference.best_of(given, k), [shard for shard in wanted if shard not in given]
+    weights = reference.weights(used, lost, matrix)
+    groups = [dict(zip(used, _columns(weights, start), strict=True)) for start in range(0, len(lost), GROUP)]
+    return lost, [[columns.get(shard, 0) for shard in given] for columns in groups]
 
 
 def _columns(weights: list[list[int]], start: int) -> list[int]:
@@ -144,15 +156,19 @@ def _all_sound(shards: Tensor, given: list[int], **options: object) -> Tensor:
 def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
     send, arithmetic = Prepare().send, field_arithmetic(hex(reference.MODULUS), shards.device)
     launch = arithmetic.launches(kernels.verify_shards, span_options)
+    launch_tiles = plan_tiles(short_shards.verify_short_shards, arithmetic, shards)
 
     def verify(shards: Tensor, given: list[int]) -> Tensor:
         sound = _all_sound(shards, given)
         groups, recipe = _spares_recipe(tuple(given), k, matrix)
         if groups == 0 or shards.numel() == 0:
             return sound
-        programs, shards, layout = share_out(shards, groups)
-        pointers = shards, seen_as(sound, torch.uint8), send(recipe, sound)
-        launch(has_whole_vectors(shards))(programs, *pointers, 0, k, len(given) - k, groups, *layout)
+        pointers, counts = (seen_as(sound, torch.uint8), send(recipe, sound)), (k, len(given) - k, groups)
+        if are_short(shards):
+            launch_tiles(len(given), shards, *pointers, *counts)
+        else:
+            programs, shards, layout = share_out(shards, groups)
+            launch(has_whole_vectors(shards))(programs, shards, *pointers, 0, *counts, *layout)
         return sound
 
     return verify
@@ -160,7 +176,7 @@ def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
 
 @functools.lru_cache(maxsize=256)
 def _spares_recipe(given: tuple[int, ...], k: int, matrix: str) -> tuple[int, tuple[int, ...]]:
-    """The number of groups, and the words for `verify_shards`."""
+    """The number of groups, and the words for `verify_shards` or `verify_short_shards`."""
     _check_distinct(given)
     weights = reference.weights(given[:k], given[k:], matrix)
     starts = range(0, len(weights), GROUP)

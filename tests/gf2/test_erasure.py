@@ -85,14 +85,67 @@ def test_batches_of_any_alignment(device, data):
     assert torch.equal(code.decode(placed(torch.cat([stripes, parity], -2)[..., kept, :]), kept), stripes)
 
 
-@pytest.mark.parametrize("size", [1, 6, 24])
-def test_many_short_stripes_go_as_one(device, monkeypatch, size):
-    monkeypatch.setattr("bitwarp.ops.gf2.erasure.MANY_STRIPES", 6)
-    code, data = gf2.ReedSolomon(3, 2), random_bytes(18 * size + 1, device)[1:].view(2, 3, 3, size)
+def check_short_stripes(code, data, kept, launches):
+    """Against the same bytes as one long stripe. Every third stripe then gets one wrong bit."""
     parity = code.encode(data)
-    assert torch.equal(parity.cpu(), by_reference(code.encode, data))
     assert parity.is_contiguous()
-    assert torch.equal(code.decode(torch.cat([data, parity], -2)[..., 2:, :], [2, 3, 4]), data)
+    assert torch.equal(parity.movedim(-2, 0).flatten(1), code.encode(data.movedim(-2, 0).flatten(1)))
+    shards = torch.cat([data, parity], -2)
+    assert torch.equal(code.decode(shards[..., kept, :], kept), data)
+    stripes = shards.flatten(0, -3).flatten(1)
+    numbers = torch.arange(len(stripes), device=data.device)
+    stripes[numbers[::3], -numbers[::3] // 3 % stripes.shape[1]] ^= 0x10
+    assert torch.equal(code.verify(shards).flatten(), numbers % 3 > 0)
+    assert (launches["rebuild_short_shards"], launches["verify_short_shards"]) == (
+        2,
+        1 + (len(kept) > code.k),
+    )
+
+
+@pytest.fixture
+def few_are_many(monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.gf2.short_shards.MANY_STRIPES", 2)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("k", "m", "size", "stripes"),
+    [(3, 2, 1, 50), (3, 2, 24, 11), (2, 5, 7, 10), (9, 4, 301, 7), (2, 15, 4, 5)],
+)
+def test_short_stripes_are_joined(device, few_are_many, launches, k, m, size, stripes):
+    code, data = gf2.ReedSolomon(k, m), random_bytes(2 * stripes * k * size, device).view(2, stripes, k, size)
+    check_short_stripes(code, data, list(range(k + m))[:0:-1][: k + size % 2], launches)
+
+
+@pytest.mark.parametrize("layout", ["misaligned", "gaps", "by shard", "by column", "repeated"])
+def test_short_stripes_of_any_layout(device, few_are_many, launches, layout):
+    data = random_bytes(2000, device).as_strided(
+        (9, 3, 8),
+        *{
+            "misaligned": [(24, 8, 1), 1],
+            "gaps": [(100, 12, 1), 4],
+            "by shard": [(8, 72, 1)],
+            "by column": [(24, 1, 3)],
+            "repeated": [(0, 9, 1)],
+        }[layout],
+    )
+    check_short_stripes(gf2.ReedSolomon(3, 2), data, [2, 0, 1], launches)
+
+
+def test_short_stripes_with_the_least_shared_memory(device, few_are_many, launches, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.gpu.QUICK", False)
+    check_short_stripes(
+        gf2.ReedSolomon(13, 1), random_bytes(13 * 90, device).view(30, 13, 3), [*range(1, 14)], launches
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [1, 2, 16, 33, 64, 255, 260, 511])
+@pytest.mark.parametrize(("k", "m"), [(1, 1), (4, 2), (10, 4), (17, 3), (223, 32), (255, 1), (3, 253)])
+def test_many_short_stripes(device, launches, k, m, size):
+    stripes = 2049 + (1 << 22) // ((k + m) * size)
+    data = torch.randint(256, (stripes, k, size), dtype=torch.uint8, device=device)
+    check_short_stripes(gf2.ReedSolomon(k, m), data, random.Random(size).sample(range(k + m), k), launches)
 
 
 def test_many_losses_and_none(anywhere):
