@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from bitwarp.ops.gf2.arithmetic import Arithmetic, field_arithmetic
@@ -11,16 +12,18 @@ from bitwarp.ops.gf2.on_cpu import by_table, each_by_table
 from bitwarp.ops.gf2.packed import batch_shape, degree_of, from_ints, limb_shape, to_ints
 from bitwarp.ops.gf2.strides import describe, in_elements, pair_up
 from bitwarp.ops.gf2.tuning import (
-    DIVIDED_IN_TURNS_FROM,
     DIVIDING_PROGRAMS,
     INVERTED_FIRST_FROM,
     LEAST_TURNS,
+    LONG_DIVIDING_PROGRAMS,
+    LONG_DIVISORS,
     MOST_TURNS,
 )
 from bitwarp.ops.gpu import all_multiprocessors
+from bitwarp.ops.memory import new_vector
 from bitwarp.ops.register import op
 from bitwarp.ops.steps import Prepare
-from bitwarp.ops.tensors import ceil_div, contiguous_like, distinct
+from bitwarp.ops.tensors import aligned, ceil_div, contiguous_like, distinct
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import elementwise, quotients
 from bitwarp.triton_kernels.gf2.elementwise import BY_BASE, BY_EARLIER, BY_FACTOR, BY_NOTHING
@@ -116,20 +119,41 @@ def _plan_division(arithmetic: Arithmetic, like: Tensor) -> Callable[[Tensor, Te
     """Each element is inverted on its own, unless there are enough to give every thread several."""
     n, block, follow = arithmetic.n, arithmetic.blocks[False], plan_chain(arithmetic)
     chains = [_inverse_chain(n, last.value) for last in (BY_FACTOR, BY_NOTHING)]
-    per_turn = all_multiprocessors(like) * DIVIDING_PROGRAMS * block * ceil_div(n, 64)
-    variant = arithmetic.variants(quotients.divide_in_turns)
+    programs = min(DIVIDING_PROGRAMS, LONG_DIVIDING_PROGRAMS) if n >= LONG_DIVISORS else DIVIDING_PROGRAMS
+    per_turn = all_multiprocessors(like) * programs * block * ceil_div(n, 64)
+    variant, from_table = arithmetic.variants(quotients.divide_in_turns), _plan_table(arithmetic)
 
     def divide(divisors: Tensor, dividends: Tensor | None) -> Tensor:
         inverts, turns = dividends is None, min(divisors.numel() // per_turn, MOST_TURNS)
         other = divisors if dividends is None else dividends
-        if turns < LEAST_TURNS or n < DIVIDED_IN_TURNS_FROM:
+        if turns < LEAST_TURNS:
             return follow(chains[inverts], divisors, other)
+        if arithmetic.lanes > 1:
+            return from_table(divisors, dividends)
         out = contiguous_like(divisors)
+        turns = ceil_div(divisors.numel(), per_turn) if n >= LONG_DIVISORS else turns
         divisors, other, count, layout, _ = pair_up(divisors, other, n, 0)
         launch = variant(block, layout).variant(inverts)
         launch(
             ceil_div(count, turns * block), divisors, None if inverts else other, out, count, layout, turns
         )
+        return out
+
+    return divide
+
+
+def _plan_table(arithmetic: Arithmetic) -> Callable[[Tensor, Tensor | None], Tensor]:
+    """Division in a field of up to 16 bits. Each call makes its own table, as a plan holds no tensor."""
+    size, block = 1 << arithmetic.n, 128
+    tabulate = arithmetic.launches(quotients.tabulate_inverses, lambda spec: {"BLOCK": block})
+    launch = arithmetic.launches(quotients.divide_by_table, lambda spec: {})
+
+    def divide(divisors: Tensor, dividends: Tensor | None) -> Tensor:
+        out, count, divisors = contiguous_like(divisors), divisors.numel(), aligned(divisors)
+        tabulate()(ceil_div(size, block), table := new_vector(out, size, torch.int16))
+        other = divisors if dividends is None else aligned(dividends)
+        programs = ceil_div(count, quotients.LOOKED_UP.value)
+        launch()(programs, divisors, other, out, table, count, int(dividends is not None))
         return out
 
     return divide

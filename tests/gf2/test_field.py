@@ -74,30 +74,42 @@ def test_inv_and_div(device, both_paths, n):
     ]
 
 
-@pytest.mark.parametrize(
-    "n", [pytest.param(5, marks=pytest.mark.sanitize), 16, 33, *on_gpu(8, 32, 64, 128, 163, 571)]
-)
+SANITIZED = [pytest.param(n, marks=pytest.mark.sanitize) for n in (5, 33)]
+
+
+@pytest.mark.parametrize("n", [*SANITIZED, 1, 11, *on_gpu(8, 16, 32, 64, 128, 163, 571)])
 def test_many_divisors_share_an_inverse_with_zeros_among_them(device, both_paths, launches, monkeypatch, n):
     monkeypatch.setattr("bitwarp.ops.gf2.power.DIVIDING_PROGRAMS", 1)
     monkeypatch.setattr("bitwarp.ops.gf2.power.all_multiprocessors", lambda like: 1)
     field, (a, b) = gf2.Field(n), extreme_pairs(n, 9)
-    picks = torch.randint(len(a), (1601,), device=device)
+    picks = torch.randint(len(a), (2101 if n <= 16 else 1601,), device=device)
     x, y = field.tensor(a, device)[picks], field.tensor(b, device)[picks]
     inverses = field.tensor([reference.inverse(v, field.modulus) for v in b], device)
     quotients = field.tensor([reference.div(*pair, field.modulus) for pair in zip(a, b, strict=True)], device)
     assert torch.equal(field.inv(y), inverses[picks])
     assert torch.equal(field.div(x[1:], torch.stack([y, y], 1)[1:, 0]), quotients[picks[1:]])
-    assert (launches["divide_in_turns"], launches["power"]) == (2, 0)
+    assert (launches["divide_by_table" if n <= 16 else "divide_in_turns"], launches["power"]) == (2, 0)
+
+
+@pytest.mark.parametrize("n", [3, 9, *on_gpu(2, 8, 15, 16)])
+def test_the_table_of_inverses_serves_any_bit_pattern(device, launches, monkeypatch, n):
+    field, step = gf2.Field(n), 1 if device.type == "cuda" else 51
+    stored = torch.arange(0, 1 << 16, step, device=device).to(field.tensor(0).dtype)
+    expected = torch.cat([field.inv(part) for part in stored.split(1000)])
+    monkeypatch.setattr("bitwarp.ops.gf2.power.LEAST_TURNS", 0)
+    assert torch.equal(field.inv(stored), expected)
+    assert torch.equal(field.inv(stored[1:]), expected[1:])
+    assert launches["divide_by_table"] == 2
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [8, 128, 163])
+@pytest.mark.parametrize("n", [8, 16, 128, 163])
 def test_millions_of_inverses(device, launches, n):
     field = gf2.Field(n)
     few = field.tensor([0, *random_elements(n, 999)], device)
     picks = torch.randint(1000, (20_000_003,), device=device)
     assert torch.equal(field.inv(few[picks]), field.inv(few)[picks])
-    assert launches["divide_in_turns"] == 1
+    assert launches["divide_by_table" if n <= 16 else "divide_in_turns"] == 1
 
 
 @pytest.mark.parametrize("n", [8, 65])
@@ -108,6 +120,13 @@ def test_a_broadcast_divisor_is_inverted_first(device, launches, monkeypatch, n,
     a, b = random_tensor(field, (3, 4), device), random_tensor(field, shape, device, 1)
     assert torch.equal(field.div(a, b).cpu(), by_reference(field.div, a, b))
     assert launches["combine"] == 1
+
+
+@pytest.mark.parametrize("n", [283, *on_gpu(257, 409, 571, 1023)])
+def test_runs_of_squarings_in_long_fields(device, both_paths, n):
+    field, a = gf2.Field(n), [(1 << n) - 1, 0, *random_elements(n, 3)]
+    expected = [reference.power(x, 0b10001, field.modulus) for x in a]
+    assert field.tolist(field.pow(field.tensor(a, device), 0b10001)) == expected
 
 
 @pytest.mark.parametrize("n", [1, 5, *on_gpu(32, 130)])

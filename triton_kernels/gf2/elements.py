@@ -10,6 +10,8 @@ from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.gf2 import lanes, limbs
 from bitwarp.triton_kernels.tuples import repeat
 
+_LONG = tl.constexpr(5)  # limbs, from which a run of squarings repays its one more reduction
+
 
 @triton.jit
 def staging(BLOCK: tl.constexpr, LIMBS: tl.constexpr):
@@ -66,22 +68,23 @@ def _reflect(limb):
 
 
 @triton.jit
-def _lane_shifts(SPREAD: tl.constexpr, F: tl.constexpr):
-    return tl.expand_dims((tl.arange(0, F.lanes) * F.bits).to(tl.uint32), 1 if SPREAD else 0)
+def _lane_shifts(F: tl.constexpr):
+    return (tl.arange(0, F.lanes) * F.bits).to(tl.uint32)[None, :]
 
 
 @triton.jit
-def load(ptr, at, live, stage, F: tl.constexpr, SPREAD: tl.constexpr = False):
-    """The elements at these offsets, or zero where not `live`. Bits from n up are dropped.
+def in_lanes(values, F: tl.constexpr):
+    """Words, each of as many neighbouring values as it has lanes."""
+    grouped = tl.reshape(values, (values.shape[0] // F.lanes, F.lanes)).to(tl.uint32)
+    return tl.sum(grouped << _lane_shifts(F), 1)
 
-    A kernel that moves no vectors has neighbouring elements in neighbouring threads. With `SPREAD`, a word's
-    lanes come from far apart, and so from one thread.
-    """
+
+@triton.jit
+def load(ptr, at, live, stage, F: tl.constexpr):
+    """The elements at these offsets, or zero where not `live`. Bits from n up are dropped."""
     if F.lanes > 1:
         stored = tl.load(ptr + at, mask=live, other=0).to(tl.core.get_int_dtype(F.bits, False))
-        WORDS: tl.constexpr = at.shape[0] // F.lanes
-        grouped = tl.reshape(stored, (F.lanes, WORDS) if SPREAD else (WORDS, F.lanes)).to(tl.uint32)
-        value = (tl.sum(grouped << _lane_shifts(SPREAD, F), 0 if SPREAD else 1),)
+        value = (in_lanes(stored, F),)
     elif F.limbs == 1:
         value = (tl.load(ptr + at, mask=live, other=0).to(tl.uint64),)
     else:
@@ -94,12 +97,12 @@ def load(ptr, at, live, stage, F: tl.constexpr, SPREAD: tl.constexpr = False):
 
 
 @triton.jit
-def store(ptr, at, live, stage, value, F: tl.constexpr, SPREAD: tl.constexpr = False):
+def store(ptr, at, live, stage, value, F: tl.constexpr):
     """A program may call this once, as it leaves `stage` in use."""
     if F.reflected:
         value = _reflect(value[0]), _reflect(value[1])
     if F.lanes > 1:
-        grouped = tl.expand_dims(value[0], 0 if SPREAD else 1) >> _lane_shifts(SPREAD, F)
+        grouped = value[0][:, None] >> _lane_shifts(F)
         tl.store(ptr + at, tl.reshape(grouped, at.shape).to(ptr.dtype.element_ty), mask=live)
     elif len(value) == 1:
         tl.store(ptr + at, value[0].to(ptr.dtype.element_ty), mask=live)
@@ -130,6 +133,16 @@ def square(a, F: tl.constexpr):
 
 
 @triton.jit
+def square_often(a, times, F: tl.constexpr):
+    if F.sparse and F.slack > 0 and F.limbs >= _LONG:
+        a = limbs.square_often(a, times, F)
+    else:
+        while times > 0:
+            a, times = square(a, F), times - 1
+    return a
+
+
+@triton.jit
 def ones(COUNT: tl.constexpr, F: tl.constexpr):
     zero = zeros(COUNT, 1, F)[0]
     return (zero + F.ones,) + repeat(zero, F.limbs - 1)
@@ -146,10 +159,7 @@ def inverse(a, F: tl.constexpr):
     STEPS: tl.constexpr = _top_bit(max(F.n - 1, 1))
     result, length = a, tl.full((), F.n - 1, tl.int32)
     for step in range(STEPS):
-        earlier, squarings = result, length >> (STEPS - step)
-        while squarings > 0:
-            result, squarings = square(result, F), squarings - 1
-        result = multiply(result, earlier, F)
+        result = multiply(square_often(result, length >> (STEPS - step), F), result, F)
         if (length >> (STEPS - 1 - step) & 1) == 1:
             result = multiply(square(result, F), a, F)
     return square(result, F)

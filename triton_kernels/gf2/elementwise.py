@@ -84,10 +84,8 @@ def power(
     i = 0
     while i < num_steps:
         step = tl.load(steps_ptr + i)
-        other, by, squarings = result, step % CHOICES, step // CHOICES
-        while squarings > 0:
-            result = elements.square(result, F)
-            squarings -= 1
+        other, by = result, step % CHOICES
+        result = elements.square_often(result, step // CHOICES, F)
         if by == BY_BASE:  # loading it again leaves its registers free meanwhile
             other = elements.load(base_ptr, base_at, live, stage, F)
         if by == BY_FACTOR:

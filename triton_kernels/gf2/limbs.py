@@ -101,16 +101,30 @@ def multiply_unreduced(a, b, F: tl.constexpr):
 
 
 @triton.jit
+def _square_moved(a, BITS: tl.constexpr, F: tl.constexpr):
+    """a^2 x^BITS, modulo the moved modulus."""
+    wide = ()
+    for i in tl.static_range(len(a)):
+        wide += carryless.square(a[i], F.clmad)
+    wide = _shift_up(wide, BITS)
+    total = wide[len(a) :]
+    for i in tl.static_range(len(a)):
+        total = _drop_top((wide[len(a) - 1 - i],) + total, F)
+    return total
+
+
+@triton.jit
 def square(a, F: tl.constexpr):
     """With a sparse modulus this takes linear time."""
     if F.sparse:
-        wide = ()
-        for i in tl.static_range(len(a)):
-            wide += carryless.square(a[i], F.clmad)
-        wide = _shift_up(wide, F.slack)
-        total = wide[len(a) :]
-        for i in tl.static_range(len(a)):
-            total = _drop_top((wide[len(a) - 1 - i],) + total, F)
-        return _shift_down(total, F.slack)
+        return _shift_down(_square_moved(a, F.slack, F), F.slack)
     else:
         return multiply(a, a, F)
+
+
+@triton.jit
+def square_often(a, times, F: tl.constexpr):
+    """The moved modulus is a multiple of the true one, so only the last square needs shifts to reduce it."""
+    while times > 0:
+        a, times = _square_moved(a, 0, F), times - 1
+    return _shift_down(_drop_top(_shift_up(a + (tl.zeros_like(a[0]),), F.slack), F), F.slack)
