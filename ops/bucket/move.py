@@ -10,7 +10,14 @@ from torch import Tensor
 
 from bitwarp.ops.bucket.bounds import Bounds
 from bitwarp.ops.bucket.tiled import TiledSort
-from bitwarp.ops.bucket.tuning import GATHERED_WORDS, SMALL_COLUMNS, SMALL_FLOAT_SHARE, SMALL_ROWS
+from bitwarp.ops.bucket.tuning import (
+    GATHERED_WORDS,
+    SCATTERED_BYTES,
+    SCATTERED_WORDS,
+    SMALL_COLUMNS,
+    SMALL_FLOAT_SHARE,
+    SMALL_ROWS,
+)
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, new_vector, seen_as
 from bitwarp.ops.tensors import INT_OF_SIZE, as_bytes, as_integers, ceil_div, contiguous_like
@@ -28,7 +35,7 @@ def new_rows(column: Tensor) -> Tensor:
 
 
 class Mover:
-    """The kernels move one number for each row. Wider rows are gathered afterwards, by their sorted indices.
+    """The sort by tiles moves rows of a few words. Any others are gathered afterwards, by sorted indices.
 
     The first column is the keys or the indices.
     """
@@ -53,7 +60,15 @@ class Mover:
             (slice(i, i + SMALL_COLUMNS), Launch(small.sort_small, num_warps=SMALL_THREADS // 32, KIND=kind))
             for i in range(0, len(dtypes), SMALL_COLUMNS)
         ]
-        self._tiled = TiledSort(keys.dtype, dtypes, None if columns[0] is None else 0, num_buckets, kind)
+        keys_dtype, keys_column = keys.dtype, None if columns[0] is None else 0
+        self._tiled = TiledSort(keys_dtype, dtypes, keys_column, num_buckets, kind)
+
+        @functools.cache
+        def sort_whole_rows(words: tuple[int, ...], widths: tuple[int, ...]) -> TiledSort:
+            integers = [INT_OF_SIZE[word] for word in words]
+            return TiledSort(keys_dtype, integers, keys_column, num_buckets, kind, widths)
+
+        self._sort_whole_rows = sort_whole_rows
         self._gathers = functools.cache(lambda columns: Launch(gather.gather_narrow_rows, COLUMNS=columns))
 
     def __call__(
@@ -67,6 +82,10 @@ class Mover:
     ) -> None:
         """The keys must be contiguous, and not empty."""
         rows, order = keys.numel(), results[0]
+        if self._wide and rows > self._small_rows and (shapes := _narrow_shapes(columns, results)):
+            words, widths = zip(*shapes, strict=True)
+            sources, targets = (tuple(map(_as_words, each, words)) for each in (columns, results))
+            return self._sort_whole_rows(words, widths)(keys, keys, sources, targets, offsets, bounds, status)
         if self._as_given and not self._wide:
             sources, targets = tuple(columns), tuple(results)
         else:
@@ -95,17 +114,36 @@ class Mover:
             self._gather_wide(columns[i], order, results[i])
 
     def _gather_wide(self, column: Any, order: Tensor, result: Tensor) -> None:
-        rows, size = order.numel(), column.nbytes // order.numel()
-        word = math.gcd(size, column.data_ptr(), result.data_ptr(), 8)
-        if 0 < size <= GATHERED_WORDS * word and all(
-            each.is_contiguous() for each in (column, order, result)
-        ):
-            columns = 1 << (size // word - 1).bit_length()
-            source, target = (seen_as(as_bytes(each), INT_OF_SIZE[word]) for each in (column, result))
+        rows, (word, width) = order.numel(), _row_shape(column, result)
+        if 0 < width <= GATHERED_WORDS and all(each.is_contiguous() for each in (column, order, result)):
+            columns = 1 << (width - 1).bit_length()
+            source, target = (_as_words(each, word) for each in (column, result))
             launch = self._gathers(columns).variant(word)
-            launch(ceil_div(rows * columns, _GATHERED), source, order, target, rows, size // word)
+            launch(ceil_div(rows * columns, _GATHERED), source, order, target, rows, width)
         else:
             _gather(column, order, result)
+
+
+def _row_shape(column: Tensor, result: Tensor) -> tuple[int, int]:
+    """The bytes in the largest word by which rows can move, and the words in a row."""
+    size = column.nbytes // len(column)
+    word = math.gcd(size, column.data_ptr(), result.data_ptr(), 8)
+    return word, size // word
+
+
+def _narrow_shapes(columns: _Columns, results: list[Tensor]) -> list[tuple[int, int]] | None:
+    """Each column's `_row_shape`, if the scatter can take them all."""
+    shapes = []
+    for column, result in zip(columns, results, strict=True):
+        word, width = (8, 1) if column is None else _row_shape(column, result)
+        if not (0 < width <= SCATTERED_WORDS and word * width <= SCATTERED_BYTES and result.is_contiguous()):
+            return None
+        shapes.append((word, width))
+    return shapes
+
+
+def _as_words(column: Tensor | None, word: int) -> Pointer:
+    return None if column is None else seen_as(as_bytes(column.contiguous()), INT_OF_SIZE[word])
 
 
 def move_by_reference(ids: list[int], columns: _Columns, results: list[Tensor], offsets: Tensor) -> None:

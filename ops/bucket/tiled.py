@@ -19,7 +19,10 @@ _BANDED_TILES, _IN_GROUP = count.BAND.value**2, count.IN_GROUP.value
 
 
 class TiledSort:
-    """A sort of many rows, in columns of these integer types. `keys_column` holds the keys, if any does."""
+    """A sort of many rows, in columns of these integer types. `keys_column` holds the keys, if any does.
+
+    `widths` has the integers in a row of each column. Without it, each has one.
+    """
 
     def __init__(
         self,
@@ -28,6 +31,7 @@ class TiledSort:
         keys_column: int | None,
         num_buckets: int,
         kind: str,
+        widths: Sequence[int] = (),
     ) -> None:
         self._keys, self._num_buckets, self._keys_column = keys, num_buckets, keys_column
         self._start = Launch(count.start_sort, num_warps=WARPS)
@@ -37,7 +41,8 @@ class TiledSort:
             columns = [*columns, keys] if keys_column is None else columns
             spare = [*columns, keys] if keys_column is None else [*columns]
         self._scratch = Scratch(torch.int64, *spare)
-        self._spares = len(spare)
+        self._widths = (*widths, *[1] * (len(columns) - len(widths)))
+        self._spares = (*self._widths, 1)[: len(spare)]  # their widths
         self._kind, self._columns = kind, columns
         self._passes: dict[tuple[int, bool], list[_Pass]] = {}
 
@@ -53,15 +58,16 @@ class TiledSort:
 
     def _make_passes(self, like: Tensor, most: int, banded: bool) -> list["_Pass"]:
         """A second pass takes the first one's tiles, as they share their tables."""
-        widest = max(dtype.itemsize for dtype in self._columns)
+        widest = max(dtype.itemsize * width for dtype, width in zip(self._columns, self._widths, strict=True))
         warps, rows = TILES[most][self._num_buckets > FEW_BUCKETS]
+        rows = max(2, rows >> max(0, (widest - 1).bit_length() - 3))  # `TILES` is for up to 8 bytes a row
         # On a GPU with less shared memory, halve the tile, but keep a thread for each digit.
         while scatter.shared_size(warps, rows, widest) > most_shared_memory(like):
             warps, rows = (warps, rows // 2) if rows > warps // 2 or warps == 16 else (warps // 2, rows)
         shape = {"KIND": self._kind, "WIDEST": widest, "WARPS": warps, "ROWS": rows, "BANDED": banded}
         shape["PLACE_BITS"] = 32 if most <= 1 << 32 else 64
         shifts = [0, count.DIGIT_BITS.value] if self._spares else [0]
-        passes = [_Pass(len(self._columns), self._num_buckets, shift, shape) for shift in shifts]
+        passes = [_Pass(self._widths, self._num_buckets, shift, shape) for shift in shifts]
         return self._passes.setdefault((most, banded), passes)
 
     def __call__(
@@ -83,7 +89,7 @@ class TiledSort:
             self._start(found, keys, tables := new_vector(like, size, torch.int64), searched, 1)
             return passes[0](keys, sources, targets, tables, offsets, status, found, rows, tiles, bounds)
 
-        tables, *spare = self._scratch(like, size, *(rows,) * self._spares)
+        tables, *spare = self._scratch(like, size, *[rows * width for width in self._spares])
         self._start(found, keys, tables, searched, 2)
         shared = tables, offsets, status, found, rows, tiles, bounds
         column = self._keys_column
@@ -100,7 +106,7 @@ class TiledSort:
 class _Pass:
     """One stable pass. It leaves the range of the buckets in its `tables`."""
 
-    def __init__(self, columns: int, num_buckets: int, shift: int, shape: dict[str, Any]) -> None:
+    def __init__(self, widths: tuple[int, ...], num_buckets: int, shift: int, shape: dict[str, Any]) -> None:
         """`shape` has the scatter's constants that both passes share."""
         warps, rows, banded = shape["WARPS"], shape["ROWS"], shape["BANDED"]
         self.tile, self._num_buckets, self._shift = 32 * warps * rows, num_buckets, shift
@@ -116,9 +122,9 @@ class _Pass:
         bits = FEW_BITS if num_buckets - 1 >> shift < 1 << FEW_BITS else count.DIGIT_BITS.value
         shared = opted_in(scatter.shared_size(warps, rows, shape["WIDEST"]))
         options = {"num_warps": warps, "maxnreg": REGISTERS, "shared": shared, "BITS": bits}
+        shares = [slice(i, i + COLUMNS_PER_LAUNCH) for i in range(0, len(widths), COLUMNS_PER_LAUNCH)]
         self._scatters = [
-            (slice(i, i + COLUMNS_PER_LAUNCH), Launch(scatter.scatter, **options, **shape))
-            for i in range(0, columns, COLUMNS_PER_LAUNCH)
+            (some, Launch(scatter.scatter, WIDTHS=widths[some], **options, **shape)) for some in shares
         ]
 
     def __call__(

@@ -28,6 +28,8 @@ TILES = {
 
 # Wide rows
 
+# Rows of up to so many bytes, in so many words, go through the scatter. Wider ones would leave it tiny tiles.
+SCATTERED_BYTES, SCATTERED_WORDS = 32, 8
 GATHERED_WORDS = 64  # of up to 8 bytes, in a row. torch gathers longer rows well
 
 # Combining rows

@@ -56,11 +56,37 @@ def test_wide_rows_of_any_size_and_alignment(device, launches, size, gathers):
     assert launches["gather_narrow_rows"] == gathers
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("size", "num_buckets"), [(3, 9), (12, 600), (16, 512), (32, 9)])
+@every_sort
+def test_narrow_rows_go_through_the_scatter(device, launches, size, num_buckets):
+    keys, rows = (
+        torch.randint(num_buckets, (1100,), device=device),
+        random_bytes(1100 * size, device).view(-1, size),
+    )
+    check(keys.int(), rows, strided(keys.short()), strided(rows), keys[:, None], num_buckets=num_buckets)
+    order, (moved,), _ = bucket.partition(keys, rows, num_buckets=num_buckets)
+    assert torch.equal(order, keys.argsort(stable=True))
+    assert torch.equal(moved, rows[order])
+    assert not (launches["scatter"] and launches["gather_narrow_rows"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("num_buckets", [9, 512, 40000])
+@pytest.mark.parametrize("width", [2, 3, 4, 8, 9])
+def test_the_largest_tiles_with_rows_of_floats(device, num_buckets, width):
+    keys = torch.randint(num_buckets, (5_000_001,), dtype=torch.int32, device=device)
+    rows = torch.randn(len(keys), width, device=device)
+    result = bucket.sort(keys, rows, num_buckets=num_buckets, lo=0, hi=num_buckets - 1)
+    assert torch.equal(result.payloads[0], rows[keys.argsort(stable=True)])
+
+
 @pytest.mark.parametrize("each_sort", ["scanned"], indirect=True)
 def test_with_the_least_shared_memory(device, each_sort, monkeypatch):
     monkeypatch.setattr("bitwarp.ops.gpu.QUICK", False)
     keys = torch.randint(1460, (9000,), dtype=torch.int32, device=device)
     check(keys, torch.arange(9000, device=device))
+    check(keys[:1100], torch.randn(1100, 8, device=device))
 
 
 @pytest.mark.parametrize("num_buckets", [1, 2, 511, 513, 2048, 65536])

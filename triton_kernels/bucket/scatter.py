@@ -7,6 +7,8 @@ digit's rows leave as one run.
 
 A run that ends inside a sector of memory costs as much as 180 more bytes, so the longer the runs the better.
 As the stage holds only one column, a tile can have 16,384 rows.
+
+A column's rows may be a few numbers wide. Such a column is staged whole, in a smaller tile.
 """
 
 import triton
@@ -127,6 +129,22 @@ def _write_column(stage, source_ptr, target_ptr, rows, places, start, live_rows)
         tl.store(target_ptr + places[i].to(tl.int64), value.to(DTYPE), mask=row < live_rows)
 
 
+@triton.jit
+def _write_wide_column(stage, target_ptr, rows, places, live_rows, lane, WIDTH: tl.constexpr):
+    """A warp shares out the numbers of its 32 slots, so that neighbouring threads write neighbouring ones."""
+    DTYPE: tl.constexpr = target_ptr.dtype.element_ty
+    BITS: tl.constexpr = DTYPE.primitive_bitwidth
+    for i in tl.static_range(len(rows)):
+        for lap in tl.static_range(WIDTH):
+            owner, part = (lane + lap * ptx.WARP) // WIDTH, (lane + lap * ptx.WARP) % WIDTH
+            row = ptx.from_lane(rows[i], owner).to(tl.int32)
+            place = ptx.from_lane(places[i].to(tl.uint32), owner).to(tl.int64)
+            if places[i].dtype.primitive_bitwidth == 64:
+                place |= ptx.from_lane((places[i] >> 32).to(tl.uint32), owner).to(tl.int64) << 32
+            value = ptx.load_shared(stage + (row * WIDTH + part) * (BITS // 8), BITS)
+            tl.store(target_ptr + (place * WIDTH + part), value.to(DTYPE), mask=row < live_rows)
+
+
 @kernel
 def scatter(
     keys_ptr,
@@ -145,12 +163,13 @@ def scatter(
     ROWS: tl.constexpr,
     BANDED: tl.constexpr,
     PLACE_BITS: tl.constexpr,
+    WIDTHS: tl.constexpr,
 ):
-    """One program moves one tile of every column: integers of at most `WIDEST` bytes, or None for indices.
+    """One program moves one tile of every column: rows of `WIDTHS` integers, or None for indices.
 
     Digits have at most `BITS` bits. Each warp ranks `ROWS` runs of 32 consecutive rows, which keeps the sort
     stable. A thread keeps one word for each of its rows, with 8 times the digit in its lower half. A row's
-    place in the output fits in `PLACE_BITS`, 32 or 64.
+    place in the output fits in `PLACE_BITS`, 32 or 64. No row has over `WIDEST` bytes.
     """
     THREADS: tl.constexpr = WARPS * ptx.WARP
     tl.static_assert(THREADS >= RADIX)
@@ -210,8 +229,13 @@ def scatter(
 
     for column in tl.static_range(len(target_ptrs)):
         if source_ptrs[column] is not None:
-            _stage_column(stage, source_ptrs[column] + start, live_rows, thread, ROWS)
+            tile_ptr = source_ptrs[column] + start * WIDTHS[column]
+            _stage_column(stage, tile_ptr, live_rows * WIDTHS[column], thread, ROWS * WIDTHS[column])
         if WARPS > 16 and column + 1 < len(target_ptrs):  # no other program shares the multiprocessor
             if source_ptrs[column + 1] is not None:
-                ptx.prefetch(source_ptrs[column + 1] + tl.minimum(start + thread * ROWS, num_rows - 1))
-        _write_column(stage, source_ptrs[column], target_ptrs[column], rows, places, start, live_rows)
+                ahead = tl.minimum(start + thread * ROWS, num_rows - 1)
+                ptx.prefetch(source_ptrs[column + 1] + ahead * WIDTHS[column + 1])
+        if WIDTHS[column] == 1:
+            _write_column(stage, source_ptrs[column], target_ptrs[column], rows, places, start, live_rows)
+        else:
+            _write_wide_column(stage, target_ptrs[column], rows, places, live_rows, lane, WIDTHS[column])
