@@ -109,7 +109,7 @@ def test_either_form_may_go_by_way_of_the_other(device, launches, monkeypatch):
     assert (launches["multiply_leaves"], launches["combine"]) == (1, 1)
 
 
-@pytest.mark.parametrize("n", [3, 32, 130, *on_gpu(64, 321)])
+@pytest.mark.parametrize("n", [3, 32, 130, 283, *on_gpu(64, 321, 571, 1984)])
 def test_bitslice_layout_and_round_trip(anywhere, n):
     field, elements = gf2.Field(n), random_elements(n, 1025)
     packed = field.tensor(elements, anywhere).unflatten(0, (5, 205))

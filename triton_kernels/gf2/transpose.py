@@ -49,6 +49,16 @@ def _place(N: tl.constexpr, GROUP: tl.constexpr):
     return tile, thread // GROUP, tl.program_id(0) % GROUPS * GROUP + thread % GROUP
 
 
+@triton.jit
+def _place_in_order(N: tl.constexpr, GROUP: tl.constexpr):
+    """As `_place`, but the threads take a tile's limbs as they lie. Those past its end get limb `LIMBS`."""
+    LIMBS: tl.constexpr = (N + 63) // 64
+    GROUPS: tl.constexpr = (LIMBS + GROUP - 1) // GROUP
+    at = tl.program_id(0) % GROUPS * (WORDS * GROUP) + tl.arange(0, WORDS * GROUP)
+    tile = (tl.program_id(0) // GROUPS).to(tl.int64)
+    return tile, at // LIMBS, tl.where(at < WORDS * LIMBS, at % LIMBS, LIMBS)
+
+
 @kernel
 def bitslice(packed_ptr, planes_ptr, count: tl.int64, N: tl.constexpr, GROUP: tl.constexpr):
     """One program slices `GROUP` neighbouring limbs of one tile, enough to use whole memory sectors."""
@@ -74,7 +84,10 @@ def bitslice(packed_ptr, planes_ptr, count: tl.int64, N: tl.constexpr, GROUP: tl
 def unbitslice(planes_ptr, packed_ptr, count: tl.int64, N: tl.constexpr, GROUP: tl.constexpr):
     """The inverse of `bitslice`. Bits from `N` up are written as zeros."""
     LIMBS: tl.constexpr = (N + 63) // 64
-    tile, word, limb = _place(N, GROUP)
+    if LIMBS > GROUP and LIMBS % GROUP != 0:  # programs that write parts of one sector are slow
+        tile, word, limb = _place_in_order(N, GROUP)
+    else:
+        tile, word, limb = _place(N, GROUP)
     source = planes_ptr + (tile * N + 64 * limb) * WORDS + word
     planes = ()
     for i in tl.static_range(min(N, 64)):
