@@ -10,11 +10,11 @@ MOST_LOADS = 8  # by a thread, of single elements. Each takes registers for an a
 # Division
 
 INVERTED_FIRST_FROM = 1 << 16  # words of a broadcast divisor. With fewer, a second launch costs more
-DIVIDED_IN_TURNS_FROM = (
-    5  # bits. In smaller fields an inverse takes no more than the three products of a turn
-)
 DIVIDING_PROGRAMS = 16  # that keep a multiprocessor busy
 LEAST_TURNS, MOST_TURNS = 2, 32
+# From so many bits, a multiprocessor has registers for only so many programs, and an inverse outweighs many
+# turns. So the programs take as many turns as lets them all run at once.
+LONG_DIVISORS, LONG_DIVIDING_PROGRAMS = 449, 6
 
 # Bitsliced products
 
@@ -59,5 +59,9 @@ LEAST_BITS = 64  # rows, columns and terms of a product over GF(2) that goes to 
 
 # Erasure codes
 
-SHORT_SHARD = 256  # bytes. A batch of shorter ones is copied into one long stripe,
+SHORT_SHARD = 512  # bytes. A batch of shorter ones is joined in shared memory,
 MANY_STRIPES = 2048  # if it has at least so many
+JOINED_PADDING = 20  # bytes after a joined row, which spread the rows over the banks
+JOINING_REGISTERS = 80  # of a thread, so that a multiprocessor holds 24 warps
+# Up to so many rows: a tile's columns with that many, a thread's words, and the warps. The first to fit wins.
+JOINED_TILES = [(16, 2048, 4, 4), (259, 256, 2, 8), (259, 128, 1, 8)]

@@ -22,7 +22,8 @@ def gf2_cases() -> Iterator[Case]:
     a, b = noise(2, 4096, 4096) & 1
     integers = partial(torch._int_mm, a.view(torch.int8), b.view(torch.int8))
     yield _matmul_case(gf2.Field(1), a, b, "4,096 square", {"torch's int8 product": lambda: integers() & 1})
-    yield from (_short_shards_case(*each) for each in [(10, 4, 64), (4, 2, 16), (223, 32, 1)])
+    for k, m, size in (10, 4, 64), (10, 4, 33), (4, 2, 16), (223, 32, 1):
+        yield from _short_shards_cases(k, m, size)
     yield from (_own_losses_case(stripes) for stripes in (1000, 100_000))
 
 
@@ -75,16 +76,22 @@ def _matmul_case(field: gf2.Field, a: Tensor, b: Tensor, name: str, twins: dict)
     )
 
 
-def _short_shards_case(k: int, m: int, size: int) -> Case:
-    code, data = gf2.ReedSolomon(k, m), noise(_BYTES // (k * size) & -16, k, size)
-    twin = partial(code.encode, data.transpose(0, 1).reshape(k, -1).contiguous())
-
-    def check(parity: Tensor) -> bool:
-        return torch.equal(parity.transpose(0, 1).reshape(m, -1), twin())
-
-    name = f"{k} + {m} shards of {describe_bytes(size)}, {len(data):,} stripes"
-    run = partial(code.encode, data)
-    return _case("gf2 ReedSolomon.encode", name, run, check, data.numel(), "B", {"one long stripe": twin})
+def _short_shards_cases(k: int, m: int, size: int) -> Iterator[Case]:
+    code, data = gf2.ReedSolomon(k, m), noise(stripes := _BYTES // (k * size) & -16, k, size)
+    parity = code.encode(data.transpose(0, 1).flatten(1)).view(m, stripes, size).transpose(0, 1)
+    shards = torch.cat([data, parity], 1)
+    name = f"{k} + {m} shards of {describe_bytes(size)}, {stripes:,} stripes"
+    kept, sound = shards[:, m:].contiguous(), torch.arange(stripes, device=DEVICE) > 0
+    shards[0, 0, 0] ^= 1
+    calls: list[tuple[str, Callable, Tensor, Tensor]] = [
+        ("encode", code.encode, data, parity),
+        ("decode", partial(code.decode, indices=range(m, k + m)), kept, data),
+        ("verify", code.verify, shards, sound),
+    ]
+    for op, call, given, expected in calls:
+        twins = {"one long stripe": partial(call, given.transpose(0, 1).flatten(1).contiguous())}
+        run = partial(call, given)
+        yield _case(f"gf2 ReedSolomon.{op}", name, run, expected.equal, data.numel(), "B", twins)
 
 
 def _own_losses_case(stripes: int) -> Case:

@@ -126,6 +126,11 @@ def divide(field):
         field.div(a, strided(a))
 
 
+def short_stripes(k, size):
+    gf2.ReedSolomon(k, 1).encode(zeros(2048, k, size))
+    gf2.ReedSolomon(k, 1).verify(zeros(2048, k + 1, size))
+
+
 def solve(field, size):
     """As if on a GPU with room for a team."""
     a = elements(field, size, size)
@@ -161,6 +166,7 @@ def every_kernel():
     bucket.sort(rows.int(), rows.int(), data, zeros(1000, 3))
     partition(rows, num_buckets=9999)
     bucket.sort(zeros(1 << 24))
+    bucket.sort(zeros(1 << 17), zeros(1 << 17, 3))
     route(rows)
     route(rows, 9999)
     bucket.assign(rows)
@@ -180,10 +186,14 @@ def every_kernel():
         sliced = field.bitslice(field.tensor([1]))
         field.unbitslice(field.mul(sliced, field.square(sliced)))
     gf2.clmul(sliced, sliced)
+    long = gf2.Field(283)
+    long.unbitslice(long.bitslice(long.inv(long.tensor([1]))))
     gf2.clmul(rows, rows)
     gf2.Field(8).matmul(data[:2], data.expand(2, -1))
     gf2.Field(1).matmul(zeros(64, 64), zeros(64, 64))
     divide(gf2.Field(8))
+    divide(small)
+    short_stripes(1, 1)
     gf2.Field(8).square(data)
     gf2.Field(8).sum(data)
     gf2.ghash(data[:16], data[:32])
@@ -244,6 +254,8 @@ def _bucket():
             bucket.combine(zeros(3, width, dtype=dtype), slots[:, :choices], weights)
     for dtype, buckets in itertools.product([torch.int32, torch.int64], [9, 512]):
         bucket.sort(zeros(4 * most, dtype=dtype), num_buckets=buckets)
+    for size, buckets in (3, 9), (12, 512), (16, 512), (32, 9999):
+        bucket.sort(zeros(most, dtype=torch.int32), zeros(most, size), num_buckets=buckets)
     for rows in few, many:
         bucket.route(zeros(rows, dtype=torch.int64), 9)
     for view, rows in itertools.product(VIEWS, [few, 1 << 17, many, most]):
@@ -309,6 +321,9 @@ def _gf2_jobs():
     for size in 16, 17:
         gf2.ReedSolomon(1, 1).encode(zeros(1, size))
         gf2.ReedSolomon(1, 1).verify(zeros(2, size))
+    for k, size in itertools.product([1, 99], [1, 4]):
+        short_stripes(k, size)
+    divide(gf2.Field(16))
     for m, dtype in (1, torch.uint8), (255, torch.int64):
         gf2.ReedSolomon(1, m).decode_into(zeros(1, 1, 9), zeros(1, 2, 9), zeros(1, 2, dtype=dtype))
     for n, path in itertools.product([5, 32, 64, 128, 163, 2048], PATHS):

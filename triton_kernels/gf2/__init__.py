@@ -9,6 +9,7 @@ and back. `unrolled` multiplies in small fields, and `leaves` in large ones, whe
     elementwise        sums, products and powers of elements
     fold               sums, dot products and polynomial values along a dimension
     matmul, erasure    constants times long rows, which a warp holds as `spans` and looks up by `nibbles`
+    short_shards       the same for many short stripes, which a program joins in shared memory
     elimination        ranks and solutions, in a working copy of the `rows`
     additive           the additive FFT, in a `tile` of shared memory
 """
