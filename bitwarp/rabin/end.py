@@ -10,10 +10,12 @@ from torch.compiler import is_compiling
 
 from bitwarp._checks import check_buffer, check_int
 from bitwarp._devices import Device, gpu_by_default
+from bitwarp.ops.plans import planned
 from bitwarp.ops.rabin.ends import Batch, receipts
 from bitwarp.ops.rabin.turns import Turns, alone, is_capturing
+from bitwarp.ops.register import Op
 from bitwarp.ops.status import BAD_DATA, copy_what_fits, status_of
-from bitwarp.rabin.checks import Names, check_packets
+from bitwarp.rabin.checks import Names, check_not_empty, check_packets
 from bitwarp.rabin.results import Packets
 from bitwarp.rabin.saved_end import LARGEST_STORE, layout, pack, unpack
 from bitwarp.reference.redundancy import EPOCH_STEP
@@ -112,9 +114,13 @@ class End:
     def _between_calls(self, function: Callable[[], _T]) -> _T:
         return self._turns.take(lambda: alone(self._memory[-1], function))
 
-    def _pass(self, op: Callable[..., Batch], batch: Batch) -> Packets:
+    def _pass(self, op: Op, names: Names, data: Tensor, offsets: Tensor) -> Packets:
+        batch = self._uploaded(data), self._uploaded(offsets)
+        plan = _plan(op, *names, *batch, *self._memory)
+        check_not_empty(offsets, names[1])
+
         def run() -> Packets:
-            return Packets(*op(*batch, *self._memory))
+            return Packets(*plan(*batch, *self._memory))
 
         def resume() -> Packets:
             if not self._is_owed(batch):
@@ -162,16 +168,18 @@ class End:
     def _is_owed(self, batch: Batch) -> bool:
         return all(map(torch.equal, _trimmed(batch), self._owed))
 
-    def _uploaded(self, names: Names, data: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        data, offsets = (
-            x.to(self.device) if isinstance(x, Tensor) and x.is_cpu else x for x in (data, offsets)
-        )
-        check_packets(data, offsets, self.device, names)
-        return data, offsets
+    def _uploaded(self, given: Any) -> Any:
+        return given.to(self.device) if isinstance(given, Tensor) and given.is_cpu else given
 
     def _check_buffers(self, names: Names, data: Tensor, offsets: Tensor, like: Tensor) -> None:
         check_buffer(names[0], data, torch.uint8, self.device)
         check_buffer(names[1], offsets, torch.int64, self.device, like.shape)
+
+
+@planned
+def _plan(op: Op, data_name: str, offsets_name: str, data: Tensor, offsets: Tensor, *end: Tensor) -> Callable:
+    check_packets(data, offsets, end[0].device, (data_name, offsets_name))
+    return op.plan(data, offsets, *end)
 
 
 def _is_within(function: str) -> bool:

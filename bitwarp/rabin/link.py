@@ -38,7 +38,7 @@ class Encoder(End):
         Packets are as for `fingerprints`, and may lie on the CPU. The decoder must get each batch whole, once
         and in order. If the call is interrupted, make it again with the same packets.
         """
-        return self._pass(encode_op, self._uploaded(_PLAIN, data, offsets))
+        return self._pass(encode_op, _PLAIN, data, offsets)
 
     def encode_into(self, wire: Tensor, wire_offsets: Tensor, data: Tensor, offsets: Tensor) -> Tensor:
         """`encode` with no sync. It fills the start of `wire`.
@@ -67,13 +67,13 @@ class Decoder(End):
         self._start_empty(store_bytes, device)
 
     def decode(self, wire: Tensor, wire_offsets: Tensor) -> Packets:
-        """The packets end to end, and their int64 offsets. It syncs for their size, and for its verdict.
+        """The packets end to end, and their int64 offsets. It syncs once, for their size and its verdict.
 
         The wire may lie on the CPU. A batch that is damaged, or isn't the next, raises `ValueError` and
         leaves the decoder as it was. Give it the right batch then, or `reset` both ends. If the call is
         interrupted, make it again with the same wire.
         """
-        return self._pass(decode_op, self._uploaded(_WIRE, wire, wire_offsets))
+        return self._pass(decode_op, _WIRE, wire, wire_offsets)
 
     def decode_into(self, data: Tensor, offsets: Tensor, wire: Tensor, wire_offsets: Tensor) -> Tensor:
         """`decode` with no sync. It fills the start of `data`.

@@ -8,16 +8,34 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops.forms import syncing
+from bitwarp.ops.gpu import all_multiprocessors
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, Scratch, new_vector
-from bitwarp.ops.rabin.ends import END_FORMS, Batch, Draft, EndSteps, count_pieces, fake_batch, for_reference
+from bitwarp.ops.rabin.ends import (
+    END_FORMS,
+    NOTES,
+    Batch,
+    Draft,
+    EndSteps,
+    Place,
+    count_appends,
+    count_pieces,
+    count_shares,
+    fake_batch,
+    for_reference,
+    leave_receipt,
+    read_note,
+)
 from bitwarp.ops.rabin.offsets import as_int64, find_bad_offset
-from bitwarp.ops.steps import Prepare
 from bitwarp.ops.tensors import ceil_div, to_bytes
 from bitwarp.reference import redundancy as reference
-from bitwarp.triton_kernels.rabin.redundancy import measure, unpack
+from bitwarp.triton_kernels.rabin.redundancy import chains, measure, store, unpack
 from bitwarp.triton_kernels.rabin.redundancy.notes import SUM
+
+_TILE = chains.TILE.value
+_for_checks = Scratch(torch.int64, torch.int64, torch.int64)
+_for_copies = Scratch(torch.int32, torch.uint8, torch.int32, torch.int32)
 
 
 def _check_offsets(wire: Tensor, wire_offsets: Tensor) -> None:
@@ -49,39 +67,39 @@ class _Call(NamedTuple):
     wire_offsets: Tensor
     ring: Tensor
     state: Tensor
-    notes: Tensor
-    status: Tensor
+    notes: Pointer
 
 
 @decode_op.steps
 class _DecodeBatch(EndSteps):
-    def __init__(self, *tensors: Tensor) -> None:
-        super().__init__()
-        self._marks, self._clear = Scratch(torch.int32, torch.uint8), Prepare()
+    def __init__(self, wire: Tensor, *others: Tensor) -> None:
+        self._survey = Launch(measure.survey_wire, num_warps=8)
         self._measure = Launch(measure.measure_packets, num_warps=1)
+        self._place = Place(measure.place_packets)
         self._at_hand = Launch(unpack.unpack_at_hand, num_warps=1)
         self._pending = Launch(unpack.unpack_pending, num_warps=1)
+        self._follow = Launch(chains.follow_links, num_warps=8)
+        self._followers = chains.FOLLOWERS * all_multiprocessors(wire)
+        self._remember = Launch(store.remember_batch, num_warps=1)
 
-    def fill(self, status: Tensor, size: Pointer, out: tuple, *args: Tensor) -> _Call:
-        """Check all but the distances, and fill the packets' offsets."""
+    def fill(self, status: Pointer, size: Pointer, out: tuple, *args: Tensor) -> _Call:
+        """Check the wire, and fill the packets' offsets."""
         (data, offsets), (wire, wire_offsets, ring, state) = out, args
-        wire, wire_offsets, packets = wire.contiguous(), as_int64(wire_offsets), wire_offsets.numel() - 1
-        notes = self.begin(wire, wire_offsets, offsets, 1, status)
-        if packets:
-            self.sum_wire(wire, wire_offsets, state, notes, status)
-            pieces = count_pieces(packets, wire.numel())
-            self._measure(pieces, wire, wire_offsets, offsets, state, notes, status, packets, state.numel())
-        self._place(offsets, packets + 1, notes, size)
-        call = _Call(wire, wire_offsets, ring, state, notes, status)
+        wire, wire_offsets = wire.contiguous(), as_int64(wire_offsets)
+        wire_size, packets = wire.numel(), wire_offsets.numel() - 1
+        shares, pieces = count_shares(packets, wire_size), count_pieces(packets, wire_size)
+        notes, sums, needs = _for_checks(wire, NOTES, shares, packets + 1)
+        both = wire, wire_offsets, sums, needs, state, notes, wire_size, packets
+        self._survey(shares, *both)
+        self._measure(pieces, *both, offsets, shares, state.numel(), ring.numel())
+        self._place((needs,), out, notes, size, status)
+        call = _Call(wire, wire_offsets, ring, state, notes)
         if data is not None:
             self._unpack(call, data, offsets)
         return call
 
     def conclude(self, box: Mailbox, size: Sequence[int], out: Sequence[Any], call: _Call) -> Batch:
-        """Only unpacking checks the distances, so it syncs again."""
         self._unpack(call, data := new_vector(call.wire, size[0], torch.uint8), out[1])
-        if box.read_with(call.status)[1][0]:
-            raise ValueError(self.explain(call))
         return data, out[1]
 
     def explain(self, call: _Call, *args: Any) -> str:
@@ -90,17 +108,23 @@ class _DecodeBatch(EndSteps):
         start, stop = call.wire_offsets[:2].tolist()
         header = to_bytes(call.wire[start:stop][: reference.HEADER.size])
         stated = reference.check_header(header, int(call.state[0]))
-        reference.check_checksum(stated, int(call.notes[SUM.value]), call.state.tolist())
+        reference.check_checksum(stated, read_note(call.notes, SUM.value), call.state.tolist())
         return reference.INVALID
 
     def _unpack(self, call: _Call, data: Tensor, offsets: Tensor) -> None:
-        wire, wire_offsets, ring, state, notes, status = call
-        if packets := offsets.numel() - 1:
-            pieces, words = count_pieces(packets, data.numel()), ceil_div(data.numel(), 32)
-            pending, waiting = self._marks(wire, words, pieces)
-            self._clear(pending, words)
-            both = wire, wire_offsets, data, offsets, pending, waiting
-            self._at_hand(pieces, *both, ring, state, status, packets, data.numel(), ring.numel())
-            self._pending(pieces, *both, status, packets)
-            batch = data, offsets
-            self.remember((wire, wire_offsets), batch, batch, ring, state, notes, status)
+        wire, wire_offsets, ring, state, notes = call
+        if not (packets := offsets.numel() - 1):
+            return
+        size, store_size, bits = data.numel(), ring.numel(), chains.STRETCH_BITS
+        pieces, stretches = count_pieces(packets, size), range(0, size, 1 << bits)
+        linked = min(size, 1 << bits)
+        pending, waiting, openers, links = _for_copies(wire, size // 32 + 1, pieces, len(stretches), linked)
+        both = wire, wire_offsets, data, offsets, pending, waiting, openers, notes, packets, bits
+        self._at_hand(pieces, *both, ring, state, store_size)
+        followers = min(linked // _TILE + 1, self._followers)
+        for stretch in stretches:
+            self._pending(ceil_div(pieces, len(stretches)), *both, links, stretch, pieces, unpack.PATIENCE)
+            self._follow(followers, data, offsets, pending, links, notes, packets, stretch, bits)
+        leave_receipt((wire, wire_offsets), (data, offsets), state, notes)
+        appends = count_appends(size, store_size)
+        self._remember(appends, data, offsets, ring, state, notes, packets, store_size)

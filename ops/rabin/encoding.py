@@ -1,27 +1,47 @@
 """`torch.ops.bitwarp.rabin_encode` and its form with no sync."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from bitwarp.ops.clmad.verdicts import assembler
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, named_scratch, new_vector
-from bitwarp.ops.rabin.ends import END_FORMS, Batch, Draft, EndSteps, count_pieces, fake_batch, for_reference
-from bitwarp.ops.rabin.hits import FindHits, rabin_scan, rolling
+from bitwarp.ops.rabin.ends import (
+    END_FORMS,
+    NOTES,
+    Batch,
+    Draft,
+    EndSteps,
+    Place,
+    count_appends,
+    count_pieces,
+    count_shares,
+    fake_batch,
+    for_reference,
+    leave_receipt,
+)
+from bitwarp.ops.rabin.hits import rolling
 from bitwarp.ops.rabin.offsets import as_int64, refuse_bad_offsets
-from bitwarp.ops.steps import RunningTotals
+from bitwarp.ops.steps import TOTALS_STATE, RunningTotals
 from bitwarp.ops.tensors import aligned, ceil_div, to_bytes
 from bitwarp.reference.redundancy import Encoding
-from bitwarp.triton_kernels.rabin.redundancy import anchors, format, matches, write
+from bitwarp.triton_kernels.rabin.packets import CHECKED
+from bitwarp.triton_kernels.rabin.redundancy import anchors, checksum, format, matches, write
+from bitwarp.triton_kernels.rabin.scan import THREADS, TILE
 
-_SAMPLING = f"{format.POLY.value:#x}", format.WINDOW.value, format.MASK_BITS.value
-_CELL, _SHORTEST = format.CELL.value, format.SHORTEST.value
-_CELLS, _SIZED = anchors.CELLS.value, write.SIZED.value
+_CELL, _SHORTEST, _CELLS = format.CELL.value, format.SHORTEST.value, anchors.CELLS.value
+_TILE, _SEGMENTS, _CHECKED = TILE.value, THREADS.value, CHECKED.value
 _scratch = named_scratch(
+    notes=torch.int64,
+    tallying=torch.int64,
+    bitmap=torch.int32,
+    counts=torch.int64,
     firsts=torch.int64,
     anchors=torch.int64,
     leads=torch.int64,
@@ -55,23 +75,32 @@ encode_op.fake(fake_batch)
 @encode_op.steps
 class _EncodeBatch(EndSteps):
     def __init__(self, data: Tensor, *others: Tensor) -> None:
-        super().__init__()
-        self._find_hits = FindHits(rabin_scan(data.device, *_SAMPLING), spares=0)
-        self._find_anchors = Launch(anchors.find_anchors, R=rolling(*_SAMPLING[:2]))
-        self._find_leads, self._index = Launch(anchors.find_leads), Launch(anchors.index_anchors)
+        spec = rolling(f"{format.POLY.value:#x}", format.WINDOW.value)
+        self._device = data.device
+        self._scan = functools.cache(
+            lambda ptxas: Launch(anchors.scan_batch, ptxas=ptxas, R=spec, CLMAD=ptxas is not None)
+        )
+        self._find_anchors = Launch(anchors.find_anchors, R=spec)
+        self._find_leads = Launch(anchors.find_leads)
         self._find_matches = Launch(matches.find_matches, num_warps=1)
-        self._tally, self._size = RunningTotals(), Launch(write.size_packets)
+        self._tally, self._place = RunningTotals(), Place(write.place_wire_packets)
         self._write = Launch(write.write_packets, num_warps=1)
+        self._sum = Launch(checksum.sum_wire, num_warps=8)
         self._seal = Launch(write.seal_batch, num_warps=1)
 
-    def fill(self, status: Tensor, wire_size: Pointer, out: tuple, *args: Tensor) -> Any:
+    def fill(self, status: Pointer, wire_size: Pointer, out: tuple, *args: Tensor) -> Any:
         """Find the matches, and fill the wire's offsets. Only `send` changes what the encoder remembers."""
         (wire, wire_offsets), (data, offsets, ring, index, state) = out, args
         data, offsets = batch = aligned(data), as_int64(offsets)
-        size, packets = data.numel(), offsets.numel() - 1
+        size, packets, store_size, entries = data.numel(), offsets.numel() - 1, ring.numel(), index.numel()
         pieces, cells, slots = count_pieces(packets, size), size // _CELL + 1, size // _SHORTEST
+        tiles, blocks = size // _TILE + 1, ceil_div(cells, _CELLS)
         own = _scratch(
             data,
+            notes=NOTES,
+            tallying=TOTALS_STATE,
+            bitmap=tiles * _TILE // 32,
+            counts=tiles * _SEGMENTS + 1,
             firsts=2 * cells,
             anchors=cells,
             leads=cells,
@@ -79,25 +108,25 @@ class _EncodeBatch(EndSteps):
             distances=slots,
             spans=slots,
         )
-        notes = self.begin(data, offsets, own.firsts, 2 * cells, status)
-        bitmap, _, tallying = self._find_hits(data, 0)
-
-        blocks, shared = ceil_div(cells, _CELLS), (state, status, packets, cells, ring.numel())
-        tables, matched = (own.anchors, own.firsts, own.leads), (own.spans, own.distances, own.tallies)
-        self._find_anchors(blocks, data, offsets, bitmap, own.anchors, own.firsts, status, packets, cells)
-        self._find_leads(blocks, data, offsets, *tables, ring, index, *shared, index.numel())
-        self._find_matches(pieces, data, offsets, own.leads, *matched, ring, *shared)
-        self._tally(own.tallies, 2 * pieces + 1, tallying)
-        self._size(packets // _SIZED + 1, offsets, own.tallies, wire_offsets, status, packets, pieces)
-        self._place(wire_offsets, packets + 1, notes, wire_size)
+        notes, tables, matched = own.notes, (own.anchors, own.firsts), (own.spans, own.distances, own.tallies)
+        scan = self._scan(assembler(self._device))
+        scan(tiles, data, own.bitmap, own.counts, own.firsts, own.tallying, state, notes, size)
+        programs = max(blocks, packets // _CHECKED + 1)
+        self._find_anchors(programs, *batch, own.bitmap, *tables, notes, size, packets, cells)
+        shared = state, notes, packets, cells, store_size
+        self._find_leads(blocks, *batch, *tables, own.leads, ring, index, *shared, entries)
+        self._find_matches(pieces, *batch, own.leads, *matched, ring, *shared)
+        self._tally(own.tallies, 2 * pieces + 1, own.tallying)
+        self._place((offsets, own.tallies, pieces), out, notes, wire_size, status)
 
         def send(wire: Tensor) -> None:
             if packets:
-                self._write(pieces, *batch, *matched, wire, wire_offsets, status, packets, wire.numel())
-                self.sum_wire(wire, wire_offsets, state, notes, status)
-                self._seal(1, wire, state, notes, status)
-                self._index(blocks, offsets, own.anchors, index, state, status, cells, index.numel())
-                self.remember(batch, (wire, wire_offsets), batch, ring, state, notes, status)
+                self._write(pieces, *batch, *matched, wire, wire_offsets, notes, packets)
+                self._sum(count_shares(packets, wire.numel()), wire, wire_offsets, state, notes, packets)
+                leave_receipt(batch, (wire, wire_offsets), state, notes)
+                programs = max(blocks, count_appends(size, store_size))
+                stored = ring, state, notes, packets, store_size
+                self._seal(programs, *batch, *stored, wire, own.anchors, index, cells, entries)
 
         return send if wire is None else send(wire)
 

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops.launch import Launch
-from bitwarp.ops.memory import Pointer, new_vector
-from bitwarp.ops.rabin.offsets import CheckOffsets, PacketSteps
+from bitwarp.ops.memory import Pointer, as_tensor, new_vector
+from bitwarp.ops.rabin.offsets import PacketSteps
 from bitwarp.ops.rabin.turns import exclusive
 from bitwarp.ops.status import copy_what_fits
-from bitwarp.ops.steps import Prepare, RunningTotals
-from bitwarp.ops.tensors import ceil_div, from_bytes
+from bitwarp.ops.steps import TOTALS_PROGRAMS
+from bitwarp.ops.tensors import INT64_MAX, from_bytes
 from bitwarp.reference.redundancy import Decoding, Encoding, End
 from bitwarp.triton_kernels.rabin.redundancy import checksum, notes, pieces, store
 
 _PIECE = pieces.PIECE.value
 _SUMMED, _APPENDED = checksum.SUMMED.value, store.APPENDED.value
-_NOTES, _COUNTED = notes.SIZE.value, notes.COUNTED.value
+NOTES, _COUNTED, _PLACED = notes.SIZE.value, notes.COUNTED.value, notes.PLACED.value
 
 Batch = tuple[Tensor, Tensor]
 
@@ -88,42 +88,38 @@ def fake_batch(data: Tensor, offsets: Tensor, *end: Tensor) -> tuple[Tensor, Ten
 
 
 class EndSteps(PacketSteps):
-    """The launches that both ends make."""
-
-    status_lies = "on the device"
-
-    def __init__(self, *tensors: Tensor) -> None:
-        self._prepare, self._check, self._place = Prepare(), CheckOffsets(), RunningTotals()
-        self._sum = Launch(checksum.sum_wire, num_warps=8)
-        self._remember = Launch(store.remember_batch, num_warps=1)
+    """What both ends' steps share. Their kernels read a status in the notes, and copy it out once."""
 
     def allocate(self, data: Tensor, offsets: Tensor, *end: Tensor) -> tuple[None, Tensor]:
         return None, new_vector(data, offsets.numel(), torch.int64)
 
-    def begin(self, data: Tensor, offsets: Tensor, counters: Pointer, size: int, status: Tensor) -> Tensor:
-        """Clear the status and `size` counters, and check the offsets. Return the call's notes."""
-        noted = new_vector(data, _NOTES, torch.int64)
-        self._prepare(counters, size, status, noted, _NOTES)
-        self._check(offsets, data.numel(), status)
-        return noted
 
-    def sum_wire(self, wire: Tensor, offsets: Tensor, state: Tensor, noted: Tensor, status: Tensor) -> None:
-        packets = offsets.numel() - 1
-        programs = ceil_div(max(ceil_div(wire.numel(), 8), packets), _SUMMED)
-        self._sum(programs, wire, offsets, state, noted, status, packets)
+class Place:
+    """The launch that fills a result's offsets, and gives its size and the verdict."""
 
-    def remember(
-        self,
-        given: Batch,
-        result: Batch,
-        plain: Batch,
-        ring: Tensor,
-        state: Tensor,
-        noted: Tensor,
-        status: Tensor,
-    ) -> None:
-        """`plain` is the one of the two batches that isn't the wire."""
-        data, offsets = plain
-        _leave(Receipt(given, result, lambda: bool(noted[_COUNTED])), state)
-        programs = ceil_div(min(data.numel(), ring.numel()), _APPENDED) or 1
-        self._remember(programs, data, offsets, ring, state, noted, status, offsets.numel() - 1, ring.numel())
+    def __init__(self, kernel: Any) -> None:
+        self._launch = Launch(kernel, num_warps=16)
+
+    def __call__(self, own: tuple, out: tuple, noted: Pointer, size: Pointer, status: Pointer) -> None:
+        buffer, offsets = out
+        packets, capacity = offsets.numel() - 1, INT64_MAX if buffer is None else buffer.numel()
+        share = (packets // (_PLACED * TOTALS_PROGRAMS) + 1) * _PLACED
+        self._launch(packets // share + 1, *own, offsets, noted, size, status, packets, capacity, share)
+
+
+def count_shares(packets: int, wire_size: int) -> int:
+    """Of the checksum."""
+    return max(wire_size // 8, packets) // _SUMMED + 1
+
+
+def count_appends(size: int, store_size: int) -> int:
+    return min(size, store_size) // _APPENDED + 1
+
+
+def read_note(noted: Pointer, note: int) -> int:
+    return int(as_tensor(noted, NOTES)[note])
+
+
+def leave_receipt(given: Batch, result: Batch, state: Tensor, noted: Pointer) -> None:
+    """Before the launch that changes the end."""
+    _leave(Receipt(given, result, lambda: bool(read_note(noted, _COUNTED))), state)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from bitwarp import Status, rabin
 from bitwarp.reference import redundancy as reference
 from bitwarp.reference.redundancy import Match
+from bitwarp.triton_kernels.rabin.redundancy import chains, unpack
 from support import ON_GPU, ROOT, misaligned, on_gpu, random_bytes
 from traffic import KINDS, as_batch, as_packets, blank_end, cut, mixed, reference_wires
 
@@ -74,26 +75,80 @@ def any_matches(generator, traffic, held, size):
     return bytes(traffic[start:]), matches
 
 
-@pytest.mark.sanitize
-@pytest.mark.parametrize("size", [600, 70_000])
-def test_the_decoder_reads_any_valid_wire(anywhere, interpreted, size):
+@pytest.fixture(params=[None, -20, -9999], ids=["as tuned", "some linked", "all linked"])
+def patience(request, monkeypatch):
+    """The interpreter's programs run in order, so they never run out of it by themselves."""
+    if request.param is not None:
+        monkeypatch.setattr(unpack, "PATIENCE", request.param)
+        monkeypatch.setattr(chains, "STRETCH_BITS", 14)
+
+
+def assert_reads_any_wire(device, size, count):
     generator, traffic = random.Random(size), bytearray()
-    end, decoder = blank_end(1000), rabin.Decoder(1000, anywhere)
+    end, decoder = blank_end(1000), rabin.Decoder(1000, device)
     for _ in range(2):
         first, pairs = len(traffic), []
-        for _ in range((1 if size > 1000 else 3) if interpreted else 6):
+        for _ in range(count):
             pairs.append(any_matches(generator, traffic, end.held + len(traffic) - first, size))
         packets, matches = zip(*pairs, strict=True)
         wire = reference.write(packets, matches, end)
         reference.Decoding(wire, end).remember()
-        assert as_packets(*decoder.decode(*as_batch(wire, anywhere))) == list(packets)
+        assert as_packets(*decoder.decode(*as_batch(wire, device))) == list(packets)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("size", [600, 70_000])
+def test_the_decoder_reads_any_valid_wire(device, patience, size):
+    assert_reads_any_wire(device, size, 6 if ON_GPU else 1 if size > 1000 else 3)
+
+
+@pytest.mark.parametrize("size", [600, 70_000])
+def test_the_reference_reads_any_valid_wire(cpu, size):
+    assert_reads_any_wire(cpu, size, 6)
 
 
 @pytest.mark.gpu
-def test_a_long_chain_of_references(device):
-    packet, count = random.Random(0).randbytes(100), 20_000
-    wire = reference.write([packet] * count, [[]] + [[Match(0, 100, 100)]] * (count - 1), blank_end(1))
-    assert as_packets(*rabin.Decoder(1, device).decode(*as_batch(wire, device))) == [packet] * count
+@pytest.mark.parametrize(("size", "count"), [(20, 10_000), (1400, 500)])
+def test_the_decoder_reads_any_long_wire(device, patience, size, count):
+    assert_reads_any_wire(device, size, count)
+
+
+def chain(device, sizes, period):
+    """Packets of these sizes that repeat the first, of `period` bytes, by way of each other; their wire."""
+    content = random.Random(0).randbytes(period) * (sum(sizes) // period + 2)
+    packets = [content[:period], *cut(content[: sum(sizes)], sizes)]
+    matches = [[Match(0, len(packet), period)] if packet else [] for packet in packets[1:]]
+    return as_batch(packets, device), as_batch(reference.write(packets, [[], *matches], blank_end(1)), device)
+
+
+@pytest.mark.sanitize
+def test_a_chain_across_stretches_into_a_larger_buffer(device, patience):
+    """Packets end at the bounds of stretches, and empty ones lie there."""
+    (data, offsets), wire = chain(device, [16_284, 0, 0, 16_384, 0, 30, 900, 16_384, 7, 1], 100)
+    out, out_offsets = misaligned(data.new_zeros(2 * len(data))), torch.zeros_like(offsets)
+    assert rabin.Decoder(1, device).decode_into(out, out_offsets, *wire) == Status.OK
+    assert torch.equal(out, torch.cat([data, torch.zeros_like(data)]))
+    assert torch.equal(out_offsets, offsets)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("size", "count", "period"),
+    [(100, 20_000, 100), (1, 100_000, 1), (1400, 60_000, 1400), (16_384, 5000, 3)],,
+)
+def test_a_long_chain_of_references(device, size, count, period):
+    batch, wire = chain(device, [size] * count, period)
+    assert all(map(torch.equal, rabin.Decoder(1, device).decode(*wire), batch))
+
+
+@pytest.mark.parametrize(("kind", "most"), [(rabin.Encoder, 9), (rabin.Decoder, 7)])
+def test_a_small_call_has_few_launches(device, launches, kind, most):
+    end, packets = kind(99, device), [b"abc" * 50]
+    if kind is rabin.Encoder:
+        end.encode(*as_batch(packets, device))
+    else:
+        end.decode(*as_batch(reference_wires([packets], 99)[0], device))
+    assert launches.total() <= most
 
 
 def test_the_wire_is_as_specified():

@@ -10,7 +10,7 @@ import torch
 from bitwarp import rabin
 from bitwarp.reference import redundancy as reference
 from bitwarp.reference.redundancy import HEADER, Match
-from support import ON_GPU
+from support import ON_GPU, on_gpu
 from traffic import as_batch, as_packets, blank_end, mixed, reference_wires
 
 STORE = 2000
@@ -118,6 +118,30 @@ def test_a_reference_outside_the_store_or_of_a_wrong_length(anywhere, match):
     decode(decoder, first)
     assert_refused(decoder, reference.write([bytes(match.stop)], [[match]], end), "wire is invalid")
     assert decode(decoder, reference.write([bytes(20)], [[Match(10, 20, 110)]], end)) == [bytes(20)]
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("before", [[30], *on_gpu([1] * 2047, [3] * 5000)], ids=len)
+def test_a_reference_may_reach_the_first_byte_and_no_further(anywhere, before):
+    packets, decoder = [*map(bytes, before), bytes(20)], rabin.Decoder(100, anywhere)
+
+    def wire(distance):
+        matches = [Match(2, 5, 1), Match(10, 20, distance)]
+        return reference.write(packets, [*[[]] * len(before), matches], blank_end(100))
+
+    assert_refused(decoder, wire(sum(before) + 11), "wire is invalid")
+    assert decode(decoder, wire(sum(before) + 10)) == packets
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("at", [1, 1024, 2048, 4095, 4096])
+@pytest.mark.parametrize("offset", [-1, 2**62])
+def test_one_bad_offset_among_many_is_refused(device, at, offset):
+    data, offsets = as_batch([b"a"] + [b""] * 4095, device)
+    offsets[at] = offset
+    for call in rabin.Encoder(100, device).encode, rabin.Decoder(100, device).decode:
+        with pytest.raises(ValueError, match="offsets must be from 0"):
+            call(data, offsets)
 
 
 def test_a_decoder_needs_as_large_a_store(fast_device):

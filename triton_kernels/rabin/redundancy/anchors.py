@@ -20,16 +20,16 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import block_size
-from bitwarp.triton_kernels.rabin import collect, tables
-from bitwarp.triton_kernels.rabin.redundancy import store
-from bitwarp.triton_kernels.rabin.redundancy.format import CELL, FILTERED, WINDOW
+from bitwarp.triton_kernels.rabin import collect, packets, scan, tables
+from bitwarp.triton_kernels.rabin.redundancy import notes, store
+from bitwarp.triton_kernels.rabin.redundancy.format import CELL, FILTERED, MASK_BITS, WINDOW
 
 CELLS = block_size(128)
 NONE = tl.constexpr(-1)
 
-_UNHASHED = tl.constexpr(
-    7
-)  # a fingerprint's low bits. A hit's five are zero, and two more make room for a sign
+_FIRSTS_IN_TILE = tl.constexpr(2 * scan.TILE.value // CELL.value)
+# A fingerprint's low bits. A hit's five are zero, and two more make room for a sign.
+_UNHASHED = tl.constexpr(7)
 
 
 @triton.jit
@@ -51,6 +51,29 @@ def _bits_from(first):
     return tl.where(first < CELL, ones << tl.minimum(tl.maximum(first, 0), CELL - 1), 0)
 
 
+@kernel
+def scan_batch(
+    data_ptr,
+    bitmap_ptr,
+    counts_ptr,
+    firsts_ptr,
+    tallying_ptr,
+    state_ptr,
+    notes_ptr,
+    size: tl.int64,
+    R: tl.constexpr,
+    CLMAD: tl.constexpr,
+):
+    """One program marks one tile's hits, and clears two entries of `firsts` for each of its cells.
+
+    `tallying` is the state of a running total, which is cleared too.
+    """
+    scan.mark_hits(data_ptr, bitmap_ptr, counts_ptr, (tallying_ptr,), size, None, R, 2**MASK_BITS - 1, CLMAD)
+    entry = tl.program_id(0).to(tl.int64) * _FIRSTS_IN_TILE + tl.arange(0, _FIRSTS_IN_TILE)
+    tl.store(firsts_ptr + entry, 0, mask=entry < 2 * (size // CELL + 1))
+    notes.begin(notes_ptr, tl.load(state_ptr + store.SEEN))
+
+
 @kernel(any_alignment=["offsets_ptr"])
 def find_anchors(
     data_ptr,
@@ -58,29 +81,31 @@ def find_anchors(
     bitmap_ptr,
     anchors_ptr,
     firsts_ptr,
-    status_ptr,
+    notes_ptr,
+    size: tl.int64,
     num_packets: tl.int64,
     num_cells: tl.int64,
     R: tl.constexpr,
 ):
-    """`firsts` has two entries for each cell, and starts as zeros."""
-    if tl.load(status_ptr) == 0:
-        thread = tl.arange(0, CELLS)
-        lookup = ptx.shared_memory(tables.SIZE)
-        tables.build(lookup, thread, R)
-        tl.debug_barrier()
+    """The first programs check the offsets too, so there must be enough for that."""
+    thread = tl.arange(0, CELLS)
+    lookup = ptx.shared_memory(tables.SIZE)
+    tables.build(lookup, thread, R)
+    tl.debug_barrier()
 
-        cell = tl.program_id(0).to(tl.int64) * CELLS + thread
-        origin, end = tl.load(offsets_ptr), tl.load(offsets_ptr + num_packets)
-        hits = tl.load(bitmap_ptr.to(tl.pointer_type(tl.int64)) + cell, mask=cell < num_cells, other=0)
-        inside = _bits_from(origin + WINDOW - 1 - cell * CELL) & (_bits_from(end - cell * CELL) ^ -1)
-        hits = tl.where(hits & inside != 0, hits & inside, inside)
-        low, high = ptx.trailing_zeros(hits.to(tl.int32)), ptx.trailing_zeros((hits >> 32).to(tl.int32))
-        last = (tl.where(low < 32, low, 32 + high) % CELL).to(tl.int64)
-        stop = tl.where(hits != 0, cell * CELL + last + 1, WINDOW)
-        key = (collect.fingerprint_at(lookup, data_ptr, end, stop - WINDOW, R) >> _UNHASHED).to(tl.int64)
-        tl.store(anchors_ptr + cell, tl.where(hits != 0, key * CELL + last, NONE), mask=cell < num_cells)
-        _keep_largest(firsts_ptr + key % (2 * num_cells), end + 1 - stop, hits != 0)
+    cell = tl.program_id(0).to(tl.int64) * CELLS + thread
+    origin, end, _ = packets.checked(tl.load(offsets_ptr), tl.load(offsets_ptr + num_packets), size)
+    hits = tl.load(bitmap_ptr.to(tl.pointer_type(tl.int64)) + cell, mask=cell < num_cells, other=0)
+    inside = _bits_from(origin + WINDOW - 1 - cell * CELL) & (_bits_from(end - cell * CELL) ^ -1)
+    hits = tl.where(hits & inside != 0, hits & inside, inside)
+    low, high = ptx.trailing_zeros(hits.to(tl.int32)), ptx.trailing_zeros((hits >> 32).to(tl.int32))
+    last = (tl.where(low < 32, low, 32 + high) % CELL).to(tl.int64)
+    stop = tl.where(hits != 0, cell * CELL + last + 1, WINDOW)
+    key = (collect.fingerprint_at(lookup, data_ptr, end, stop - WINDOW, R) >> _UNHASHED).to(tl.int64)
+    tl.store(anchors_ptr + cell, tl.where(hits != 0, key * CELL + last, NONE), mask=cell < num_cells)
+    _keep_largest(firsts_ptr + key % (2 * num_cells), end + 1 - stop, hits != 0)
+    if tl.program_id(0) <= num_packets // packets.CHECKED:
+        packets.check_offsets(offsets_ptr, notes_ptr + notes.STATUS, size, num_packets)
 
 
 @triton.jit
@@ -103,14 +128,14 @@ def find_leads(
     store_ptr,
     index_ptr,
     state_ptr,
-    status_ptr,
+    notes_ptr,
     num_packets: tl.int64,
     num_cells: tl.int64,
     store_size: tl.int64,
     index_size: tl.int64,
 ):
     """The index goes first, as a decoder can copy from its store without waiting."""
-    if tl.load(status_ptr) == 0:
+    if notes.all_is_well(notes_ptr):
         cell = tl.program_id(0).to(tl.int64) * CELLS + tl.arange(0, CELLS)
         ring, origin = store.open_ring(store_ptr, store_size, state_ptr), tl.load(offsets_ptr)
         anchor = tl.load(anchors_ptr + cell, mask=cell < num_cells, other=NONE)
@@ -124,13 +149,12 @@ def find_leads(
         tl.store(leads_ptr + cell, tl.where(in_store | in_batch, lead, NONE), mask=cell < num_cells)
 
 
-@kernel(any_alignment=["offsets_ptr"])
-def index_anchors(
-    offsets_ptr, anchors_ptr, index_ptr, state_ptr, status_ptr, num_cells: tl.int64, index_size: tl.int64
-):
+@triton.jit
+def index_anchors(offsets_ptr, anchors_ptr, index_ptr, earlier, num_cells, index_size):
     """The first programs own the last cells, whose entries are the ones to stay."""
-    if tl.load(status_ptr) == 0:
-        cell = (tl.num_programs(0) - 1 - tl.program_id(0)).to(tl.int64) * CELLS + tl.arange(0, CELLS)
+    block = (num_cells - 1) // CELLS - tl.program_id(0)
+    if block >= 0:
+        cell = block * CELLS + tl.arange(0, CELLS)
         anchor = tl.load(anchors_ptr + cell, mask=cell < num_cells, other=NONE)
         key, stop = unpack(anchor, cell, tl.load(offsets_ptr))
-        _keep_largest(index_ptr + key % index_size, tl.load(state_ptr + store.SEEN) + stop, anchor != NONE)
+        _keep_largest(index_ptr + key % index_size, earlier + stop, anchor != NONE)

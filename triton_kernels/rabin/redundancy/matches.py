@@ -15,7 +15,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import anchors, pieces, store
+from bitwarp.triton_kernels.rabin.redundancy import anchors, notes, pieces, store
 from bitwarp.triton_kernels.rabin.redundancy.format import CELL, SHORTEST
 
 SPAN_BITS = tl.constexpr(16)  # a match's span is its start in the piece, and above that its length
@@ -58,14 +58,14 @@ def find_matches(
     tallies_ptr,
     store_ptr,
     state_ptr,
-    status_ptr,
+    notes_ptr,
     num_packets: tl.int64,
     num_cells: tl.int64,
     store_size: tl.int64,
 ):
     """`tallies` is a zero, each piece's number of matches, and then each piece's number of matched bytes."""
     count, matched = tl.full((), 0, tl.int32), tl.full((), 0, tl.int64)
-    if tl.load(status_ptr) == 0:
+    if notes.all_is_well(notes_ptr):
         piece = pieces.own_piece(offsets_ptr, num_packets)
         ring, origin = store.open_ring(store_ptr, store_size, state_ptr), tl.load(offsets_ptr)
         cursor, limit = piece.start - origin, piece.stop - origin

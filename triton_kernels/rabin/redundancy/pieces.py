@@ -35,13 +35,24 @@ def first_piece(packet, offset):
 
 
 @triton.jit
-def own_piece(offsets_ptr, num_packets):
-    """The offsets must be valid."""
-    piece = tl.program_id(0).to(tl.int64)
-    lowest = tl.maximum(piece - (tl.num_programs(0) - num_packets), 0)
+def find_piece(offsets_ptr, num_packets, piece, num_pieces):
+    """If the offsets are invalid, it is of any one packet."""
+    lowest = tl.maximum(piece - (num_pieces - num_packets), 0)
     count = tl.minimum(piece + 1, num_packets) - lowest
     packet = search.last_at_most_by_warp(offsets_ptr, count, piece, lowest, PIECE)
     packet_start, packet_stop = tl.load(offsets_ptr + packet), tl.load(offsets_ptr + packet + 1)
     part = piece - first_piece(packet, packet_start)
     start = tl.where(part < 0, packet_stop, tl.minimum(packet_start + part * PIECE, packet_stop))
     return Piece(packet, part, packet_start, packet_stop, start, tl.minimum(start + PIECE, packet_stop))
+
+
+@triton.jit
+def own_piece(offsets_ptr, num_packets):
+    return find_piece(offsets_ptr, num_packets, tl.program_id(0).to(tl.int64), tl.num_programs(0))
+
+
+@triton.jit
+def cut(piece, start, stop):
+    """What of a piece lies between two places."""
+    start, stop = tl.maximum(piece.start, start), tl.minimum(piece.stop, stop)
+    return Piece(piece.packet, piece.part, piece.packet_start, piece.packet_stop, start, stop)

@@ -15,7 +15,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import unaligned
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy.notes import COUNTED, EARLIER, SKIPPED, SUM
+from bitwarp.triton_kernels.rabin.redundancy.notes import COUNTED, EARLIER, SKIPPED, SUM, all_is_well
 
 BATCHES, SEEN, CHECKSUM, EPOCH = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2), tl.constexpr(3)
 APPENDED = tl.constexpr(4096)
@@ -32,9 +32,14 @@ class Ring(NamedTuple):
 
 
 @triton.jit
+def held_of(seen, store_size):
+    return tl.minimum(tl.maximum(seen, 0), store_size)
+
+
+@triton.jit
 def _ring_after(store_ptr, store_size, seen):
     seen = tl.maximum(seen, 0)
-    return Ring(store_ptr, store_size, seen, seen % store_size, tl.minimum(seen, store_size))
+    return Ring(store_ptr, store_size, seen, seen % store_size, held_of(seen, store_size))
 
 
 @triton.jit
@@ -74,7 +79,6 @@ def remember_batch(
     store_ptr,
     state_ptr,
     notes_ptr,
-    status_ptr,
     num_packets: tl.int64,
     store_size: tl.int64,
 ):
@@ -82,7 +86,7 @@ def remember_batch(
 
     The first also advances the state, so all of them find the ring's head in the notes.
     """
-    if tl.load(status_ptr) == 0:
+    if all_is_well(notes_ptr):
         ring = _ring_after(store_ptr, store_size, tl.load(notes_ptr + EARLIER))
         origin = tl.load(offsets_ptr)
         size = tl.load(offsets_ptr + num_packets) - origin

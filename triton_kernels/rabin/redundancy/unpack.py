@@ -1,13 +1,12 @@
-"""From a checked wire to the packets, in two launches. In each, one warp owns one piece of a packet.
+"""From a checked wire to the packets. One warp owns one piece of a packet.
 
-The first copies what is at hand: the literals, and what references take from the store. A reference into the
-batch itself may need bytes that another reference has yet to copy. So the first launch only marks its bytes
-as *pending*, in a bitmap. In the second, a warp waits until a reference's source isn't pending, copies it,
-and clears the marks.
+The first launch copies what is at hand: the literals, and what references take from the store. A reference
+into the batch itself may need bytes that another reference has yet to copy. So that launch only marks its
+bytes as *pending*, in a bitmap. In the second, a warp waits until a reference's source isn't pending, copies
+it, and clears the marks.
 
-A source lies before its reference. So what a warp waits for is running or done, if the GPU starts programs in
-order. CUDA doesn't promise that, but tickets would add 16% to a large batch. The encoder points to content's
-first appearance, so chains of waits are short.
+The encoder points to content's first appearance, so most waits are short. A warp whose patience runs out
+leaves the rest of its piece to `chains`. So the programs may start in any order.
 """
 
 from typing import NamedTuple
@@ -15,9 +14,11 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, search, status, unaligned
+from bitwarp.triton_kernels import ptx, search, unaligned
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import format, pieces, store
+from bitwarp.triton_kernels.rabin.redundancy import chains, format, notes, pieces, store
+
+PATIENCE = 64  # how often a piece may find a source pending, and once more for each 32 of its bytes
 
 
 class Step(NamedTuple):
@@ -45,7 +46,8 @@ def _open(wire_ptr, wire_offsets_ptr, piece):
     """The wire packet's layout, its first reference that ends in the piece or after, and `copied` so far."""
     begin = tl.load(wire_offsets_ptr + piece.packet) + tl.where(piece.packet == 0, format.HEADER_SIZE, 0)
     layout = format.read_layout(wire_ptr, begin, tl.load(wire_offsets_ptr + piece.packet + 1))
-    count, place = tl.where(piece.part > 0, layout.count, 0) + 1, piece.start - piece.packet_start
+    place = piece.start - piece.packet_start
+    count = tl.where(place > 0, layout.count, 0) + 1
     number = search.last_at_most(wire_ptr, tl.zeros_like(begin), count, place, count, _end_before, layout)
     return layout, number, format.read_reference(wire_ptr, layout, number - 1).copied
 
@@ -70,21 +72,27 @@ def _marks(word, start, stop):
 
 
 @triton.jit
-def _flip_marks(pending_ptr, start, stop):
+def _mark(pending_ptr, start, stop, PENDING: tl.constexpr):
     word = start >> 5
     while 32 * word < stop:
         words, bits = _marks(word, start, stop)
-        tl.atomic_xor(pending_ptr + words, bits, mask=bits != 0, sem="relaxed")
+        if PENDING:
+            tl.atomic_or(pending_ptr + words, bits, mask=bits != 0, sem="relaxed")
+        else:
+            tl.atomic_and(pending_ptr + words, bits ^ -1, mask=bits != 0, sem="relaxed")
         word += ptx.WARP
 
 
 @triton.jit
-def _wait_for(pending_ptr, start, stop):
+def _wait_for(pending_ptr, start, stop, patience):
+    """Return the patience that is left, which is negative if the wait was in vain."""
     word = start >> 5
-    while 32 * word < stop:
+    while (32 * word < stop) & (patience >= 0):
         words, bits = _marks(word, start, stop)
         pending = tl.load(pending_ptr + words, mask=bits != 0, other=0, volatile=True) & bits
-        word += tl.where(tl.max((pending != 0).to(tl.int32)) == 0, ptx.WARP, 0)
+        in_vain = tl.max((pending != 0).to(tl.int32))
+        word, patience = word + (1 - in_vain) * ptx.WARP, patience - in_vain
+    return patience
 
 
 @triton.jit
@@ -101,7 +109,6 @@ def _copy_from_store(out_ptr, ring, start, stop, distance):
 def _copy_from_batch(out_ptr, pending_ptr, start, stop, distance):
     """One that overlaps its source repeats it. Each copy then doubles what there is to copy from."""
     source, done = start - distance, start
-    _wait_for(pending_ptr, source, tl.minimum(source + stop - start, start))
     ptx.fence()
     while done < stop:
         count = tl.minimum(stop - done, done - source)
@@ -110,7 +117,7 @@ def _copy_from_batch(out_ptr, pending_ptr, start, stop, distance):
         done += count
     tl.debug_barrier()
     ptx.fence()
-    _flip_marks(pending_ptr, start, stop)
+    _mark(pending_ptr, start, stop, False)
 
 
 @kernel(any_alignment=["wire_ptr", "wire_offsets_ptr", "out_ptr", "offsets_ptr"])
@@ -121,38 +128,58 @@ def unpack_at_hand(
     offsets_ptr,
     pending_ptr,
     waiting_ptr,
+    openers_ptr,
+    notes_ptr,
+    num_packets: tl.int64,
+    stretch_bits: tl.int32,
     store_ptr,
     state_ptr,
-    status_ptr,
-    num_packets: tl.int64,
-    capacity: tl.int64,
     store_size: tl.int64,
 ):
-    """It checks the distances too. `pending` starts as zeros. `waiting` gets whether a piece has marks."""
-    if tl.load(status_ptr) == 0:
-        if tl.load(offsets_ptr + num_packets) > capacity:
-            status.report(status_ptr, status.OVERFLOW, tl.program_id(0) == 0)
-        else:
-            piece = pieces.own_piece(offsets_ptr, num_packets)
-            ring = store.open_ring(store_ptr, store_size, state_ptr)
-            layout, number, copied = _open(wire_ptr, wire_offsets_ptr, piece)
-            at, waiting = piece.start, tl.full((), 0, tl.int1)
-            while at < piece.stop:
-                step = _step(wire_ptr, layout, piece, number, copied, at)
-                unaligned.copy(out_ptr + at, wire_ptr + step.literals, (step.start - at).to(tl.int32))
-                if (step.distance > 0) & (step.distance <= step.start + ring.held):
-                    inside = tl.minimum(tl.maximum(step.start, step.distance), step.stop)
-                    _copy_from_store(out_ptr, ring, step.start, inside, step.distance)
-                    if inside < step.stop:
-                        _flip_marks(pending_ptr, inside, step.stop)
-                    waiting |= inside < step.stop
-                else:
-                    status.report(status_ptr, status.BAD_DATA, step.start < step.stop)
-                at, number, copied = step.stop, number + 1, step.copied
-            tl.store(waiting_ptr + tl.program_id(0), waiting.to(tl.uint8))
+    """`waiting` gets whether a piece has marks, and `openers` the piece in which each stretch starts."""
+    if notes.all_is_well(notes_ptr):
+        piece = pieces.own_piece(offsets_ptr, num_packets)
+        stretch = (piece.stop - 1) >> stretch_bits
+        tl.store(openers_ptr + stretch, tl.program_id(0), mask=(piece.start - 1) >> stretch_bits < stretch)
+        _mark(pending_ptr, piece.start, piece.stop, False)
+        tl.debug_barrier()
+
+        ring = store.open_ring(store_ptr, store_size, state_ptr)
+        layout, number, copied = _open(wire_ptr, wire_offsets_ptr, piece)
+        at, waiting = piece.start, tl.full((), 0, tl.int1)
+        while at < piece.stop:
+            step = _step(wire_ptr, layout, piece, number, copied, at)
+            unaligned.copy(out_ptr + at, wire_ptr + step.literals, (step.start - at).to(tl.int32))
+            inside = tl.minimum(tl.maximum(step.start, step.distance), step.stop)
+            _copy_from_store(out_ptr, ring, step.start, inside, step.distance)
+            if inside < step.stop:
+                _mark(pending_ptr, inside, step.stop, True)
+            waiting |= inside < step.stop
+            at, number, copied = step.stop, number + 1, step.copied
+        tl.store(waiting_ptr + tl.program_id(0), waiting.to(tl.uint8))
 
 
-@kernel(any_alignment=["wire_ptr", "wire_offsets_ptr", "out_ptr", "offsets_ptr"])
+@triton.jit
+def _copy_or_link(wire_ptr, wire_offsets_ptr, out_ptr, pending_ptr, links_ptr, piece, stretch, patience):
+    """Return whether it has left links. Marks before the stretch no longer count."""
+    patience += (piece.stop - piece.start).to(tl.int32) >> 5
+    layout, number, copied = _open(wire_ptr, wire_offsets_ptr, piece)
+    at = piece.start
+    while at < piece.stop:
+        step = _step(wire_ptr, layout, piece, number, copied, at)
+        start = tl.maximum(step.start, step.distance)
+        if start < step.stop:
+            source = tl.maximum(start - step.distance, stretch)
+            patience = _wait_for(pending_ptr, source, tl.minimum(step.stop - step.distance, start), patience)
+            if patience >= 0:
+                _copy_from_batch(out_ptr, pending_ptr, start, step.stop, step.distance)
+            else:
+                chains.link(out_ptr, links_ptr, stretch, start, step.stop, step.distance)
+        at, number, copied = step.stop, number + 1, step.copied
+    return patience < 0
+
+
+@kernel(any_alignment=["wire_ptr", "wire_offsets_ptr", "out_ptr", "offsets_ptr", "links_ptr"])
 def unpack_pending(
     wire_ptr,
     wire_offsets_ptr,
@@ -160,16 +187,30 @@ def unpack_pending(
     offsets_ptr,
     pending_ptr,
     waiting_ptr,
-    status_ptr,
+    openers_ptr,
+    notes_ptr,
     num_packets: tl.int64,
+    stretch_bits: tl.int32,
+    links_ptr,
+    stretch: tl.int64,
+    num_pieces: tl.int32,
+    patience: tl.int32,
 ):
-    if (tl.load(status_ptr) == 0) & (tl.load(waiting_ptr + tl.program_id(0)) != 0):
-        piece = pieces.own_piece(offsets_ptr, num_packets)
-        layout, number, copied = _open(wire_ptr, wire_offsets_ptr, piece)
-        at = piece.start
-        while at < piece.stop:
-            step = _step(wire_ptr, layout, piece, number, copied, at)
-            inside = tl.maximum(step.start, step.distance)
-            if inside < step.stop:
-                _copy_from_batch(out_ptr, pending_ptr, inside, step.stop, step.distance)
-            at, number, copied = step.stop, number + 1, step.copied
+    """The programs share one stretch's pieces evenly, and cut those at its ends."""
+    size, stop = tl.load(offsets_ptr + num_packets), stretch + (1 << stretch_bits)
+    opener_ptr = openers_ptr + (stretch >> stretch_bits)
+    if notes.all_is_well(notes_ptr) & (stretch < size):
+        tl.store(notes_ptr + notes.TICKETS, 0, mask=tl.program_id(0) == 0)
+        first, last = tl.load(opener_ptr), tl.load(opener_ptr + 1, mask=stop < size, other=num_pieces - 1)
+        share = (last - first) // tl.num_programs(0) + 1
+        own = first + tl.program_id(0).to(tl.int64) * share
+        last_own = tl.minimum(own + share - 1, last)
+        while own <= last_own:
+            if tl.load(waiting_ptr + own) != 0:
+                piece = pieces.find_piece(offsets_ptr, num_packets, own, num_pieces)
+                piece = pieces.cut(piece, stretch, stop)
+                if _copy_or_link(
+                    wire_ptr, wire_offsets_ptr, out_ptr, pending_ptr, links_ptr, piece, stretch, patience
+                ):
+                    tl.store(notes_ptr + notes.LINKED, stop)
+            own += 1
