@@ -1,4 +1,4 @@
-"""Both ends of a link: on generated traffic of which half was seen before, and on a capture."""
+"""Both ends of a link: on generated traffic of which half was seen before, on chains, and on a capture."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,8 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bench.case import DEVICE, ON_GPU, Case, Verdict, describe_bytes, noise
+from bench.case import DEVICE, ON_GPU, Case, Verdict, describe_bytes, describe_count, noise
 from bitwarp import rabin
+from bitwarp.reference import redundancy as reference
 
 Batch = tuple[Tensor, Tensor]
 
@@ -49,6 +50,46 @@ def _half_seen(offsets: Tensor, earlier: Batch | None) -> Batch:
     bounds = torch.nn.functional.pad(sizes.cumsum(0), (1, 0))
     shifts = (starts - bounds[:-1]).repeat_interleave(sizes)
     return data[shifts + torch.arange(len(shifts), device=DEVICE)], bounds
+
+
+def chain_cases(packets: int = 1 << 14, size: int = 1400) -> Iterator[Case]:
+    """Each packet is the one before with a byte changed. Its twin is as many random packets."""
+    offsets, changed = torch.arange(packets + 1, device=DEVICE) * size, torch.randint(size, (packets,))
+    steps = torch.zeros(packets, size, dtype=torch.uint8, device=DEVICE)
+    steps[0] = noise(size)
+    steps[torch.arange(packets), changed] += 1
+    batch = steps.cumsum(0, dtype=torch.uint8).flatten(), offsets
+    decoder = rabin.Decoder(len(batch[0]), DEVICE)
+
+    def encode(data: Tensor) -> Batch:
+        return rabin.Encoder(decoder.store_bytes, DEVICE).encode(data, offsets)
+
+    def decode(wire: Batch) -> Batch:
+        decoder.reset(0)
+        return decoder.decode(*wire)
+
+    def check(got: Batch) -> Verdict:
+        return Verdict(all(map(torch.equal, got, batch)))
+
+    twins = {"random packets": partial(decode, encode(noise(packets * size)))}
+    wires = {"as encoded": encode(batch[0]), "copied from the last": _deepest(batch[0], changed.tolist())}
+    for how, wire in wires.items():
+        name = f"{describe_count(packets)} packets, each the last with a byte changed, {how}"
+        run = partial(decode, wire)
+        yield Case("rabin.Decoder.decode", name, run, check, packets * size, "B", None, [], peers=twins)
+
+
+def _deepest(data: Tensor, changed: list[int]) -> Batch:
+    """The wire in which all but the changed byte comes from the packet before."""
+    packets = [row.tobytes() for row in data.view(len(changed), -1).cpu().numpy()]
+    size = len(packets[0])
+    matches = [
+        [reference.Match(start, stop, size) for start, stop in ((0, at), (at + 1, size)) if start < stop]
+        for at in changed[1:]
+    ]
+    wire = reference.write(packets, [[], *matches], reference.End(bytearray(1), [0, 0, 0, 0]))
+    offsets = torch.tensor([0, *itertools.accumulate(map(len, wire))], device=DEVICE)
+    return torch.frombuffer(bytearray().join(wire), dtype=torch.uint8).to(DEVICE), offsets
 
 
 def capture_cases(data: Tensor, offsets: Tensor, name: str) -> Iterator[Case]:

@@ -134,7 +134,7 @@ def test_a_chain_across_stretches_into_a_larger_buffer(device, patience):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("size", "count", "period"),
-    [(100, 20_000, 100), (1, 100_000, 1), (1400, 60_000, 1400), (16_384, 5000, 3)],,
+    [(100, 20_000, 100), (1, 100_000, 1), (1400, 60_000, 1400), (16_384, 5000, 3)],
 )
 def test_a_long_chain_of_references(device, size, count, period):
     batch, wire = chain(device, [size] * count, period)

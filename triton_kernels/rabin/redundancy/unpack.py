@@ -179,6 +179,12 @@ def _copy_or_link(wire_ptr, wire_offsets_ptr, out_ptr, pending_ptr, links_ptr, p
     return patience < 0
 
 
+@triton.jit
+def _dealt(count, programs):
+    """How many of `count` go to the first so many programs, if all get as near the same as can be."""
+    return count // tl.num_programs(0) * programs + tl.minimum(count % tl.num_programs(0), programs)
+
+
 @kernel(any_alignment=["wire_ptr", "wire_offsets_ptr", "out_ptr", "offsets_ptr", "links_ptr"])
 def unpack_pending(
     wire_ptr,
@@ -196,18 +202,17 @@ def unpack_pending(
     num_pieces: tl.int32,
     patience: tl.int32,
 ):
-    """The programs share one stretch's pieces evenly, and cut those at its ends."""
+    """The programs share one stretch's pieces, and cut those at its ends."""
     size, stop = tl.load(offsets_ptr + num_packets), stretch + (1 << stretch_bits)
     opener_ptr = openers_ptr + (stretch >> stretch_bits)
     if notes.all_is_well(notes_ptr) & (stretch < size):
         tl.store(notes_ptr + notes.TICKETS, 0, mask=tl.program_id(0) == 0)
-        first, last = tl.load(opener_ptr), tl.load(opener_ptr + 1, mask=stop < size, other=num_pieces - 1)
-        share = (last - first) // tl.num_programs(0) + 1
-        own = first + tl.program_id(0).to(tl.int64) * share
-        last_own = tl.minimum(own + share - 1, last)
-        while own <= last_own:
+        first = tl.load(opener_ptr)
+        count = tl.load(opener_ptr + 1, mask=stop < size, other=num_pieces - 1) + 1 - first
+        own, after = first + _dealt(count, tl.program_id(0)), first + _dealt(count, tl.program_id(0) + 1)
+        while own < after:
             if tl.load(waiting_ptr + own) != 0:
-                piece = pieces.find_piece(offsets_ptr, num_packets, own, num_pieces)
+                piece = pieces.find_piece(offsets_ptr, num_packets, own.to(tl.int64), num_pieces)
                 piece = pieces.cut(piece, stretch, stop)
                 if _copy_or_link(
                     wire_ptr, wire_offsets_ptr, out_ptr, pending_ptr, links_ptr, piece, stretch, patience
