@@ -71,7 +71,7 @@ def chain_cases(packets: int = 1 << 14, size: int = 1400) -> Iterator[Case]:
     def check(got: Batch) -> Verdict:
         return Verdict(all(map(torch.equal, got, batch)))
 
-    twins = {"random packets": partial(decode, encode(noise(packets * size)))}
+    twins: dict = {"random packets": partial(decode, encode(noise(packets * size)))}
     wires = {"as encoded": encode(batch[0]), "copied from the last": _deepest(batch[0], changed.tolist())}
     for how, wire in wires.items():
         name = f"{describe_count(packets)} packets, each the last with a byte changed, {how}"
