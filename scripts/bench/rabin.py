@@ -51,6 +51,8 @@ def cases(options: Options) -> Iterator[Case]:
         yield from _chunk_cases(data, describe_bytes(len(data)))
     for packets in options.sizes([1 << 10, 1 << 14, 1 << 18] if options.page else [1 << 18], 8):
         yield from link.cases(_offsets(packets), describe_count(packets))
+    if options.page and ON_GPU:
+        yield from link.chain_cases()
     if ON_GPU and options.thorough and not options.size:
         yield from captures.cases()
     yield from digests.cases(options)
