@@ -16,7 +16,7 @@ from bitwarp.ops.rabin.hits import FindHits, gear_scan, rabin_scan
 from bitwarp.ops.rabin.offsets import CheckOffsets, PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.rabin.tuning import CHUNKS_PER_REGION, LEAST_REGION
 from bitwarp.ops.status import copy_what_fits
-from bitwarp.ops.steps import Prepare, RunningTotals
+from bitwarp.ops.steps import Prepare
 from bitwarp.ops.tensors import aligned, to_bytes
 from bitwarp.reference import rabin as reference
 from bitwarp.reference import xet
@@ -25,6 +25,7 @@ from bitwarp.triton_kernels.rabin import cuts
 GEAR = "gear"  # in place of a polynomial: Xet's hash
 XET: dict[str, Any] = {"poly": GEAR, "window": xet.WINDOW, "mask_bits": xet.MASK_BITS}
 XET |= {"min_size": xet.MIN_SIZE, "max_size": xet.MAX_SIZE}
+_REGISTERS = 80  # so that 24 walks fit a multiprocessor. Only the rare far searches would take more
 
 
 def _store(out: tuple[Tensor, Tensor], results: tuple[Tensor]) -> Tensor:
@@ -92,10 +93,12 @@ class _Chunker(PacketSteps):
         self.status_lies = "nowhere" if offsets is None else "on the device"
         self._limits, self._gap = (min_size, max_size), 1 << mask_bits
         scan = gear_scan() if poly == GEAR else rabin_scan(data.device, poly, window, mask_bits)
-        self._find_hits, self._totals = FindHits(scan, spares=3), RunningTotals()
-        self._clear, self._check = Prepare(), CheckOffsets()
-        self._guess, self._recount = (Launch(cuts.survey, num_warps=1, GUESS=each) for each in (True, False))
-        self._mend, self._write = Launch(cuts.mend, num_warps=1), Launch(cuts.write_ends, num_warps=1)
+        self._find_hits, self._clear, self._check = FindHits(scan, spares=3), Prepare(), CheckOffsets()
+        walks = cuts.guess_entries, cuts.follow_guesses, cuts.write_ends
+        self._guess, self._follow, self._write = (
+            Launch(each, num_warps=1, maxnreg=_REGISTERS) for each in walks
+        )
+        self._link = Launch(cuts.link_jumps, num_warps=16)
 
     def fill(self, status: Any, found: Pointer, out: tuple, data: Tensor, offsets: Tensor | None) -> tuple:
         """Find the chain of cuts. Return the data, its regions, and the arguments that the kernels share."""
@@ -107,13 +110,12 @@ class _Chunker(PacketSteps):
         shortest, longest = min(self._limits[0], size + 1), min(self._limits[1], size + 1)
         span = max(LEAST_REGION, CHUNKS_PER_REGION * min(shortest + self._gap, longest))
         regions = size // span + max(files, 1)
-        bits, ranks, state, entries, walked, counts = self._find_hits(aligned(data), regions + 1)
-        tables = (bits, ranks), (entries, walked, counts)
-        chain = *tables, offsets, status, size, files, shortest, longest, span, regions
+        bits, ranks, _, guesses, jumps, counts = self._find_hits(aligned(data), regions + 1)
+        tables = guesses, jumps, counts
+        chain = (bits, ranks), tables, offsets, status, size, files, shortest, longest, span, regions
         self._guess(regions, *chain)
-        self._mend(1, *chain)
-        self._recount(regions, *chain)
-        self._totals(counts, regions + 1, state, out[1] if out else found)
+        self._follow(regions, *chain)
+        self._link(1, tables, out[1] if out else found, regions)
         if out:
             self._write(regions, *chain, out[0], out[0].numel())
         return data, regions, chain

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import random
 
 import pytest
 import torch
@@ -65,6 +66,38 @@ def test_any_sizes(device, small_regions, sizes, shortest, leeway):
 
 def test_long_stretches_with_no_hit_and_no_miss(device):
     check(patchwork([100, 11000, 20000, 100], device), 8, 5, 1500, 12000)
+
+
+def records(seed, period, padding, size):
+    """After a header, one record over and over, which ends in zeros."""
+    generator = random.Random(seed)
+    record = generator.randbytes(period - padding) + bytes(padding)
+    return (generator.randbytes(generator.randrange(period)) + record * (size // period + 1))[:size]
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("period", "padding"), [(7, 0), (20, 12), (37, 0), (45, 30), (400, 360)])
+@pytest.mark.parametrize("seed", range(2))
+def test_chains_that_never_meet(device, small_regions, seed, period, padding):
+    check(byte_tensor(records(seed, period, padding, 1800), device), 8, 3, 40, 90)
+
+
+def test_a_guess_that_is_not_the_first_cut_of_its_region(device, small_regions):
+    """From 20, the cuts are 40, 60 and 80. From 43, they pass the border at 52 and go to 80."""
+    for shift in range(26):
+        data = bytearray(b"\1" * 140)
+        for end in 20, 40, 60, 80, 43:
+            data[end + shift - 1] = 0
+        data[shift - 1] = 0
+        check(byte_tensor(bytes(data), device), 1, 1, 20, 50)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("period", "padding"), [(100, 0), (512, 0), (1500, 0), (1024, 500), (1500, 1400), (1 << 16, 15 << 12)]
+)
+def test_chains_that_never_meet_in_thousands_of_regions(device, small_regions, period, padding):
+    check(byte_tensor(records(period, period, padding, 3_000_000), device), 16, 7, 512, 4096)
 
 
 @pytest.mark.parametrize("size", [0, 1, *on_gpu(4096, 32768)])

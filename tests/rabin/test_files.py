@@ -53,7 +53,7 @@ def test_cuts_equal_those_of_separate_calls(anywhere, small_regions, sizes, skip
 
 
 @pytest.mark.sanitize
-def test_guesses_are_mended_within_each_file(device, small_regions):
+def test_jumps_stay_within_each_file(device, small_regions):
     check([b"", b"abcdefg" * 90, b"x", b"", bytes(7) + b"\1" + bytes(520), b"\1" * 700, b""], device, 110)
 
 

@@ -24,6 +24,11 @@ def mark_if_hit(hits, BIT: tl.constexpr, fingerprint, MASK: tl.constexpr):
 
 
 @triton.jit
+def is_hit(bitmap_ptr, position):
+    return tl.load(bitmap_ptr + (position >> 5)) >> (position & 31).to(tl.int32) & 1 != 0
+
+
+@triton.jit
 def _segment_bits(bitmap_ptr, segment):
     ptr = bitmap_ptr + segment * WORDS_PER_SEGMENT
     return ptx.load_vector(ptr) + ptx.load_vector(ptr + 4)

@@ -1,17 +1,26 @@
-"""Choosing cuts among the hits.
+r"""Choosing cuts among the hits.
 
-Each cut depends on the one before, but two chains of cuts soon meet and then agree. So each file is split
-into regions of `span` bytes, and each guesses its entry, the first chunk that starts in it or later, by
-walking up from one region earlier. `mend` corrects the few wrong guesses in order. One program, a single
-warp, owns a region.
+Each cut depends on the one before, so the cuts form a chain. To walk it in parallel, each file is split into
+regions of `span` bytes. One program, a single warp, owns a region:
+
+    guess_entries   guesses its *entry*, the first cut in it or later, by walking up from a region earlier
+    follow_guesses  walks on from there until it enters a later region just as that has guessed: its *jump*
+    link_jumps      follows the jumps from region 0, whose guess is sure. So are those that it lands on
+    write_ends      walks up from the last sure guess, and writes the region's own cuts
+
+    regions   | 0 | 1 | 2 | 3 | 4 |      0, 1 and 4 are sure
+    jumps       \-^ \-----------^        2 and 3 start from the guess of 1, their *source*
+
+In most data two chains soon meet and then agree, so nearly every jump is to the next region. In repeated
+records, several chains run side by side for good. The guesses then fall on all of them, so a jump passes about
+as many regions as there are chains. Chunks of one length, as in zeros, are passed many at a time.
 
 A file's regions are numbered from its own number plus `its offset // span`. That leaves it enough numbers,
 and those left over are empty. Without offsets, the buffer is one file.
 
-The launches are `survey` from the guesses, `mend`, `survey` again, a running total, and `write_ends`.
-
-`hits` is the bitmap and each segment's first rank, and `tables` is `entries`, `walked` and `counts`:
-`entries[r + 1]` is always where the walk from `walked[r]` left region r, after `counts[r + 1]` chunks.
+`hits` is the bitmap and each segment's first rank. `tables` has each region's guess, its jump, and the number
+of chunks that the jump passes. `link_jumps` replaces those two by its source, and the chunks before its guess if
+that is sure.
 """
 
 from typing import NamedTuple
@@ -19,11 +28,17 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import search, status
+from bitwarp.triton_kernels import ptx, search, status
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.bitmap import find_next
+from bitwarp.triton_kernels.interpreter import INTERPRETED
+from bitwarp.triton_kernels.rabin.bitmap import find_next, is_hit, rank
+from bitwarp.triton_kernels.scramble import scramble
 
-_BLOCK = tl.constexpr(256)
+_WRITTEN = tl.constexpr(256)  # ends at a time
+# The interpreter's are small, so that short inputs exceed them.
+_TRIED = tl.constexpr(4 if INTERPRETED else 128)  # chunks of the least size at a time
+_DOUBLINGS = tl.constexpr(3 if INTERPRETED else 11)
+_LINKED = tl.constexpr(2**_DOUBLINGS.value)  # regions at a time
 
 
 class File(NamedTuple):
@@ -55,42 +70,67 @@ def _start_of(region, file, span):
 
 
 @triton.jit
-def _next_chunks(hits, size, shortest, longest, start):
+def _count_alike(hits, size, length, start, shortest, MOST: tl.constexpr):
+    """How many chunks in a row from `start` end with a hit at this length. It tries `MOST` at once.
+
+    A hit from `shortest` on would end one sooner. That is None if it is the length.
+    """
+    chunk = tl.arange(0, MOST)
+    last = tl.minimum(start + (chunk + 1) * length - 1, size)
+    alike = (last < size) & is_hit(hits[0], last)
+    if shortest is not None:
+        alike &= rank(hits[0], hits[1], last - (length - shortest)) == rank(hits[0], hits[1], last)
+    return tl.min(tl.where(alike, MOST, chunk)).to(tl.int64)
+
+
+@triton.jit
+def _next_chunks(hits, size, shortest, longest, start, last_length):
     """The length of the chunk from `start`, and how many in a row are sure to have that length.
 
     Where every window is a hit, as in zeros, or none is, that passes the whole stretch in one step.
     """
-    earliest = start + shortest - 1
-    hit = find_next(hits[0], hits[1], size, earliest, True)
+    hit = find_next(hits[0], hits[1], size, start + shortest - 1, True)
     length, repeats = tl.maximum(hit + 1 - start, 1), tl.full((), 1, tl.int64)
     if length > longest:
         length, repeats = longest.to(tl.int64), (hit - start) // longest
-    elif hit == earliest:
-        repeats = tl.maximum((find_next(hits[0], hits[1], size, hit, False) - start) // shortest, 1)
-    return length, repeats
+    elif length == shortest:
+        repeats = _count_alike(hits, size, length, start, None, _TRIED)
+        if repeats == _TRIED:
+            miss = find_next(hits[0], hits[1], size, hit, False)
+            repeats = tl.maximum((miss - start) // shortest, repeats)
+    elif length == last_length:
+        repeats = _count_alike(hits, size, length, start, shortest, ptx.WARP)
+    return length, tl.maximum(repeats, 1)
+
+
+@triton.jit
+def _starting_before(limit, start, length, repeats):
+    """How many of these chunks do, given that the first does."""
+    if repeats > 1:
+        repeats = tl.minimum(repeats, tl.cdiv(limit - start, length))
+    return repeats
 
 
 @triton.jit
 def _walk(hits, size, shortest, longest, start, limit, ends_ptr, room):
     """Pass and count the chunks that start before `limit`, and write up to `room` of their ends."""
-    count = tl.full((), 0, tl.int64)
+    count, length = tl.full((), 0, tl.int64), tl.full((), -1, tl.int64)
     while start < limit:
-        length, repeats = _next_chunks(hits, size, shortest, longest, start)
-        if repeats > 1:
-            repeats = tl.minimum(repeats, tl.cdiv(limit - start, length))
+        length, repeats = _next_chunks(hits, size, shortest, longest, start, length)
+        repeats = _starting_before(limit, start, length, repeats)
         if ends_ptr is not None:
             done = tl.full((), 0, tl.int64)
             while done < repeats:
-                i = done + tl.arange(0, _BLOCK)
+                i = done + tl.arange(0, _WRITTEN)
                 end = tl.minimum(start + (i + 1) * length, size)
                 tl.store(ends_ptr + count + i, end, mask=i < tl.minimum(repeats, room - count))
-                done += _BLOCK
+                done += _WRITTEN
         start, count = tl.minimum(start + repeats * length, size), count + repeats
     return start, count
 
 
 @kernel(any_alignment=["offsets_ptr"])
-def survey(
+def guess_entries(
     hits,
     tables,
     offsets_ptr,
@@ -101,44 +141,18 @@ def survey(
     longest: tl.int64,
     span: tl.int64,
     regions: tl.int64,
-    GUESS: tl.constexpr,
 ):
-    """Walk each region: from a guess, or again if its entry has been mended since."""
-    entries_ptr, walked_ptr, counts_ptr = tables
+    """Each walk starts up to an eighth of a region earlier still, or a period could favour one chain."""
     region = tl.program_id(0).to(tl.int64)
-    if GUESS or tl.load(entries_ptr + region) != tl.load(walked_ptr + region):
-        file = _file_of(region, offsets_ptr, status_ptr, size, num_files, span, regions)
-        if GUESS:
-            earlier, start = _start_of(region - 1, file, span), _start_of(region, file, span)
-            entry, _ = _walk(hits, file.stop, shortest, longest, earlier, start, None, 0)
-            tl.store(entries_ptr, entry, mask=region == 0)
-            tl.store(counts_ptr, 0, mask=region == 0)
-        else:
-            entry = tl.load(entries_ptr + region)
-        leaving, count = _walk(
-            hits, file.stop, shortest, longest, entry, _start_of(region + 1, file, span), None, 0
-        )
-        tl.store(entries_ptr + region + 1, leaving)
-        tl.store(walked_ptr + region, entry)
-        tl.store(counts_ptr + region + 1, count)
-
-
-@triton.jit
-def _first_wrong(entries_ptr, walked_ptr, region, regions):
-    """The first region from this one on that was walked from another entry than it has now."""
-    searching = region < regions
-    while searching:
-        r = region + tl.arange(0, 4 * _BLOCK)
-        differs = tl.load(entries_ptr + r, mask=r < regions, other=0) != tl.load(
-            walked_ptr + r, mask=r < regions, other=1
-        )
-        right = tl.min(tl.where(differs, tl.arange(0, 4 * _BLOCK), 4 * _BLOCK))
-        region, searching = region + right, right == 4 * _BLOCK
-    return region
+    file = _file_of(region, offsets_ptr, status_ptr, size, num_files, span, regions)
+    jitter = tl.umulhi(scramble(region.to(tl.uint64)), (span >> 3).to(tl.uint64)).to(tl.int64)
+    earlier = tl.maximum(_start_of(region - 1, file, span) - jitter, file.start)
+    entry, _ = _walk(hits, file.stop, shortest, longest, earlier, _start_of(region, file, span), None, 0)
+    tl.store(tables[0] + region, entry)
 
 
 @kernel(any_alignment=["offsets_ptr"])
-def mend(
+def follow_guesses(
     hits,
     tables,
     offsets_ptr,
@@ -150,25 +164,72 @@ def mend(
     span: tl.int64,
     regions: tl.int64,
 ):
-    """One program follows the true chain from each wrong guess, setting entries, until it meets a guess."""
-    entries_ptr, walked_ptr, _ = tables
-    region = _first_wrong(entries_ptr, walked_ptr, tl.full((), 0, tl.int64), regions)
-    start = tl.load(entries_ptr + region)
-    while region < regions:
-        file = _file_of(region, offsets_ptr, status_ptr, size, num_files, span, regions)
-        length, repeats = _next_chunks(hits, file.stop, shortest, longest, start)
-        end = start + repeats * length
-        reached = tl.where(end < file.stop, file.first_region + (end - file.start) // span, file.next_region)
-        if reached > region:
-            while region < reached:
-                r = region + 1 + tl.arange(0, _BLOCK)
-                steps = tl.minimum(tl.cdiv(tl.maximum(_start_of(r, file, span) - start, 0), length), repeats)
-                tl.store(entries_ptr + r, tl.minimum(start + steps * length, file.stop), mask=r <= reached)
-                region = tl.minimum(region + _BLOCK, reached)
-            tl.debug_barrier()
-            region = _first_wrong(entries_ptr, walked_ptr, region, regions)
-            end = tl.load(entries_ptr + region)
-        start = end
+    """Of the regions that one step enters, only the first is compared. No jump passes the file's end."""
+    guesses_ptr, jumps_ptr, counts_ptr = tables
+    region = tl.program_id(0).to(tl.int64)
+    file = _file_of(region, offsets_ptr, status_ptr, size, num_files, span, regions)
+    start, jump = tl.load(guesses_ptr + region), region + 1
+    border = _start_of(jump, file, span)
+    guess = tl.load(guesses_ptr + jump, mask=jump < file.next_region, other=file.stop)
+    count, length = tl.full((), 0, tl.int64), tl.full((), -1, tl.int64)
+    while start != guess:
+        if start >= border:
+            jump = tl.where(
+                start < file.stop, file.first_region + (start - file.start) // span + 1, file.next_region
+            )
+            border = _start_of(jump, file, span)
+            guess = tl.load(guesses_ptr + jump, mask=jump < file.next_region, other=file.stop)
+        else:
+            length, repeats = _next_chunks(hits, file.stop, shortest, longest, start, length)
+            steps = _starting_before(border, start, length, repeats)
+            repeats = tl.where(tl.minimum(start + steps * length, file.stop) == guess, steps, repeats)
+            guess = tl.where(repeats > steps, -1, guess)  # to reach it by a later cut is not to enter there
+            start, count = tl.minimum(start + repeats * length, file.stop), count + repeats
+    tl.store(jumps_ptr + region, jump)
+    tl.store(counts_ptr + region, count)
+
+
+@triton.jit
+def _last_landings(jumps, first):
+    """For each place of a block, the last up to it on the way from `first`. `_LINKED` stands for any beyond.
+
+    It makes tables of 2, 4, 8 and more jumps at once. Then each place tries them all, the farthest first.
+    """
+    tables = (jumps,)
+    for _ in tl.static_range(_DOUBLINGS - 1):
+        tables = (tl.gather(tables[0], tl.minimum(tables[0], _LINKED - 1), 0),) + tables
+    place = tl.arange(0, _LINKED)
+    landing = tl.zeros_like(place) + first
+    for i in tl.static_range(_DOUBLINGS):
+        ahead = tl.gather(tables[i], landing, 0)
+        landing = tl.where(ahead <= place, ahead, landing)
+    return landing
+
+
+@kernel(any_alignment=["total_ptr"])
+def link_jumps(tables, total_ptr, regions: tl.int64):
+    """One program. The number of all chunks goes to `total`, and behind the last region's count."""
+    _, jumps_ptr, counts_ptr = tables
+    first, total = tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
+    last_sure, next_sure = tl.full((), -1, tl.int64), tl.full((), 0, tl.int64)
+    while first < regions:
+        region = first + tl.arange(0, _LINKED)
+        jumps = tl.load(jumps_ptr + region, mask=region < regions, other=0)
+        counts = tl.load(counts_ptr + region, mask=region < regions, other=0)
+        jumps, sources = tl.maximum(jumps, region + 1), region
+        if (next_sure == first) & (tl.max(jumps - region) == 1):
+            next_sure += _LINKED
+        else:
+            entry = tl.minimum(next_sure - first, _LINKED - 1).to(tl.int32)
+            landings = _last_landings(tl.minimum(jumps - first, _LINKED).to(tl.int32), entry)
+            sources = tl.where(region < next_sure, last_sure, first + landings)
+            counts = tl.where(sources == region, counts, 0)
+            last_sure, next_sure = tl.max(sources), tl.max(tl.where(sources == region, jumps, next_sure))
+        tl.store(counts_ptr + region, total + tl.cumsum(counts, 0) - counts, mask=region < regions)
+        tl.store(jumps_ptr + region, sources, mask=region < regions)
+        first, total = first + _LINKED, total + tl.sum(counts)
+    tl.store(counts_ptr + regions, total)
+    tl.store(total_ptr, total)
 
 
 @kernel(any_alignment=["offsets_ptr"])
@@ -186,12 +247,14 @@ def write_ends(
     ends_ptr,
     capacity: tl.int64,
 ):
-    """By now `counts[r]` is the number of chunks before region r. Without offsets, the status may be None."""
-    entries_ptr, _, counts_ptr = tables
+    """Without offsets, the status may be None."""
+    guesses_ptr, sources_ptr, counts_ptr = tables
     region = tl.program_id(0).to(tl.int64)
     file = _file_of(region, offsets_ptr, status_ptr, size, num_files, span, regions)
-    entry, before = tl.load(entries_ptr + region), tl.load(counts_ptr + region)
-    limit = _start_of(region + 1, file, span)
+    source, border = tl.load(sources_ptr + region), _start_of(region, file, span)
+    guess, before = tl.load(guesses_ptr + source), tl.load(counts_ptr + source)
+    entry, passed = _walk(hits, file.stop, shortest, longest, guess, border, None, 0)
+    limit, before = _start_of(region + 1, file, span), before + passed
     _walk(hits, file.stop, shortest, longest, entry, limit, ends_ptr + before, capacity - before)
     if status_ptr is not None:
         fits = tl.load(counts_ptr + regions) <= capacity
