@@ -1,12 +1,15 @@
 """Telling packets or chunks apart by their bytes: within a batch, or for good by their digests."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from bitwarp._checks import check_buffer
+from bitwarp.ops.plans import planned
 from bitwarp.ops.rabin.digests import SIZE, digests_op
 from bitwarp.ops.rabin.duplicates import duplicates_op
-from bitwarp.rabin.checks import Key, check_key, check_packets
+from bitwarp.rabin.checks import Key, check_key, check_not_empty, check_packets
 
 
 def duplicates(data: Tensor, offsets: Tensor) -> Tensor:
@@ -42,8 +45,9 @@ def digests(data: Tensor, offsets: Tensor, key: Key = None) -> Tensor:
         >>> bytes(digests(data, torch.tensor([0, 3]))[0].tolist()).hex()[:16]
         '6437b3ac38465133'
     """
-    check_packets(data, offsets)
-    return digests_op(data, offsets, check_key(key))
+    run = _plan_digests(data, offsets)
+    check_not_empty(offsets)
+    return run(data, offsets, check_key(key))
 
 
 def digests_into(out: Tensor, data: Tensor, offsets: Tensor, *, key: Key = None) -> Tensor:
@@ -51,3 +55,9 @@ def digests_into(out: Tensor, data: Tensor, offsets: Tensor, *, key: Key = None)
     check_packets(data, offsets)
     check_buffer("out", out, torch.uint8, data.device, (offsets.shape[0] - 1, SIZE))
     return digests_op.into(data, offsets, out, check_key(key))
+
+
+@planned
+def _plan_digests(data: Tensor, offsets: Tensor) -> Callable:
+    check_packets(data, offsets)
+    return digests_op.plan(data, offsets)

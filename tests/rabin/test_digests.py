@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitwarp import Status, rabin
+from bitwarp.triton_kernels.rabin.blake3.tree import FEW_NODES
 from support import ON_GPU, bits, byte_tensor, misaligned, random_bytes
 
 blake3 = pytest.importorskip("blake3").blake3
 
-KEY = bytes(range(200, 232))
+KEY, FEW = bytes(range(200, 232)), FEW_NODES.value
 ABOUT_BLOCKS = [*range(131), *(64 * blocks + step for blocks in range(3, 34) for step in (-1, 0, 1))]
 ABOUT_LEAVES = [1024 * leaves + step for leaves in [*range(2, 19), 63, 64, 65, 72, 73] for step in (-1, 0, 1)]
 
@@ -33,6 +34,25 @@ def check(sizes, device, key=None, skipped=0):
 @pytest.mark.parametrize("key", [None, KEY], ids=["plain", "keyed"])
 def test_every_length_about_the_blocks_and_the_tree(anywhere, key):
     check(ABOUT_BLOCKS + ABOUT_LEAVES, anywhere, key, skipped=3)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("leaves", [FEW, FEW + 1, 8 * FEW + 7])
+def test_the_last_pass_takes_over_at_any_level(device, leaves):
+    check([1024 * leaves + 1], device)
+    check([1025, 1024 * (leaves - 11), 0, 9 * 1024 + 1], device, KEY)
+
+
+def test_the_last_pass_takes_a_wide_level_in_parts(device, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.rabin.digests._FEW_NODES", 2048)
+    check([1024 * 515, 1024 * 257 + 1], device)
+
+
+@pytest.mark.parametrize("ranges", [1023, 1024])
+def test_as_many_ranges_as_one_program_counts(device, ranges):
+    check([3] * (ranges - 1) + [1025], device)
+    with pytest.raises(ValueError, match="offsets must"):
+        rabin.digests(random_bytes(ranges - 1, device), torch.arange(ranges + 1, device=device))
 
 
 @pytest.mark.gpu

@@ -12,15 +12,15 @@ regions of `span` bytes. One program, a single warp, owns a region:
     jumps       \-^ \-----------^        2 and 3 start from the guess of 1, their *source*
 
 In most data two chains soon meet and then agree, so nearly every jump is to the next region. In repeated
-records, several chains run side by side for good. The guesses then fall on all of them, so a jump passes about
-as many regions as there are chains. Chunks of one length, as in zeros, are passed many at a time.
+records, several chains run side by side for good. The guesses then fall on all of them, so a jump passes
+about as many regions as there are chains. Chunks of one length, as in zeros, are passed many at a time.
 
 A file's regions are numbered from its own number plus `its offset // span`. That leaves it enough numbers,
 and those left over are empty. Without offsets, the buffer is one file.
 
 `hits` is the bitmap and each segment's first rank. `tables` has each region's guess, its jump, and the number
-of chunks that the jump passes. `link_jumps` replaces those two by its source, and the chunks before its guess if
-that is sure.
+of chunks that the jump passes. `link_jumps` replaces those two by its source, and the chunks before its guess,
+if that is sure.
 """
 
 from typing import NamedTuple

@@ -12,7 +12,7 @@ The data's last vector may be partial. It is read from a copy, the `tail`.
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx, search, totals, tuples
+from bitwarp.triton_kernels import ptx, search, status, totals, tuples
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.rabin import packets
@@ -26,16 +26,30 @@ MOST_LEVELS = tl.constexpr(32)
 
 @kernel(any_alignment=["offsets_ptr"])
 def count_leaves(
-    data_ptr, offsets_ptr, counts_ptr, state_ptr, lengths_ptr, tail_ptr, size: tl.int64, num_ranges: tl.int64
+    data_ptr,
+    offsets_ptr,
+    counts_ptr,
+    state_ptr,
+    lengths_ptr,
+    tail_ptr,
+    status_ptr,
+    size: tl.int64,
+    num_ranges: tl.int64,
 ):
     """One program fills `COUNTED` of `counts`: a zero, and then each range's leaves. An empty range has one.
 
     The first program also clears the running totals' state and the lists' lengths, and copies the tail.
+    If it is the only one, it leaves the running totals themselves, and sets the status.
     """
     entry = tl.program_id(0).to(tl.int64) * COUNTED + tl.arange(0, COUNTED)
     start, end, valid = packets.before(offsets_ptr, entry, num_ranges, size)
     count = tl.where(entry > 0, tl.maximum(tl.cdiv(end - start, LEAF), 1), 0)
-    tl.store(counts_ptr + entry, tl.where(valid, count, totals.INVALID), mask=entry <= num_ranges)
+    if num_ranges < COUNTED:
+        count = tl.cumsum(count, 0)
+        tl.store(status_ptr, tl.max(tl.where(valid, 0, status.BAD_DATA)))
+    else:
+        count = tl.where(valid, count, totals.INVALID)
+    tl.store(counts_ptr + entry, count, mask=entry <= num_ranges)
     totals.clear_state(state_ptr)
     if tl.program_id(0) == 0:
         tl.store(lengths_ptr + tl.arange(0, MOST_LEVELS), 0)
