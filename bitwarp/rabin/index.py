@@ -9,11 +9,13 @@ from torch import Tensor
 
 from bitwarp._checks import check_buffer, check_int, check_tensor
 from bitwarp._devices import Device, as_device, gpu_by_default
+from bitwarp.ops.plans import planned
 from bitwarp.ops.rabin.digests import SIZE
 from bitwarp.ops.rabin.home import Arrays, Home
-from bitwarp.ops.rabin.index import add_into_op, find_op
+from bitwarp.ops.rabin.index import add_into_op, find_op, plan_add
 from bitwarp.ops.rabin.seed import SEED
 from bitwarp.ops.rabin.turns import Turns, alone
+from bitwarp.ops.register import plan_if_plain
 
 _VERSION = 1
 _SLOTS_A_KEY = 2
@@ -59,10 +61,10 @@ class Index:
         `digests` has rows of 32 uint8, and may lie on the CPU. If memory runs out, the index stays as it was.
         """
         digests = self._uploaded(digests)
-        numbers = digests.new_empty(digests.shape[0], dtype=torch.int64)
 
         def add() -> Tensor:
-            if add_into_op(digests, numbers, *self._arrays):
+            numbers, status = _plan_add(digests)(digests, *self._arrays)
+            if status:
                 capacity = max(int(numbers.max()) + 1, len(self._arrays.keys) * 3 // 2)
                 self._grow(capacity, lambda grown: add_into_op(digests, numbers, *grown))
             return numbers
@@ -136,7 +138,17 @@ class Index:
     def _uploaded(self, digests: Tensor) -> Tensor:
         on_host = isinstance(digests, Tensor) and digests.is_cpu
         _check_digests(digests, None if on_host else self.device)
-        return digests.to(self.device)
+        return digests.to(self.device) if on_host else digests
+
+
+@planned
+def _plan_add(digests: Tensor) -> Callable[..., tuple[Tensor, Any]]:
+    return plan_if_plain(plan_add, digests) or _add_by_op
+
+
+def _add_by_op(digests: Tensor, *arrays: Tensor) -> tuple[Tensor, Tensor]:
+    numbers = digests.new_empty(digests.shape[0], dtype=torch.int64)
+    return numbers, add_into_op(digests, numbers, *arrays)
 
 
 def _blank(capacity: int, device: torch.device) -> Arrays:
@@ -154,8 +166,7 @@ def _held(arrays: Arrays) -> Tensor:
 def _holding(digests: Tensor, capacity: int) -> Arrays:
     arrays = _blank(capacity, digests.device)
     for start in range(0, len(digests), _REHASHED):
-        part = digests[start : start + _REHASHED]
-        add_into_op(part, part.new_empty(len(part), dtype=torch.int64), *arrays)
+        _add_by_op(digests[start : start + _REHASHED], *arrays)
     return arrays
 
 

@@ -11,18 +11,21 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops.launch import Launch
+from bitwarp.ops.mailbox import mailbox
 from bitwarp.ops.memory import Scratch, new_vector
 from bitwarp.ops.rabin.home import way_home
 from bitwarp.ops.rabin.turns import exclusive
 from bitwarp.ops.register import op
 from bitwarp.ops.status import OK, OVERFLOW, blank_status, fake_status, status_of
-from bitwarp.ops.steps import TOTALS_STATE, Prepare, RunningTotals
+from bitwarp.ops.steps import TOTALS_PROGRAMS, TOTALS_STATE, Prepare
 from bitwarp.ops.tensors import aligned, ceil_div
 from bitwarp.reference.at_once import write_at_once
 from bitwarp.reference.redundancy import term
 from bitwarp.triton_kernels.rabin import index as kernels
 
-_ROWS = kernels.ROWS.value
+_ROWS, _RANKED = kernels.ROWS.value, kernels.RANKED.value
+# A small batch takes as long as its longest search, so its own table is sparse, up to this many slots.
+_SPARSE_SLOTS = 1 << 20
 
 
 def _slots_of(table: Tensor) -> int:
@@ -76,7 +79,7 @@ def _(*tensors: Tensor) -> Callable:
     def run(digests: Tensor, keys: Tensor, table: Tensor) -> Tensor:
         numbers = new_vector(digests, rows := digests.shape[0], torch.int64)
         hashing = _slots_of(table), *way_home(table)
-        find(ceil_div(rows, _ROWS), aligned(digests), numbers, keys, table, None, rows, *hashing)
+        find(ceil_div(rows, _ROWS), aligned(digests), numbers, keys, table, None, 0, rows, *hashing)
         return numbers
 
     return run
@@ -102,24 +105,50 @@ def add_into_op(digests: Tensor, numbers: Tensor, keys: Tensor, table: Tensor, c
 add_into_op.fake(fake_status)
 
 
-@add_into_op.planner
-def _(*tensors: Tensor) -> Callable:
-    scratch, clear, totals = Scratch(torch.int64, torch.int64, torch.int64), Prepare(), RunningTotals()
-    find, mark, commit = Launch(kernels.find_digests), Launch(kernels.mark_firsts), Launch(kernels.commit)
+def _plan_launches() -> Callable:
+    scratch, clear = Scratch(torch.int64, torch.int64, torch.int64), Prepare()
+    find, commit = Launch(kernels.find_digests), Launch(kernels.commit)
+    rank = Launch(kernels.rank_firsts, num_warps=8)
 
     @exclusive
-    def run(digests: Tensor, numbers: Tensor, keys: Tensor, table: Tensor, count: Tensor) -> Tensor:
-        digests, status, rows = aligned(digests), blank_status(digests), digests.shape[0]
-        own_table, marks, state = scratch(digests, 2 * rows, rows + 1, TOTALS_STATE)
+    def run(
+        status: Tensor, digests: Tensor, numbers: Tensor, keys: Tensor, table: Tensor, count: Tensor
+    ) -> None:
+        digests, rows = aligned(digests), digests.shape[0]
+        own_slots = max(2 * rows, min(16 * rows, _SPARSE_SLOTS))
+        own_table, marks, state = scratch(digests, own_slots, rows + 1, TOTALS_STATE)
         programs, home = ceil_div(rows, _ROWS), way_home(table)
         hashing = _slots_of(table), *home
-        clear(own_table, 2 * rows)
-        find(programs, digests, numbers, keys, table, own_table, rows, *hashing)
-        mark(programs or 1, numbers, own_table, marks, state, count, rows, *home)
-        totals(marks, rows + 1, state)
+        share = ceil_div(rows + 1, _RANKED * TOTALS_PROGRAMS) * _RANKED
+        clear(own_table, own_slots, None, state, TOTALS_STATE)
+        find(programs, digests, numbers, keys, table, own_table, own_slots, rows, *hashing)
+        rank(rows // share + 1, numbers, own_table, marks, state, count, rows, share, *home)
         commit(
             programs or 1, digests, numbers, marks, keys, table, count, status, rows, keys.shape[0], *hashing
         )
+
+    return run
+
+
+@add_into_op.planner
+def _(*tensors: Tensor) -> Callable:
+    launch = _plan_launches()
+
+    def run(digests: Tensor, *others: Tensor) -> Tensor:
+        launch(status := blank_status(digests), digests, *others)
         return status
+
+    return run
+
+
+def plan_add(like: Tensor) -> Callable[..., tuple[Tensor, int]]:
+    """`add_into_op` for a caller that would wait for its status anyway. It gives the numbers, and that."""
+    launch = _plan_launches()
+
+    def run(digests: Tensor, *arrays: Tensor) -> tuple[Tensor, int]:
+        numbers = new_vector(digests, digests.shape[0], torch.int64)
+        with mailbox(digests) as box:
+            launch(box.statuses, digests, numbers, *arrays)
+            return numbers, box.read()[1][0]
 
     return run

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from bitwarp import Status, rabin
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.rabin.index import _HostTable, add_into_op, find_op
+from bitwarp.rabin.index import _add_by_op
 from bitwarp.reference import rabin as reference
 from signal_steps import interrupt, some_steps, with_handler
 from support import ON_GPU, ROOT, byte_tensor, misaligned, random_bytes
@@ -45,6 +46,12 @@ def test_it_grows_through_many_batches(device, monkeypatch):
     size = 9000 if ON_GPU else 100
     pool = random_bytes(32 * 4 * size, device).view(-1, 32)
     check([misaligned(pool[torch.randint(size * step, (size,))]) for step in range(1, 5)], device)
+
+
+@pytest.mark.parametrize("rows", [1023, 1024, 4500])
+def test_a_batch_whose_marks_take_several_programs_and_steps(device, monkeypatch, rows):
+    monkeypatch.setattr("bitwarp.ops.rabin.index.TOTALS_PROGRAMS", 3)
+    check([named(torch.randint(rows, (size,)).tolist(), device) for size in (9, rows)], device)
 
 
 def test_digests_that_differ_in_one_byte_are_told_apart(anywhere):
@@ -99,6 +106,7 @@ def test_running_out_of_memory_leaves_it_as_it_was(fast_device, monkeypatch, fai
     index, calls = rabin.Index(fast_device), []
     index.add(named(range(10), fast_device))
     monkeypatch.setattr("bitwarp.rabin.index.add_into_op", add_or_fail)
+    monkeypatch.setattr("bitwarp.rabin.index._plan_add", lambda digests: _add_by_op)
     with pytest.raises(torch.OutOfMemoryError):
         index.add(named(range(5, 50), fast_device))
     assert (len(index), index.find(named([9, 10], fast_device)).tolist()) == (10, [9, -1])

@@ -19,8 +19,8 @@ A file's regions are numbered from its own number plus `its offset // span`. Tha
 and those left over are empty. Without offsets, the buffer is one file.
 
 `hits` is the bitmap and each segment's first rank. `tables` has each region's guess, its jump, and the number
-of chunks that the jump passes. `link_jumps` replaces those two by its source, and the chunks before its guess,
-if that is sure.
+of chunks that the jump passes. `link_jumps` replaces those two by its source, and the chunks before its
+guess, if that is sure.
 """
 
 from typing import NamedTuple

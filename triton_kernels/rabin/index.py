@@ -7,7 +7,7 @@ secret seed, which follows the table's slots, so digests that are alike don't cr
 Adding goes in steps, so that the numbers don't depend on which thread comes first:
 
     find_digests  finds the known digests. Each new one leaves its earliest row in a table of the batch's own
-    mark_firsts   marks those earliest rows. A running total over the marks gives their numbers
+    rank_firsts   marks those earliest rows, and numbers them by a running total over the marks
     commit        gives every new row its earliest's number, and adds those to the set if they all fit
 
 A CUDA graph keeps its arguments, but a set moves when it grows. So in a graph a kernel `follows` the set's
@@ -23,6 +23,7 @@ from bitwarp.triton_kernels.interpreter import block_size
 from bitwarp.triton_kernels.scramble import scramble
 
 ROWS = block_size(128)
+RANKED = tl.constexpr(1024)  # at a time, by `rank_firsts`
 
 _KEYS_AT, _TABLE_AT, _COUNT_AT, _CAPACITY, _SLOTS = map(tl.constexpr, range(5))  # in a home
 
@@ -91,12 +92,13 @@ def find_digests(
     keys_ptr,
     table_ptr,
     own_table_ptr,
+    own_slots: tl.int64,
     num_rows: tl.int64,
     slots: tl.int64,
     home_ptr,
     follows: tl.int32,
 ):
-    """A digest that isn't known gets -1, less its slot in `own_table` if there is one, of `2 * num_rows`."""
+    """A digest that isn't known gets -1, less its slot in `own_table` if there is one."""
     keys_ptr = _moved(keys_ptr, home_ptr + _KEYS_AT, follows)
     table_ptr = _moved(table_ptr, home_ptr + _TABLE_AT, follows)
     slots = _current(slots, home_ptr + _SLOTS, follows)
@@ -111,36 +113,46 @@ def find_digests(
         slot = _next(slot, slots)
 
     if own_table_ptr is not None:
-        slot, searching = _first_slot(digest, seed, 2 * num_rows), live & (number < 0)
+        slot, searching = _first_slot(digest, seed, own_slots), live & (number < 0)
         while tl.max(searching.to(tl.int32)) != 0:
             entry = _claim(searching, own_table_ptr, slot, row + 1, own_table_ptr + tl.minimum(row, num_rows))
             found = _holds(digests_ptr, entry - 1, searching & (entry != 0), digest)
             tl.atomic_min(own_table_ptr + slot, row + 1, mask=found & (row + 1 < entry), sem="relaxed")
             number = tl.where(searching, -1 - slot, number)
-            searching, slot = searching & (entry != 0) & (found == 0), _next(slot, 2 * num_rows)
+            searching, slot = searching & (entry != 0) & (found == 0), _next(slot, own_slots)
     tl.store(numbers_ptr + row, number, mask=live)
 
 
 @kernel(any_alignment=["numbers_ptr"])
-def mark_firsts(
+def rank_firsts(
     numbers_ptr,
     own_table_ptr,
     marks_ptr,
     state_ptr,
     count_ptr,
     num_rows: tl.int64,
+    share: tl.int64,
     home_ptr,
     follows: tl.int32,
 ):
-    """A new digest gets -1, less its earliest row. `marks` starts with the number of digests so far."""
-    count_ptr = _moved(count_ptr, home_ptr + _COUNT_AT, follows)
-    row, live = _own_rows(num_rows)
-    number = tl.load(numbers_ptr + row, mask=live, other=0)
-    entry = tl.load(own_table_ptr - 1 - number, mask=number < 0, other=0)
-    tl.store(numbers_ptr + row, -entry, mask=number < 0)
-    tl.store(marks_ptr + 1 + row, (entry == row + 1).to(tl.int64), mask=live)
-    tl.store(marks_ptr, tl.load(count_ptr), mask=tl.program_id(0) == 0)
-    totals.clear_state(state_ptr)
+    """A new digest gets -1, less its earliest row. One program owns a share of `marks`, as `totals` has it.
+
+    They start with the number of digests so far, and each row's follows.
+    """
+    known = tl.load(_moved(count_ptr, home_ptr + _COUNT_AT, follows))
+    ticket = totals.take_ticket(state_ptr)
+    first = ticket.to(tl.int64) * share
+    end = tl.minimum(first + share, num_rows + 1)
+    while first < end:
+        row = first - 1 + tl.arange(0, RANKED)
+        number = tl.load(numbers_ptr + row, mask=(row >= 0) & (row < num_rows), other=0)
+        entry = tl.load(own_table_ptr - 1 - number, mask=number < 0, other=0)
+        tl.store(numbers_ptr + row, -entry, mask=number < 0)
+        mark = tl.where(row < 0, known, (entry == row + 1).to(tl.int64))
+        tl.store(marks_ptr + 1 + row, mark, mask=row < num_rows)
+        first += RANKED
+    tl.debug_barrier()
+    totals.accumulate(marks_ptr, state_ptr, None, None, num_rows + 1, share, ticket, RANKED)
 
 
 @kernel(any_alignment=["numbers_ptr"])
