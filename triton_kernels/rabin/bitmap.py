@@ -29,6 +29,13 @@ def is_hit(bitmap_ptr, position):
 
 
 @triton.jit
+def are_all_hits(ranks_ptr, start, stop):
+    """Whether the whole segments between two positions have no miss."""
+    first, last = start // SEGMENT + 1, tl.maximum(stop // SEGMENT, start // SEGMENT + 1)
+    return tl.load(ranks_ptr + last) - tl.load(ranks_ptr + first) == (last - first) * SEGMENT
+
+
+@triton.jit
 def _segment_bits(bitmap_ptr, segment):
     ptr = bitmap_ptr + segment * WORDS_PER_SEGMENT
     return ptx.load_vector(ptr) + ptx.load_vector(ptr + 4)

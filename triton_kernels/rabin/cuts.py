@@ -31,7 +31,7 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx, search, status
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import INTERPRETED
-from bitwarp.triton_kernels.rabin.bitmap import find_next, is_hit, rank
+from bitwarp.triton_kernels.rabin.bitmap import are_all_hits, find_next, is_hit, rank
 from bitwarp.triton_kernels.scramble import scramble
 
 _WRITTEN = tl.constexpr(256)  # ends at a time
@@ -94,8 +94,9 @@ def _next_chunks(hits, size, shortest, longest, start, last_length):
     if length > longest:
         length, repeats = longest.to(tl.int64), (hit - start) // longest
     elif length == shortest:
+        worth_a_search = are_all_hits(hits[1], hit, tl.minimum(start + length * _TRIED, size))
         repeats = _count_alike(hits, size, length, start, None, _TRIED)
-        if repeats == _TRIED:
+        if (repeats == _TRIED) & worth_a_search:
             miss = find_next(hits[0], hits[1], size, hit, False)
             repeats = tl.maximum((miss - start) // shortest, repeats)
     elif length == last_length:
