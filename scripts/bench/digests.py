@@ -42,6 +42,7 @@ def _thorough_cases(data: Tensor) -> Iterator[Case]:
         yield _digests_case(data[:size], size, size, "one range")
     yield _digests_case(data, 32, 1459, "packets of 32 to 1,459 bytes")
     yield from (_index_case(1 << power) for power in (14, 24))
+    yield _roomy_index_case(data.view(-1, 32), 1 << 14)
     with tempfile.TemporaryDirectory() as folder:
         data.cpu().numpy().tofile(path := Path(folder, "file"))
         yield _xet_case(data, path)
@@ -102,6 +103,25 @@ def _index_case(count: int) -> Case:
         lambda: rabin.Index(DEVICE).add(digests),
         lambda numbers: Verdict(torch.equal(numbers, expected), note),
         *(count, "digest", None, [digests]),
+    )
+
+
+def _roomy_index_case(digests: Tensor, count: int) -> Case:
+    """Each call adds the second half of the last batch, and as many new digests."""
+    (index := rabin.Index(DEVICE)).reserve(len(digests))
+    starts = range(0, len(digests) - count + 1, count // 2)
+    batches = itertools.cycle([digests[start : start + count] for start in starts])
+
+    def check(numbers: Tensor) -> Verdict:
+        in_a_row = torch.equal(numbers, numbers[0] + torch.arange(count, device=DEVICE))
+        return Verdict(in_a_row and torch.equal(index.find(digests[numbers]), numbers))
+
+    return Case(
+        "rabin.Index.add",
+        f"{describe_count(count)} digests, half of them new, with room",
+        lambda: index.add(next(batches)),
+        check,
+        *(count, "digest", None, [digests[:count]]),
     )
 
 
