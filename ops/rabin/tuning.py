@@ -1,4 +1,4 @@
 """What was chosen for speed in `rabin`. None of it decides a cut or a stored byte."""
 
-CHUNKS_PER_REGION = 12  # on average. In fewer, more chains would fail to meet
+CHUNKS_PER_REGION = 12  # on average. In fewer, more guesses would be wrong
 LEAST_REGION = 1 << 12  # bytes, which keeps the regions' tables small beside the data

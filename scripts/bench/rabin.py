@@ -4,6 +4,7 @@ import bisect
 import importlib.util
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,8 @@ def cases(options: Options) -> Iterator[Case]:
         yield _duplicates_case(data.repeat(2), twice, f"{name}, twice")
         data = noise(1 << 30) if ON_GPU and not options.size else data
         yield from _chunk_cases(data, describe_bytes(len(data)))
+    if ON_GPU and options.thorough and not options.size:
+        yield from _regular_chunk_cases(data[: 1 << 28])
     for packets in options.sizes([1 << 10, 1 << 14, 1 << 18] if options.page else [1 << 18], 8):
         yield from link.cases(_offsets(packets), describe_count(packets))
     if ON_GPU and options.thorough and not options.size:
@@ -143,7 +146,18 @@ def _duplicates_case(data: Tensor, offsets: Tensor, name: str) -> Case:
     )
 
 
-def _chunk_cases(data: Tensor, name: str) -> Iterator[Case]:
+def _regular_chunk_cases(random: Tensor) -> Iterator[Case]:
+    """Data in which chains of cuts from different starts don't soon meet, beside as many random bytes."""
+    record, image = noise(1500), random.clone()
+    while not len(_every_hit(record, _CHUNK_POLY, _CHUNK_WINDOW, 12)[0]):  # with none, it is easy
+        record = noise(1500)
+    image.view(-1, 1 << 20)[:, 64 << 10 :] = 0
+    records = record.repeat(len(random) // len(record) + 1)[: len(random)]
+    for kind, data in {"a record of 1,500 B repeated": records, "64 KiB in each MiB of zeros": image}.items():
+        yield from _chunk_cases(data, f"{describe_bytes(len(data))}, {kind}", random)
+
+
+def _chunk_cases(data: Tensor, name: str, twin: Tensor | None = None) -> Iterator[Case]:
     values, places = _every_hit(
         data, _CHUNK_POLY, _CHUNK_WINDOW, min(each[0] for each in _CHUNK_SIZES.values())
     )
@@ -153,7 +167,12 @@ def _chunk_cases(data: Tensor, name: str) -> Iterator[Case]:
         while ends[-1] < len(data):
             i = bisect.bisect_left(hits, ends[-1] + shortest)
             ends.append(int(min(*hits[i : i + 1], ends[-1] + longest, len(data))))
-        yield from on_each_path(_chunk_case(data, ends[1:], f"{name}, {label}", mask_bits, shortest, longest))
+        case = _chunk_case(data, ends[1:], f"{name}, {label}", mask_bits, shortest, longest)
+        if twin is None:
+            yield from on_each_path(case)
+        else:
+            easy = partial(rabin.chunk, twin, mask_bits=mask_bits, min_size=shortest, max_size=longest)
+            yield replace(case, peers={"random bytes": easy})
 
 
 def _chunk_case(

@@ -67,7 +67,7 @@ def link(data, offsets):
 def files(data, offsets):
     chunk(data, offsets=offsets)
     rabin.xet_chunks_into(zeros(9, dtype=torch.int64), torch.tensor(0), data)
-    rabin.digests_into(digests := zeros(len(offsets) - 1, 32), zeros(2000), offsets)
+    rabin.digests_into(digests := zeros(len(offsets) - 1, 32), zeros(3 << 20), offsets)
     jobs.number(digests)
 
 
