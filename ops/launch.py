@@ -27,7 +27,7 @@ from bitwarp.triton_kernels.interpreter import INTERPRETED
 _RUNTIME = knobs.runtime
 
 _hashed: set[Any] = set()  # the kernels whose keys in Triton's disk cache have been worked out
-_met: set[tuple] = set()  # the kernels, constants and dtypes that have been launched, and so compiled
+_met: set[tuple] = set()  # the kinds of launch that have been made, and so compiled
 # From 3.8 on, Triton unloads a compiled kernel that nothing holds. Its own cache drops one if two threads
 # compile it together, while a plan or a CUDA graph still has its address.
 _loaded: dict[int, Any] = {}
@@ -99,7 +99,7 @@ class Launch:
                 for arg, kind in zip(args, kinds, strict=False)
             ]
             return self.kernel[grid](*typed, **self._constants)
-        kind = self.kernel.fn, self._ptxas, *self._constants.values(), *map(_dtype_of, args)
+        kind = self.kernel.fn, self._ptxas, *self._options.values(), *self._constants.values(), _kind_of(args)
         with contextlib.nullcontext() if kind in _met else telling_if_slow(self.kernel.__name__):
             self.settle_key()
             compiled = self._run(args, grid, warmup=bool(self._shared))
@@ -142,8 +142,10 @@ class _Pointer:
         self.dtype, self.data_ptr = address.dtype, address.data_ptr
 
 
-def _dtype_of(arg: Any) -> Any:
-    return getattr(arg, "dtype", type(arg))
+def _kind_of(arg: Any) -> Any:
+    if isinstance(arg, tuple):
+        return tuple(map(_kind_of, arg))
+    return (arg.dtype, arg.data_ptr() % 16 == 0) if hasattr(arg, "dtype") else type(arg)
 
 
 def _with_pointers(arg: Any) -> Any:

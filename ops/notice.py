@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Iterator
 from queue import Empty, SimpleQueue
+from threading import get_ident
 
 from bitwarp.ops.log import LOG
 from bitwarp.ops.threads import Workers
@@ -31,7 +32,9 @@ def telling_if_slow(kernel_name: str) -> Iterator[None]:
     try:
         if not _Spell.is_told:
             # Nothing waits for this worker. In a signal handler, it could be waiting for logging's lock.
-            Workers(1).submit(_tell_unless, ended, max(0.0, PATIENCE - _Spell.spent), kernel_name)
+            Workers(1).submit(
+                _tell_unless, ended, max(0.0, PATIENCE - _Spell.spent), kernel_name, get_ident()
+            )
         yield
     finally:
         ended.put(None)
@@ -39,7 +42,9 @@ def telling_if_slow(kernel_name: str) -> Iterator[None]:
         _Spell.spent += _Spell.last_end - start
 
 
-def _tell_unless(ended: SimpleQueue[None], seconds: float, kernel_name: str) -> None:
+def _tell_unless(ended: SimpleQueue[None], seconds: float, kernel_name: str, caller: int) -> None:
+    if get_ident() == caller:  # no thread could start, as at exit
+        return
     try:
         ended.get(timeout=seconds)
     except Empty:

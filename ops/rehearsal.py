@@ -5,7 +5,9 @@ kernels are slow to compile first *rehearses* its launches: it makes them on sma
 `Launch` that only notes its arguments. Triton compiles for their dtypes and alignment, and not their device.
 """
 
+import contextlib
 import os
+import warnings
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
@@ -44,7 +46,7 @@ def rehearse(
             noted.append((self, args))
 
     def compile_there(launch: Launch, args: tuple) -> None:
-        with torch.cuda.device(index):
+        with contextlib.suppress(Exception), torch.cuda.device(index):  # the real launch will raise it
             launch.compile(args)
 
     for kind in new:
@@ -52,7 +54,8 @@ def rehearse(
     threads = 0 if holds_locks() else min(_THREADS, len(os.sched_getaffinity(0)))
     for launch, _ in noted:
         launch.settle_key()
-    with telling_if_slow(noted[0][0].kernel.__name__), Workers(threads) as workers:
+    # Triton changes the warning filters and puts them back, which goes wrong when threads overlap.
+    with telling_if_slow(noted[0][0].kernel.__name__), warnings.catch_warnings(), Workers(threads) as workers:
         for task in [workers.submit(compile_there, *each) for each in noted]:
             task.result()
     _done.update((play, index, kind) for kind in new)

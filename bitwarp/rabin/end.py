@@ -105,7 +105,8 @@ class End:
         state = memory[-1]
         self._start = torch.arange(len(state), device=state.device) // 2  # times an epoch, its first state
         self._epoch_aside = state.new_zeros(1) if len(state) == _COUNTERS else None
-        self._turns = Turns(state)
+        own = [*memory, self._start, *([] if self._epoch_aside is None else [self._epoch_aside])]
+        self._turns = Turns(lambda: own)
 
     def _whole_memory(self) -> list[Tensor]:
         *large, state = self._memory

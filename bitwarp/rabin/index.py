@@ -121,7 +121,8 @@ class Index:
         return self._home.arrays
 
     def _hold(self, arrays: Arrays) -> None:
-        self._home, self._turns = Home(arrays), Turns(arrays.table)
+        self._home = home = Home(arrays)
+        self._turns = Turns(lambda: home.arrays)
 
     def _grow(self, capacity: int, fill: Callable[[Arrays], object] = lambda grown: None) -> None:
         """The index changes only in the last step, so an error or an interrupt leaves it as it was."""

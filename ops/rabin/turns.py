@@ -7,7 +7,7 @@ returns. The clauses that clean up here have none of those, so no handler can cu
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
@@ -56,19 +56,21 @@ def is_capturing(like: Tensor) -> bool:
 
 
 class Turns:
-    """Keeps an object's calls apart on the host, and in order on the GPU, whatever their streams."""
+    """Keeps an object's calls apart on the host, and in order on the GPU, whatever their streams.
 
-    def __init__(self, like: Tensor) -> None:
-        self._gpu = -1
+    `memory` gives the object's tensors. If it is dropped, torch keeps them until those streams are done.
+    """
+
+    def __init__(self, memory: Callable[[], Sequence[Tensor]]) -> None:
+        self._gpu, self._memory, like = -1, memory, memory()[0]
         self._stream: torch.cuda.Stream | None = None
         self._handle: int | None = None
-        self._readers: set[torch.cuda.Stream] = (
-            set()
-        )  # the other streams that have looked since the last turn
+        self._readers: set[torch.cuda.Stream] = set()  # the others that have looked since the last turn
         if like.is_cuda:
             self._gpu = like.device.index
-            if not is_compiling():
-                self._follow()
+            if not (is_compiling() or torch.cuda.is_current_stream_capturing()):
+                self._stream = torch.cuda.current_stream(self._gpu)
+                self._handle = self._stream.cuda_stream
 
     def take(self, function: Callable[[], _T]) -> _T:
         def in_order() -> _T:
@@ -82,9 +84,7 @@ class Turns:
         """For a function that only reads, and is right between any two kernels of another call."""
         if is_compiling() or not self._is_elsewhere() or torch.cuda.is_current_stream_capturing():
             return function()
-        stream = torch.cuda.current_stream(self._gpu)
-        if self._stream is not None:
-            stream.wait_stream(self._stream)
+        stream = self._join()
         try:
             return function()
         finally:
@@ -93,12 +93,19 @@ class Turns:
     def _is_elsewhere(self) -> bool:
         return self._gpu >= 0 and private.raw_stream(self._gpu) != self._handle
 
+    def _join(self) -> torch.cuda.Stream:
+        """The current stream, made to wait for the last turn."""
+        stream = torch.cuda.current_stream(self._gpu)
+        if self._stream is not None:
+            stream.wait_stream(self._stream)
+        for tensor in self._memory():
+            tensor.record_stream(stream)
+        return stream
+
     def _follow(self) -> None:
         """A graph can't wait for work outside it, and its capture runs nothing."""
         if not torch.cuda.is_current_stream_capturing():
-            stream = torch.cuda.current_stream(self._gpu)
-            if self._stream is not None:
-                stream.wait_stream(self._stream)
+            stream = self._join()
             while self._readers:
                 stream.wait_stream(self._readers.pop())
             self._stream, self._handle = stream, stream.cuda_stream

@@ -1,7 +1,6 @@
 """`torch.ops.bitwarp.vlc_compress` and its form with no sync."""
 
 import functools
-import itertools
 from collections.abc import Callable
 
 import torch
@@ -14,8 +13,7 @@ from bitwarp.ops.status import blank_statuses, copy_what_fits, fake_status, wors
 from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import contents_of
 from bitwarp.ops.vlc.jobs import Job, batches, paired, reachable
-from bitwarp.ops.vlc.packing import Packer, rehearse_packing
-from bitwarp.ops.vlc.tuning import GUESSED_FROM, LATER_IN_A_LIST
+from bitwarp.ops.vlc.packing import Packer, guessed_from, rehearse_packing
 from bitwarp.reference.vlc import blob as reference
 
 
@@ -31,11 +29,11 @@ def _(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
 
 @compress_op.planner
 def _(tensors: list[Tensor], bases: list[Tensor | None]) -> Callable:
-    rehearse_packing(tensors[0], itertools.zip_longest(tensors, bases), _guessed_from(tensors))
+    rehearse_packing([(tensors, bases)])
     packer = functools.cache(functools.partial(Packer, can_start_early(tensors[0])))
 
     def run(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
-        blobs, small, least = tensors.copy(), [], _guessed_from(tensors)
+        blobs, small, least = tensors.copy(), [], guessed_from(tensors)
         for job in _make_jobs(tensors, bases, [None] * len(tensors)):
             if job.data.nbytes < least:
                 small.append(job)
@@ -60,7 +58,7 @@ compress_into_op.fake(fake_status)
 
 @compress_into_op.planner
 def _(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> Callable:
-    rehearse_packing(tensors[0], itertools.zip_longest(tensors, bases), None)
+    rehearse_packing([(tensors, bases)], into=True)
     packer = functools.cache(functools.partial(Packer, can_start_early(tensors[0])))
 
     def run(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> Tensor:
@@ -76,10 +74,6 @@ def _(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> 
         return worst_of(statuses)
 
     return run
-
-
-def _guessed_from(tensors: list[Tensor]) -> int:
-    return GUESSED_FROM * (1 if len(tensors) == 1 else LATER_IN_A_LIST)
 
 
 def _compress_on_cpu(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> list[Tensor]:

@@ -92,8 +92,8 @@ def _(*tensors: Any) -> Callable:
 def _plan_filling(tensors: tuple, exact: bool) -> Callable[..., int | None]:
     """It launches nothing if a blob is too short for its header, and then returns that one's number."""
     outs, _, bases, rows = tensors
-    kinds = ((out.dtype, base is not None) for out, base in itertools.zip_longest(outs, bases))
-    rehearse_unpacking(outs[0], kinds, rows is not None)
+    pairs = itertools.zip_longest(outs, bases)
+    rehearse_unpacking(outs[0], {(out.dtype, base is not None, rows is not None) for out, base in pairs})
     unpackers: dict[tuple[int, bool], Unpacker] = {}
 
     def unpacker(job: Job) -> Unpacker:

@@ -1,6 +1,6 @@
 """The launches that compress tensors to blobs."""
 
-from collections.abc import Iterable
+import itertools
 from typing import NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from bitwarp.ops.rehearsal import rehearse
 from bitwarp.ops.vlc.contents import width_of
 from bitwarp.ops.vlc.guesses import ClearSpare, new_buffer, trimmed
 from bitwarp.ops.vlc.jobs import LONE_SIZE, Job, Table, blank_job, describe
-from bitwarp.ops.vlc.tuning import GUESSED_FROM, PACKING
+from bitwarp.ops.vlc.tuning import GUESSED_FROM, LATER_IN_A_LIST, PACKING
 from bitwarp.triton_kernels.vlc import compress, format, sample
 from bitwarp.triton_kernels.vlc.blob import STRIPE_PITCH
 
@@ -106,15 +106,20 @@ class Packer:
         return blob
 
 
-def rehearse_packing(
-    like: Tensor, tensors: Iterable[tuple[Tensor, Tensor | None]], guessed_from: int | None = GUESSED_FROM
-) -> None:
-    """Compile what these tensors and their bases need. With no `guessed_from`, they go into given buffers."""
+def guessed_from(tensors: list[Tensor]) -> int:
+    """The bytes from which one of these goes `by_guess`."""
+    return GUESSED_FROM * (1 if len(tensors) == 1 else LATER_IN_A_LIST)
+
+
+def rehearse_packing(calls: list[tuple[list[Tensor], list[Tensor | None]]], into: bool = False) -> None:
+    """Compile what these calls on one device need. Each is its tensors, and their bases or an empty list."""
     kinds = set()
-    for tensor, base in tensors:
-        way = "into" if guessed_from is None else "measure" if tensor.nbytes < guessed_from else "guess"
-        kinds.add((width_of(tensor), base is not None, way))
-    rehearse(_play, like, sorted(kinds, reverse=True))
+    for tensors, bases in calls:
+        least = guessed_from(tensors)
+        for tensor, base in itertools.zip_longest(tensors, bases):
+            way = "into" if into else "measure" if tensor.nbytes < least else "guess"
+            kinds.add((width_of(tensor), base is not None, way))
+    rehearse(_play, calls[0][0][0], sorted(kinds, reverse=True))
 
 
 def _play(launch: type[Launch], like: Tensor, kind: tuple[int, bool, str]) -> None:

@@ -1,6 +1,6 @@
 """The launches that decompress blobs, whole or by rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -67,11 +67,9 @@ class Unpacker:
         return tiles, (*jobs, opened, schemes, tables, statuses, int(exact))
 
 
-def rehearse_unpacking(
-    like: Tensor, blobs: Iterable[tuple[torch.dtype, bool]], by_rows: bool = False
-) -> None:
-    """Compile what these blobs need on the device of `like`. Each is its dtype, and whether it has a base."""
-    kinds = {(width, based, by_rows) for dtype, based in set(blobs) for width in widths_of(dtype)}
+def rehearse_unpacking(like: Tensor, blobs: set[tuple[torch.dtype, bool, bool]]) -> None:
+    """Compile for blobs on the device of `like`: each one's dtype, if it has a base, and if rows are read."""
+    kinds = {(width, based, by_rows) for dtype, based, by_rows in blobs for width in widths_of(dtype)}
     rehearse(_play, like, sorted(kinds, reverse=True))
 
 

@@ -4,6 +4,7 @@ Each function prints nothing, and raises if something is wrong.
 """
 
 import collections
+import contextlib
 import gc
 import itertools
 import logging.handlers
@@ -12,6 +13,7 @@ import random
 import signal
 import sys
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -219,11 +221,26 @@ def blobs_compile_side_by_side_and_only_what_they_launch():
         vlc.compress_into(blobs, tensors, base=[each.clone() for each in tensors])
         vlc.decompress_into(tensors, blobs)
         vlc.decompress_into(tensors[0], blobs[0], rows=torch.arange(1 << 15))
-        with mock.patch("bitwarp.ops.vlc.compress.GUESSED_FROM", 1):
+        with mock.patch("bitwarp.ops.vlc.packing.GUESSED_FROM", 1):
             vlc.compress(tensors[0])
     assert all(was_launched for _, was_launched in asked.values())
     in_turn = {name for (name, _), (thread, _) in asked.items() if thread == threading.get_ident()}
     assert in_turn == {"clear_spare"}, in_turn
+
+
+def compiling_side_by_side_keeps_the_warning_filters():
+    filters, all_inside = warnings.filters.copy(), threading.Barrier(2)
+
+    def overlap(*args):
+        """As Triton's own code generator does."""
+        with warnings.catch_warnings(), contextlib.suppress(threading.BrokenBarrierError):
+            warnings.simplefilter("ignore")
+            first_in = all_inside.wait(1) == 0
+            time.sleep(0 if first_in else 0.2)
+
+    with mock.patch.object(JITFunction, "_do_compile", overlap):
+        vlc.decompress_into(variants.zeros(9, dtype=torch.float), variants.zeros(999))
+    assert warnings.filters == filters
 
 
 def a_slow_first_call_says_so_once():

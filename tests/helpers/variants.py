@@ -102,7 +102,7 @@ def differences_and_rows(tensor):
 def guessed(symbols, book, *tensors):
     """As if they were large."""
     with (
-        mock.patch("bitwarp.ops.vlc.compress.GUESSED_FROM", 1),
+        mock.patch("bitwarp.ops.vlc.packing.GUESSED_FROM", 1),
         mock.patch("bitwarp.ops.vlc.encode.SAMPLED_FROM", 1),
         mock.patch("bitwarp.ops.vlc.encode.SAMPLED_TILES", 1),
         mock.patch("bitwarp.ops.mailbox.Mailbox.read", return_value=([99], [0])),

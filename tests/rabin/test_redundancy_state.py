@@ -180,6 +180,24 @@ def test_calls_on_other_streams_run_in_order(device, kind):
     assert_right(kind, results)
 
 
+@pytest.mark.gpu
+@both_ends
+def test_a_dropped_end_keeps_its_memory_until_its_stream_is_done(device, kind):
+    end, given = after_first_batch(kind, device)
+    send_into(copy.deepcopy(end), given[1])
+    data, offsets = as_batch(given[1], device)
+    buffers = data.new_zeros(2 * STORE), torch.zeros_like(offsets)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**9)
+        (end.encode_into if kind is rabin.Encoder else end.decode_into)(*buffers, data, offsets)
+    sizes = [each.nbytes for each in end._memory]
+    del end
+    others = [data.new_zeros(size) for size in sizes * 100]
+    torch.cuda.synchronize()
+    assert not torch.cat(others).any()
+
+
 @pytest.mark.sanitize
 @pytest.mark.parametrize("arrived", [False, True])
 def test_a_batch_from_before_a_reset_is_refused(anywhere, arrived):

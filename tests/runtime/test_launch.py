@@ -45,6 +45,7 @@ def test_on_the_quick_path(name):
         "first_calls_made_together_unload_no_kernel",
         "a_first_call_may_interrupt_another",
         "blobs_compile_side_by_side_and_only_what_they_launch",
+        "compiling_side_by_side_keeps_the_warning_filters",
         "a_slow_first_call_says_so_once",
     ],
 )

@@ -14,7 +14,7 @@ SYMBOLS = 4 * TILE + 7
 
 @pytest.fixture(autouse=True)
 def _guess_always(monkeypatch):
-    monkeypatch.setattr("bitwarp.ops.vlc.compress.GUESSED_FROM", 1)
+    monkeypatch.setattr("bitwarp.ops.vlc.packing.GUESSED_FROM", 1)
     monkeypatch.setattr("bitwarp.ops.vlc.encode.SAMPLED_FROM", 1)
     monkeypatch.setattr("bitwarp.ops.vlc.encode.SAMPLED_TILES", 2)
 
@@ -48,7 +48,7 @@ def test_a_blob_after_a_low_a_good_and_a_high_guess(device, launches, monkeypatc
 
 
 def test_large_and_small_tensors_keep_their_places_in_a_list(device, launches, monkeypatch):
-    monkeypatch.setattr("bitwarp.ops.vlc.compress.GUESSED_FROM", 170)
+    monkeypatch.setattr("bitwarp.ops.vlc.packing.GUESSED_FROM", 170)
     check(*[gaussian(size, device=device) for size in (9, 300, 0, 200, 400)])
     assert launches["clear_spare"] == 2
 

@@ -81,9 +81,8 @@ def same_bit(word, BIT: tl.constexpr):
     """Which threads of this warp have this bit of their word as this thread does, as a bit mask."""
     assert_one_each(word)
     if INTERPRETED:
-        bit = tl.reshape((word >> BIT) & 1, (word.numel // WARP, WARP)).to(tl.uint32)
-        ones = tl.sum(bit << tl.arange(0, WARP).to(tl.uint32), 1, keep_dims=True)
-        return tl.reshape(ones ^ (bit - 1), word.shape)
+        bit = ((word >> BIT) & 1).to(tl.uint32)
+        return ballot(bit != 0) ^ (bit - 1)
     else:
         asm: tl.constexpr = """{
             .reg .pred set;

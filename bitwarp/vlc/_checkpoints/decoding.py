@@ -54,8 +54,12 @@ def decode(
 
     every = in_batches((each, each.device, file.records[each.number].nbytes) for each in requests)
     for device in {batch.device for batch in every}:
-        own = (each for batch in every if batch.device == device for each in batch.items)
-        kinds = ((file.records[each.number].dtype, each.base is not None) for each in own)
+        kinds = {
+            (file.records[each.number].dtype, each.base is not None, take is None and batch.is_large)
+            for batch in every
+            if batch.device == device
+            for each in batch.items
+        }
         rehearse_unpacking(torch.empty(0, device=device), kinds)
     with Courier() as courier:
         overlap(every, start, finish)

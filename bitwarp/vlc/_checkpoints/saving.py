@@ -98,8 +98,10 @@ def save(obj: Any, path: FilePath, base: Any = None, *, progress: bool = True) -
         origins = lasting(path, bases, base, {number: sources[number].tensor.device for number in bases})
         bases = {number: bases[number] for number in origins}
         for device in {batch.device for batch in batches}:
-            own = [(each.tensor, bases.get(each.number)) for each in sources if each.tensor.device == device]
-            rehearse_packing(own[0][0], own)
+            own = [batch.items for batch in batches if batch.device == device]
+            rehearse_packing(
+                [([s.tensor for s in each], [bases.get(s.number) for s in each]) for each in own]
+            )
         overlap(batches, start, finish)
         with blaming(path):
             container.write(draft, file.describe(structure, records, shared, version), blobs)
