@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops.private import empty_cuda, is_deterministic
-from bitwarp.ops.tensors import as_bytes
 from bitwarp.triton_kernels.interpreter import INTERPRETED
 
 _INTERPRETED = INTERPRETED.value
@@ -73,7 +72,8 @@ def as_tensor(values: Pointer, *shape: int) -> Tensor:
     while isinstance(owner, Address):
         owner = owner.owner
     start = values.data_ptr() - owner.data_ptr()
-    own = as_bytes(owner)[start : start + math.prod(shape) * values.dtype.itemsize]
+    whole = owner.as_strided([owner.numel()], [1]).view(torch.uint8)
+    own = whole[start : start + math.prod(shape) * values.dtype.itemsize]
     return own.view(values.dtype).view(shape)
 
 

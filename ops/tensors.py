@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bitwarp.ops.copies import copy_by_tiles
+
 INT64_MAX = (1 << 63) - 1
 INT_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -24,7 +26,16 @@ def aligned(tensor: Tensor) -> Tensor:
     """The tensor, or a copy if it isn't contiguous from a 16-byte boundary as vector loads need."""
     if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
         return tensor
+    if (copy := copy_by_tiles(tensor)) is not None:
+        return copy
     return as_integers(tensor).clone(memory_format=torch.contiguous_format).view(tensor.dtype)
+
+
+def contiguous(tensor: Tensor) -> Tensor:
+    """`tensor.contiguous()` for a plan's input, which is faster if that is large."""
+    if tensor.is_contiguous():
+        return tensor
+    return tensor.contiguous() if (copy := copy_by_tiles(tensor)) is None else copy
 
 
 def distinct(tensor: Tensor) -> Tensor:

@@ -135,6 +135,11 @@ def _global(NAME: tl.constexpr, a, b, c, d, ptr):
             ptx.find_range_if(some, d, ranges_ptr, 100, low, low + (c & 7)),
             ptx.find_range_if(thread >= 32, d, ranges_ptr, 1, b & 15, b & 15),
         )
+    elif NAME == "load_low_bytes_if":
+        words = ()
+        for i in tl.static_range(3):
+            unit = ptx.load_low_bytes_if(some, ptr.to(tl.pointer_type(tl.uint8)) + 4 - 2**i, 2**i)
+            words += (tl.where(some, unit, 0),)
     elif NAME == "store_word":
         ptx.store_word(ptr + 1, d.to(tl.int32))
     elif NAME == "store_word_if":
@@ -174,6 +179,9 @@ def _shared(NAME: tl.constexpr, a, b, c, d, start, ptr):
         ptx.store_shared_if(some, own, d)
     elif NAME == "store_shared_byte_if":
         ptx.store_shared_byte_if(some, own + 5, d)
+    elif NAME == "store_shared_low_bytes_if":
+        for i in tl.static_range(3):
+            ptx.store_shared_low_bytes_if(some, own + 4 * i + 4 - 2**i, d, 2**i)
     elif NAME == "store_shared_vector":
         ptx.store_shared_vector(some, own, words)
     elif NAME == "increment_shared":

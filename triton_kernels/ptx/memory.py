@@ -211,3 +211,14 @@ def store_limb_if(mask, ptr, limb):
         tl.inline_asm_elementwise(
             "@$1 st.global.b64 [$2], $3;", "=r,b,l,l", [mask, ptr, limb], tl.int32, False, 1
         )
+
+
+@triton.jit
+def load_low_bytes_if(mask, ptr, BYTES: tl.constexpr):
+    """Load 1, 2 or 4 read-only bytes as a uint32, or anything. DRAM is asked for the 128 around them."""
+    if INTERPRETED:
+        unit_ptr = ptr.to(tl.pointer_type(tl.core.get_int_dtype(8 * BYTES, False)))
+        return tl.load(unit_ptr, mask=mask, other=0).to(tl.uint32)
+    else:
+        asm: tl.constexpr = "@$1 ld.global.nc.L2::128B.u" + ("8", "16", "32")[BYTES // 2] + " $0, [$2];"
+        return tl.inline_asm_elementwise(asm, "=r,b,l", [mask, ptr], tl.uint32, False, 1)

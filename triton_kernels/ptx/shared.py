@@ -221,3 +221,13 @@ def shift_queue_if(mask, front, middle, back, address):
         return tl.inline_asm_elementwise(
             asm, "=r,=r,=r,=r,b,0,1,2,3", operands, (tl.uint32,) * 3 + (tl.int32,), False, 1
         )
+
+
+@triton.jit
+def store_shared_low_bytes_if(mask, address, word, BYTES: tl.constexpr):
+    """Store 1, 2 or 4 of a word's bytes."""
+    if INTERPRETED:
+        tl.store(_in_scratch(address, tl.core.get_int_dtype(8 * BYTES, False)), word, mask=mask)
+    else:
+        asm: tl.constexpr = "@$1 st.shared.u" + ("8", "16", "32")[BYTES // 2] + " [$2], $3;"
+        tl.inline_asm_elementwise(asm, "=r,b,r,r", [mask, address, word], tl.int32, False, 1)
