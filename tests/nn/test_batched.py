@@ -30,7 +30,6 @@ def by_reference(x, weight, bias, transposed):
 
 @hopper
 @pytest.mark.sanitize
-@pytest.mark.racy
 @pytest.mark.parametrize(("batch", "transposed"), BATCHINGS)
 def test_each_batching_with_whole_and_split_units(device, batch, transposed):
     weight = gaussian(350, 1100, device=device) * gaussian(1100, device=device)

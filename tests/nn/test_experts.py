@@ -56,7 +56,6 @@ WAYS += [Cut(BATCHINGS[batch, each], 7, 2) for batch in (64, 256) for each in (F
 
 
 @pytest.mark.sanitize
-@pytest.mark.racy
 @pytest.mark.parametrize("way", WAYS, ids=str)
 def test_each_kernel_gives_each_run_its_own_expert(device, monkeypatch, way):
     monkeypatch.setattr("bitwarp.ops.nn.experts.choose_for_experts", lambda *sizes: way)

@@ -50,7 +50,7 @@ def test_the_layers_are_compressed(fast_device):
         assert layer.nbytes < layer.weight.nbytes
 
 
-def test_a_twin_shares_the_settings_and_no_trait(fast_device):
+def test_a_twin_shares_the_settings_and_no_trait(cpu):
     for seed in range(8):
         JOBS["gf2.mul"](draw := Draw(str(seed), 64))
         JOBS["gf2.mul"](twin := draw.twin())

@@ -118,4 +118,5 @@ def wait_until_ready(ring, turn, T: tl.constexpr):
 
 @triton.jit
 def report_done_if(mask, ring, turn, T: tl.constexpr):
+    ptx.sync_warp()  # the first lane reports for all
     ptx.arrive_if(mask & (tl.arange(0, ptx.WARP) == 0), _done(ring, turn, T))
