@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from bitwarp.ops.memory import new_tensor, seen_as
+from bitwarp.ops.memory import new_tensor, new_vector, seen_as
 from bitwarp.triton_kernels.strided import hide
 
 NORMS = "backward", "ortho", "forward"
@@ -77,6 +77,9 @@ def _quick_parts(x: Tensor, k: int, *dtypes: torch.dtype) -> Any:
 
 def quick_result(x: Tensor, k: int, dtype: torch.dtype) -> Result:
     """`new_result` for a plan, with values of this dtype."""
+    if x.ndim == 1:  # such calls are often so short that each step of Python shows
+        lists = new_vector(x, k, torch.int64), new_vector(x, k, dtype)
+        return *lists, new_tensor(x, (), (), dtype.to_real()), new_tensor(x, (), (), torch.bool)
     return _quick_parts(x, k, torch.int64, dtype)
 
 

@@ -55,7 +55,7 @@ class Packer:
         sizes = LONE_SIZE, stripes * _STRIPE_PITCH, stripes * self._entries, tiles + num_jobs
         lone, schemes, entries, posts = self._scratch(like, *sizes)
         jobs = lone if memory is None else memory
-        launch = self._choose.variant(guesses is None)
+        launch = self._choose if guesses is None else self._choose.variant("with guesses")
         launch(stripes, jobs, num_jobs, pitch, words, schemes, entries, posts, guesses)
         return _Chosen(jobs, num_jobs, pitch, schemes, entries, posts)
 

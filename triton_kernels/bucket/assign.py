@@ -114,35 +114,40 @@ def _narrow_quotient(key, lo, hi, last):
 
 
 @triton.jit
-def _wide_quotient(key, lo, hi, last):
-    """For int64s: round a float32 estimate to the nearest integer, then step down if it overshot.
+def _estimated_quotient(key, lo, hi, last, UNSIGNED: tl.constexpr):
+    """Round a float32 estimate to the nearest integer, then step down if it overshot.
 
-    The quotient is below 2^16, so the estimate is within 0.02 of it. The test compares products of 128 bits.
+    The quotient is below 2^16, so the estimate is within 0.02 of it. The test compares whole products.
     """
-    span = tl.maximum(hi.to(tl.uint64) - lo.to(tl.uint64), 1)
-    distance = tl.minimum(tl.maximum(key, lo), hi).to(tl.uint64) - lo.to(tl.uint64)
-    guess = (distance.to(tl.float32) * (last / span.to(tl.float32)) + 0.5).to(tl.uint64)
+    span = tl.maximum(hi.to(UNSIGNED) - lo.to(UNSIGNED), 1)
+    distance = tl.minimum(tl.maximum(key, lo), hi).to(UNSIGNED) - lo.to(UNSIGNED)
+    guess = (distance.to(tl.float32) * (last / span.to(tl.float32)) + 0.5).to(UNSIGNED)
     guess_high = tl.umulhi(guess, span)
-    true_high = tl.umulhi(distance, last.to(tl.uint64))
-    low_over = guess * span > distance * last.to(tl.uint64)
+    true_high = tl.umulhi(distance, last.to(UNSIGNED))
+    low_over = guess * span > distance * last.to(UNSIGNED)
     overshot = (guess_high > true_high) | ((guess_high == true_high) & low_over)
     return guess.to(tl.int32) - overshot.to(tl.int32)
 
 
 @triton.jit
-def bucket_of(key, lo, hi, num_buckets, KIND: tl.constexpr):
+def bucket_of(key, lo, hi, num_buckets, KIND: tl.constexpr, FEW: tl.constexpr = False):
+    """For `FEW` keys, the two long divisions of `_narrow_quotient` would cost more than they save."""
     last = num_buckets - 1
     if KIND == "ids":  # -1 goes last, and no id goes outside
         return tl.minimum(key.to(tl.uint32), last.to(tl.uint32)).to(tl.int32)
     elif KIND == "int32":
         key, lo, hi = key.to(tl.int32), lo.to(tl.int32), hi.to(tl.int32)
-        return tl.where(key > hi, last, _narrow_quotient(key, lo, hi, last))
+        if FEW:
+            quotient = _estimated_quotient(key, lo, hi, last, tl.uint32)
+        else:
+            quotient = _narrow_quotient(key, lo, hi, last)
+        return tl.where(key > hi, last, quotient)
     elif key.dtype.is_floating():
         key = key.to(tl.float64)
         return tl.where(key <= lo, 0, tl.where(key < hi, _float_quotient(key, lo, hi, last), last))
     else:
         key = key.to(tl.int64)
-        return tl.where(key > hi, last, _wide_quotient(key, lo, hi, last))
+        return tl.where(key > hi, last, _estimated_quotient(key, lo, hi, last, tl.uint64))
 
 
 @kernel

@@ -130,7 +130,8 @@ def count_digits(
         while first < last:
             ahead = first + 2 * PART + tl.arange(0, _PREFETCHES) * (PART // _PREFETCHES)
             ptx.prefetch(keys_ptr + tl.minimum(ahead, num_rows - 1))
-            digit = bucket_of(load_block(keys_ptr, first, num_rows, PART), lo, hi, num_buckets, KIND) >> shift
+            key = load_block(keys_ptr, first, num_rows, PART)
+            digit = bucket_of(key, lo, hi, num_buckets, KIND, BANDED) >> shift
             live = tl.arange(0, PART) < (last - first).to(tl.int32)
             ptx.increment_shared(counters + 4 * tl.where(live, digit & (RADIX - 1), RADIX))
             first += PART

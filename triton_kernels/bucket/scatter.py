@@ -199,7 +199,7 @@ def scatter(
     earlier_threads = ((1 << lane) - 1).to(tl.uint32)
     ranks = ()
     for i in tl.static_range(ROWS):
-        digit = bucket_of(keys[i], lo, hi, num_buckets, KIND) >> shift
+        digit = bucket_of(keys[i], lo, hi, num_buckets, KIND, BANDED) >> shift
         digit = tl.where(live_rows - first_row > i * ptx.WARP, digit, -1) & (2**BITS - 1)
         rank = _rank_in_warp(counters + 4 * digit, digit, earlier_threads, BITS)
         ranks += (ptx.pick_bytes(8 * digit, rank, 0x5410),)

@@ -33,9 +33,8 @@ def count_all(counters, keys_ptr, num_rows, lo, hi, num_buckets, KIND: tl.conste
         row, key = first + tl.arange(0, _KEYS_AT_ONCE), load_block(keys_ptr, first, num_rows, _KEYS_AT_ONCE)
         if KIND == "ids":
             outside = tl.where((key.to(tl.int64) < lo) | (key.to(tl.int64) > hi), status.BAD_DATA, outside)
-        counter = bucket_of(key, lo, hi, num_buckets, KIND) + tl.where(
-            row < tl.program_id(0) * THREADS, 0, MAX_BUCKETS
-        )
+        counter = bucket_of(key, lo, hi, num_buckets, KIND, True)
+        counter += tl.where(row < tl.program_id(0) * THREADS, 0, MAX_BUCKETS)
         ptx.increment_shared(counters + 4 * tl.where(row < num_rows, counter, 2 * MAX_BUCKETS))
         first += _KEYS_AT_ONCE
     tl.debug_barrier()
@@ -100,7 +99,7 @@ def sort_small(
         lo, hi = settle(found, (given_lo, given_hi, given))
     before, totals, outside = count_all(counters, keys_ptr, num_rows, lo, hi, num_buckets, KIND)
     starts = tl.cumsum(totals, 0) - totals
-    place = take_places(counters, starts + before, bucket_of(key, lo, hi, num_buckets, KIND))
+    place = take_places(counters, starts + before, bucket_of(key, lo, hi, num_buckets, KIND, True))
     for column in tl.static_range(len(target_ptrs)):
         tl.store(target_ptrs[column] + place, values[column], mask=row < num_rows)
 
