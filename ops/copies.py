@@ -20,7 +20,6 @@ from bitwarp.triton_kernels.strided import hide
 LEAST_ELEMENTS = 1 << 22  # torch copies fewer in about the time of a launch
 
 _RANK = 4
-_LEAPS = {1: 32, 2: 32, 4: 16}  # by unit
 _ROWS = {1: 128, 2: 64, 4: 64}  # by unit, in a tile that transposes two long axes
 _WARP = 32
 
@@ -45,12 +44,12 @@ def copy_by_tiles(tensor: Tensor) -> Tensor | None:
 
 @functools.cache
 def _launch(index: int, unit: int) -> Launch:
-    return Launch(dense.copy_tiles, num_warps=dense.THREADS.value // _WARP, UNIT=unit, LEAPS=_LEAPS[unit])
+    return Launch(dense.copy_tiles, num_warps=dense.THREADS.value // _WARP, UNIT=unit)
 
 
 @functools.lru_cache(maxsize=256)
 def _cut(shape: Sequence[int], steps: Sequence[int], itemsize: int, skew: int) -> tuple | None:
-    """The unit, the number of tiles, and the kernel's arguments from `axes` on."""
+    """The unit, the number of tiles, and the kernel's arguments after its pointers."""
     unit, sizes, strides = _in_units(shape, steps, itemsize, skew)
     if len(sizes) > _RANK:
         return None
@@ -62,15 +61,20 @@ def _cut(shape: Sequence[int], steps: Sequence[int], itemsize: int, skew: int) -
 
     targets = [unit * math.prod(sizes[:d]) for d in range(_RANK + 1)]
     row_bytes = unit * math.prod(sides[:in_row])
-    pitch, words = dense.pitch_of(row_bytes, targets[in_row]), max(1, row_bytes // 4)
+    pitch, vectors = dense.pitch_of(row_bytes, targets[in_row]), max(1, row_bytes // 16)
     shared = [targets[d] if d < in_row else pitch * math.prod(sides[in_row:d]) for d in range(_RANK)]
     # Leaps along the fastest axis must leave a warp neighbours to read.
     along = max(order, key=lambda d: sides[d] / (_WARP if d == order[0] else 1))
-    slab = [-(-side // _LEAPS[unit]) if d == along else side for d, side in enumerate(sides)]
+    slab = [-(-side // dense.LEAPS.value) if d == along else side for d, side in enumerate(sides)]
+    if (length := slab[along]) * strides[along] >= 1 << 31:
+        return None
     tiles = [-(-size // side) for size, side in zip(sizes, sides, strict=True)]
-    fields = sizes, sides, tiles, slab, list(map(dense.reciprocal, slab)), strides, shared, targets
-    axes = dense.Axes(*(hide(*(field[d] for d in order)) for field in fields))
-    arguments = axes, order.index(along), targets[in_row], pitch, words, dense.reciprocal(words)
+    fields = sizes, tiles, sides, slab, list(map(dense.inverse_of, slab)), strides, shared, targets
+    axes = [hide(*(field[d] for d in order)) for field in fields]
+    leap = hide(
+        order.index(along), length, dense.inverse_of(length), length * strides[along], length * shared[along]
+    )
+    arguments = *axes, leap, targets[in_row], pitch, vectors, dense.inverse_of(vectors)
     return unit, math.prod(tiles), arguments
 
 

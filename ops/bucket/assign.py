@@ -19,7 +19,7 @@ from bitwarp.ops.bucket.bounds import (
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Scratch, new_vector
 from bitwarp.ops.register import op
-from bitwarp.ops.tensors import ceil_div
+from bitwarp.ops.tensors import ceil_div, contiguous
 from bitwarp.reference import bucket as reference
 from bitwarp.triton_kernels.bucket import assign
 
@@ -52,7 +52,7 @@ def _(keys: Tensor, *, num_buckets: int) -> Callable:
     assign_ids = functools.cache(lambda kind: Launch(assign.assign_ids, num_warps=WARPS, KIND=kind))
 
     def run(keys: Tensor, lo: float | None, hi: float | None) -> tuple[Tensor, Tensor]:
-        keys, rows = keys.contiguous(), keys.numel()
+        keys, rows = contiguous(keys), keys.numel()
         ids, counts = new_vector(keys, rows, torch.int32), new_vector(keys, num_buckets, torch.int64)
         if rows == 0:
             return ids, counts.zero_()

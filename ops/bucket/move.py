@@ -20,7 +20,7 @@ from bitwarp.ops.bucket.tuning import (
 )
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, new_vector, seen_as
-from bitwarp.ops.tensors import INT_OF_SIZE, as_bytes, as_integers, ceil_div, contiguous_like
+from bitwarp.ops.tensors import INT_OF_SIZE, as_bytes, as_integers, ceil_div, contiguous, contiguous_like
 from bitwarp.reference import bucket as reference
 from bitwarp.triton_kernels.bucket import gather, small
 
@@ -143,7 +143,7 @@ def _narrow_shapes(columns: _Columns, results: list[Tensor]) -> list[tuple[int, 
 
 
 def _as_words(column: Tensor | None, word: int) -> Pointer:
-    return None if column is None else seen_as(as_bytes(column.contiguous()), INT_OF_SIZE[word])
+    return None if column is None else seen_as(as_bytes(contiguous(column)), INT_OF_SIZE[word])
 
 
 def move_by_reference(ids: list[int], columns: _Columns, results: list[Tensor], offsets: Tensor) -> None:
@@ -160,7 +160,7 @@ def move_in_order(
 
 
 def _as_numbers(column: Tensor | None, dtype: torch.dtype) -> Pointer:
-    return None if column is None else seen_as(column.contiguous(), dtype)
+    return None if column is None else seen_as(contiguous(column), dtype)
 
 
 def _gather(column: Tensor | None, order: Tensor, result: Tensor) -> None:

@@ -14,7 +14,7 @@ from bitwarp.ops.bucket.move import Mover, move_by_reference, move_in_order, new
 from bitwarp.ops.forms import Steps, syncing
 from bitwarp.ops.memory import new_vector
 from bitwarp.ops.status import copy_what_fits
-from bitwarp.ops.tensors import contiguous_like
+from bitwarp.ops.tensors import contiguous, contiguous_like
 
 _Result = tuple[list[Tensor], Tensor]
 
@@ -59,7 +59,7 @@ class _Partition(Steps):
         return results, new_vector(ids, self._num_buckets + 1, torch.int64)
 
     def fill(self, status: Tensor, found: Any, out: _Result, columns: list[Tensor]) -> None:
-        if (ids := columns[0].contiguous()).numel():
+        if (ids := contiguous(columns[0])).numel():
             self._move(ids, [None, *columns[1:]], *out, (0, self._num_buckets - 1, 0), status)
         else:
             out[1].zero_()

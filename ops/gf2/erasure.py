@@ -18,7 +18,7 @@ from bitwarp.ops.gf2.short_shards import are_short, plan_tiles
 from bitwarp.ops.memory import seen_as
 from bitwarp.ops.register import op
 from bitwarp.ops.steps import Prepare
-from bitwarp.ops.tensors import ceil_div, from_bytes, to_bytes
+from bitwarp.ops.tensors import ceil_div, contiguous, from_bytes, to_bytes
 from bitwarp.reference.gf2 import erasure as reference
 from bitwarp.triton_kernels.gf2 import erasure as kernels
 from bitwarp.triton_kernels.gf2 import short_shards
@@ -86,7 +86,7 @@ def _(shards: Tensor, *, k: int, matrix: str) -> Callable[..., Tensor]:
 
 def share_out(shards: Tensor, groups: int) -> tuple[int, Tensor, tuple[int, int, int]]:
     """The number of programs, the shards as the kernels can read them, and their size and two strides."""
-    shards = shards if shards.stride(-1) == 1 else shards.contiguous()
+    shards = shards if shards.stride(-1) == 1 else contiguous(shards)
     shards = shards if shards.ndim <= 3 else shards.flatten(0, -3)
     stripes, stripe_stride = (len(shards), shards.stride(0)) if shards.ndim == 3 else (1, 0)
     size = shards.shape[-1]

@@ -4,19 +4,27 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from bitwarp.ops.gf2.arithmetic import Arithmetic
-from bitwarp.ops.gf2.tuning import JOINED_PADDING, JOINED_TILES, JOINING_REGISTERS, MANY_STRIPES, SHORT_SHARD
+from bitwarp.ops.gf2.tuning import (
+    JOINED_PADDING,
+    JOINED_TILES,
+    JOINING_REGISTERS,
+    MANY_STRIPES,
+    SHORT_IN_WORDS,
+    SHORT_SHARD,
+)
 from bitwarp.ops.gpu import most_shared_memory, opted_in
-from bitwarp.ops.tensors import ceil_div
+from bitwarp.ops.tensors import ceil_div, contiguous
 from bitwarp.triton_kernels.gf2.short_shards import AT_ONCE
 from bitwarp.triton_kernels.gf2.spec import Spec
 
 
 def are_short(shards: Tensor) -> bool:
-    return 0 < shards.shape[-1] < SHORT_SHARD and math.prod(shards.shape[:-2]) >= MANY_STRIPES
+    size = shards.shape[-1]
+    limit = SHORT_IN_WORDS if size % 16 and size % 4 == 0 else SHORT_SHARD
+    return 0 < size < limit and math.prod(shards.shape[:-2]) >= MANY_STRIPES
 
 
 def plan_tiles(kernel: Any, arithmetic: Arithmetic, like: Tensor) -> Callable[..., None]:
@@ -28,9 +36,9 @@ def plan_tiles(kernel: Any, arithmetic: Arithmetic, like: Tensor) -> Callable[..
         shards = shards.flatten(0, -3)
         stripes, given, size = shards.shape
         reach = columns * shards.stride(0) + given * shards.stride(1)  # within a tile, offsets are int32s
-        if reach >= 1 << 31 or (size > 1 and shards.stride(2) != 1):
-            shards = shards.clone(memory_format=torch.contiguous_format)
         strides = shards.stride(1), shards.stride(0)
+        if reach >= 1 << 31 or (size > 1 and shards.stride(2) != 1):
+            shards, strides = contiguous(shards), (size, given * size)
         unit = 4 if math.gcd(size, shards.data_ptr(), *strides) % 4 == 0 else 1
         width = ceil_div(size, ceil_div(size, columns // AT_ONCE.value) * unit) * unit
         per_tile = columns // width

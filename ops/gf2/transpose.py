@@ -10,7 +10,7 @@ from bitwarp.ops.gf2.packed import batch_shape, from_ints, new_packed, to_ints
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import new_tensor
 from bitwarp.ops.register import op
-from bitwarp.ops.tensors import ceil_div
+from bitwarp.ops.tensors import ceil_div, contiguous
 from bitwarp.reference.gf2 import bitslice as reference
 from bitwarp.triton_kernels.gf2 import transpose
 
@@ -43,7 +43,7 @@ def _(a: Tensor, *, n: int) -> Callable:
     def run(a: Tensor) -> Tensor:
         count = a.numel() // limbs
         planes = new_planes(a, tiles := ceil_div(count, _TILE), n)
-        launch(tiles * per_tile, a.contiguous(), planes, count)
+        launch(tiles * per_tile, contiguous(a), planes, count)
         return planes
 
     return run
@@ -66,7 +66,7 @@ def _(planes: Tensor, *, n: int) -> Callable:
 
     def run(planes: Tensor, shape: Sequence[int]) -> Tensor:
         packed = new_packed(planes, shape, n)
-        launch(planes.shape[0] * per_tile, planes.contiguous(), packed, math.prod(shape))
+        launch(planes.shape[0] * per_tile, contiguous(planes), packed, math.prod(shape))
         return packed
 
     return run

@@ -110,7 +110,7 @@ def few_are_many(monkeypatch):
 @pytest.mark.sanitize
 @pytest.mark.parametrize(
     ("k", "m", "size", "stripes"),
-    [(3, 2, 1, 50), (3, 2, 24, 11), (2, 5, 7, 10), (9, 4, 301, 7), (2, 15, 4, 5)],
+    [(3, 2, 1, 50), (3, 2, 24, 11), (2, 5, 7, 10), (9, 4, 301, 7), (2, 15, 4, 5), (3, 2, 1316, 2)],
 )
 def test_short_stripes_are_joined(device, few_are_many, launches, k, m, size, stripes):
     code, data = gf2.ReedSolomon(k, m), random_bytes(2 * stripes * k * size, device).view(2, stripes, k, size)

@@ -94,7 +94,7 @@ def verdict_on_ids(found, bounds):
 @triton.jit
 def _float_quotient(key, lo, hi, last):
     scale = tl.where(hi * 0.5 - lo * 0.5 > tl.full((), _FLOAT_LIMIT, tl.float64), _FLOAT_SHRINK, 1.0)
-    inside = tl.where((key > lo) & (key < hi), key, lo)
+    inside = tl.where((key > lo) & (key < hi), key, hi)  # not `lo`: a GPU takes far longer to divide zero
     span = tl.where(hi > lo, hi * scale - lo * scale, 1.0)
     return ((inside * scale - lo * scale) * last / span).to(tl.int32)
 
