@@ -74,6 +74,7 @@ COMBINING_PROGRAMS, COMBINING_REGISTERS = 16, 128  # that a multiprocessor runs 
 
 SHORT_SHARD = 512  # bytes. A batch of shorter ones is joined in shared memory,
 MANY_STRIPES = 2048  # if it has at least so many
+SHORT_IN_WORDS = 1536  # the limit for whole words that aren't whole vectors, which spans load more slowly
 JOINED_PADDING = 20  # bytes after a joined row, which spread the rows over the banks
 JOINING_REGISTERS = 80  # of a thread, so that a multiprocessor holds 24 warps
 # Up to so many rows: a tile's columns with that many, a thread's words, and the warps. The first to fit wins.

@@ -172,6 +172,7 @@ def every_kernel():
     bucket.assign(rows)
     bucket.assign(rows.double())
     bucket.combine(rows.bfloat16()[None], rows[None])
+    bucket.assign(zeros(1 << 23)[::2])
 
     fingerprints(data, rows)
     link(data, rows)
@@ -239,6 +240,8 @@ def every_kernel():
 
 def _bucket():
     few, many, most = 1000, 1 << 19, 1 << 22
+    for dtype in torch.uint8, torch.int16, torch.int32:
+        bucket.assign(zeros(2 * most, dtype=dtype)[::2])
     for dtype in _KEY_DTYPES:
         for view in VIEWS:
             bucket.assign(view(zeros(few, dtype=dtype)))
