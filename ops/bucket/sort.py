@@ -11,7 +11,7 @@ from bitwarp.ops.bucket.bounds import bounds_of_keys
 from bitwarp.ops.bucket.move import Mover, move_by_reference, move_in_order, new_rows
 from bitwarp.ops.memory import new_vector
 from bitwarp.ops.register import op
-from bitwarp.ops.tensors import contiguous_like
+from bitwarp.ops.tensors import contiguous, contiguous_like
 from bitwarp.reference import bucket as reference
 
 _Result = tuple[list[Tensor], Tensor]
@@ -44,7 +44,7 @@ def _(columns: list[Tensor], *, num_buckets: int) -> Callable:
     movers = {kind: Mover(columns[0], columns, num_buckets, kind) for kind in ("int32", "any")}
 
     def run(columns: list[Tensor], lo: float | None, hi: float | None) -> _Result:
-        keys, rows = columns[0].contiguous(), columns[0].numel()
+        keys, rows = contiguous(columns[0]), columns[0].numel()
         results = (
             [new_vector(keys, rows, each) for each in dtypes] if all_vectors else [*map(new_rows, columns)]
         )

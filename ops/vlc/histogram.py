@@ -9,7 +9,7 @@ from bitwarp.ops.forms import Steps, syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, Scratch
 from bitwarp.ops.steps import Prepare
-from bitwarp.ops.tensors import aligned, ceil_div
+from bitwarp.ops.tensors import aligned, ceil_div, contiguous
 from bitwarp.ops.vlc.tuning import TILES_PER_COPY
 from bitwarp.triton_kernels.vlc import format, histogram
 
@@ -59,7 +59,7 @@ class _Count(Steps):
             self._sum(1, counts, out, copies)
         else:
             self._prepare(out, alphabet, status)
-            self._count_any(ceil_div(size, _TILE), symbols.contiguous(), out, status, size, alphabet)
+            self._count_any(ceil_div(size, _TILE), contiguous(symbols), out, status, size, alphabet)
 
 
 def _explain(symbols: Tensor, out: Tensor) -> str:
