@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from bitwarp._checks import check_tensor
-from bitwarp.ops.gf2.hash import BLOCK, hash_op
+from bitwarp.ops.gf2.hash import BLOCK, group_parts, hash_op, join
 
 
 def ghash(key: Tensor, *parts: Tensor, state: Tensor | None = None) -> Tensor:
@@ -37,7 +37,9 @@ def _hash(kind: str, key: Tensor, parts: tuple[Tensor, ...], state: Tensor | Non
             raise ValueError(f"{name} must have {BLOCK} bytes, got {block.shape[0]}")
     for i, part in enumerate(parts):
         check_tensor(f"parts[{i}]", part, [torch.uint8], ndim=1, device=key.device)
-    value = hash_op(key, parts[0] if parts else key[:0], state, kind=kind)
-    for part in parts[1:]:
-        value = hash_op(key, part, value, kind=kind)
-    return value
+    if len(parts) <= 1:
+        return hash_op(key, parts[0] if parts else key[:0], state, kind=kind)
+    for group in group_parts(parts):
+        state = hash_op(key, join(group), state, kind=kind)
+    assert state is not None
+    return state

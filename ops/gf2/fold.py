@@ -20,13 +20,23 @@ from bitwarp.ops.gf2.packed import (
     to_rows,
 )
 from bitwarp.ops.gf2.strides import Steps, if_aligned, in_elements, layout_of, merge, steps_of
-from bitwarp.ops.gf2.tuning import IN_A_ROW, IN_FLIGHT, LEAST_STEPS
+from bitwarp.ops.gf2.tuning import (
+    CROSSED_ROWS,
+    FEW_STEPS,
+    IN_A_ROW,
+    IN_FLIGHT,
+    LARGE_FOLD,
+    LEAST_STEPS,
+    SHORT_ROW,
+)
 from bitwarp.ops.memory import Pointer, new_vector
 from bitwarp.ops.register import op
 from bitwarp.ops.tensors import ceil_div
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import fold as kernels
 from bitwarp.triton_kernels.strided import hide
+
+_SECTOR = 32  # bytes, the least that memory serves
 
 
 @op("gf2_sum")
@@ -135,17 +145,39 @@ def _choose_passes(
     return passes
 
 
+def _lies_along_rows(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether a row's terms lie closer together than the rows do."""
+    apart = [stride for n, stride in zip(shape[:-1], strides, strict=False) if n > 1 and stride]
+    return strides[-1] <= min(apart, default=strides[-1])
+
+
+def _choose_ways(
+    shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], size: int
+) -> tuple[int, bool]:
+    """The most ways to deal a row out to, and whether neighbouring threads take the ways of one row."""
+    rows, length = max(1, math.prod(shape[:-1])), shape[-1]
+    stored = [math.prod(n for n, stride in zip(shape, each, strict=True) if stride) for each in (a, b)]
+    per_row = max(stored) // rows  # under the length, if broadcasting has made the rows many
+    wanted, most = IN_FLIGHT // (rows * size), length // LEAST_STEPS
+    along = _lies_along_rows(shape, a), _lies_along_rows(shape, b)
+    wastes_sectors = max(stored) * size >= LARGE_FOLD and length > SHORT_ROW and size < _SECTOR // 2
+    if all(along) and a[-1]:
+        ways = min(max(wanted, min(IN_A_ROW // size, per_row // LEAST_STEPS)), most)
+        for_sectors = min(_SECTOR // size, per_row // FEW_STEPS) if wastes_sectors else 1
+        return max(ways, for_sectors), True
+    if any(along) and wastes_sectors and min(stored) == rows * length and rows * size >= CROSSED_ROWS:
+        # One operand is transposed. With no more ways, a program has rows enough for whole sectors of that.
+        return min(size * _SECTOR // 2, IN_A_ROW, length // FEW_STEPS), True
+    return min(wanted, most), False
+
+
 def _choose_pass(
     shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], size: int, run: int
 ) -> _Pass:
     """For operands with strides a and b, and elements of `size` bytes."""
     rows, length = math.prod(shape[:-1]), shape[-1]
-    along_rows = a[-1] == 1 and b[-1] <= 1
-    stored = max(math.prod(n for n, stride in zip(shape, each, strict=True) if stride) for each in (a, b))
-    wanted = IN_FLIGHT // max(1, rows * size)
-    if along_rows:  # unless broadcasting has made the rows many beside the operands
-        wanted = max(wanted, min(IN_A_ROW // size, stored // max(1, rows * LEAST_STEPS)))
-    doublings = max(1, min(wanted, length // LEAST_STEPS)).bit_length() - 1
+    most, along_rows = _choose_ways(shape, a, b, size)
+    doublings = max(1, most).bit_length() - 1
     ways = 1 << doublings
 
     # Neighbouring threads should read neighbouring elements, so the ways go innermost or outermost.

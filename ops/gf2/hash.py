@@ -1,6 +1,6 @@
-"""`torch.ops.bitwarp.gf2_hash`: GHASH or POLYVAL of one part of a message."""
+"""`torch.ops.bitwarp.gf2_hash`: GHASH or POLYVAL of one part of a message, and the joining of parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from bitwarp.ops.gf2.arithmetic import field_arithmetic
 from bitwarp.ops.gf2.fold import Passes
 from bitwarp.ops.gf2.power import chain_to, plan_chain
+from bitwarp.ops.gf2.tuning import JOINED_PARTS
 from bitwarp.ops.memory import Pointer, new_vector, seen_as
 from bitwarp.ops.register import op
 from bitwarp.ops.steps import Prepare
@@ -65,6 +66,36 @@ def _(key: Tensor, message: Tensor, state: Tensor | None, *, kind: str) -> Calla
         return state
 
     return run
+
+
+def group_parts(parts: Sequence[Tensor]) -> list[list[Tensor]]:
+    """Runs of parts that are quicker to copy together than to hash apart."""
+    if torch.compiler.is_compiling():  # each test of a size would be a reason to compile again
+        return [[part] for part in parts]
+    groups: list[list[Tensor]] = []
+    room = -1
+    for part in parts:
+        size = part.numel()
+        is_large = size > JOINED_PARTS // 2
+        if is_large or size > room:
+            groups.append([])
+            room = 0 if is_large else JOINED_PARTS
+        groups[-1].append(part)
+        room -= size
+    return groups
+
+
+def join(parts: list[Tensor]) -> Tensor:
+    """End to end, with zeros to pad each to whole blocks."""
+    if len(parts) == 1:
+        return parts[0]
+    pieces, zeros = [], None
+    for part in parts:
+        pieces.append(part)
+        if missing := -part.numel() % BLOCK:
+            zeros = part.new_zeros(BLOCK) if zeros is None else zeros
+            pieces.append(zeros[:missing])
+    return torch.cat(pieces)
 
 
 def _limbs(blocks: Tensor) -> Pointer:

@@ -39,6 +39,11 @@ LEAF_PROGRAMS = 4  # on a multiprocessor, at most
 IN_FLIGHT = 4 << 20  # bytes of partial results that keep a large GPU's memory busy
 IN_A_ROW = 64  # bytes that neighbouring threads should read together
 LEAST_STEPS = 64  # terms in a partial result, which keeps those few beside the input
+LARGE_FOLD = 2 << 20  # bytes, from which reading whole sectors of memory repays a further pass
+FEW_STEPS = 6  # terms in a partial result for that
+SHORT_ROW = 16  # terms. So few stay in the cache while one thread reads them
+CROSSED_ROWS = 8192  # bytes in a column, from which a dot product with a transpose has work for the whole GPU
+JOINED_PARTS = 64 << 20  # bytes of a message's parts that are copied together. Hashing one more takes as long
 
 # The additive FFT
 
@@ -68,6 +73,7 @@ LEAST_SQUARES = 8  # of b, in such a part
 PANELS_FROM = 64  # rows and columns of a matrix that is eliminated by panels,
 MOST_ASPECT = 64  # unless it is longer than so many times its width: one program searches it for pivots
 PIVOT_THREADS = 256
+UNSIFTED_TURNS = 2  # of those threads through a matrix's rows, beyond which missing pivots are sifted for
 COMBINING_PROGRAMS, COMBINING_REGISTERS = 16, 128  # that a multiprocessor runs at once, and what lets it
 
 # Erasure codes

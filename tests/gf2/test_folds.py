@@ -43,6 +43,24 @@ def test_sum_dot_and_evaluate(device, both_paths, short_steps, n, dim):
     ]
 
 
+@pytest.mark.parametrize("layout", ["dense", "strided", "transposed"])
+@pytest.mark.parametrize("n", [8, *on_gpu(13, 32, 64, 128)])
+def test_short_rows_of_large_operands(device, launches, monkeypatch, n, layout):
+    monkeypatch.setattr(fold, "LARGE_FOLD", 0)
+    monkeypatch.setattr(fold, "CROSSED_ROWS", 0)
+    monkeypatch.setattr(fold, "_choose_passes", fold._choose_passes.__wrapped__)
+    field = gf2.Field(n)
+    a, b = (random_tensor(field, (7, 101), device, i) for i in range(2))
+    if layout == "strided":
+        a = torch.stack([a, a], 2)[:, :, 0]
+    if layout == "transposed":
+        a = a.transpose(0, 1).contiguous().transpose(0, 1)
+    assert torch.equal(field.dot(a, b).cpu(), by_reference(field.dot, a, b))
+    assert launches["fold_rows"] == 2 or n > 64
+    assert torch.equal(field.sum(a, 1).cpu(), by_reference(lambda a: field.sum(a, 1), a))
+    assert torch.equal(field.evaluate(a, b[:, 0]).cpu(), by_reference(field.evaluate, a, b[:, 0]))
+
+
 @given(st.lists(st.integers(0, 31), max_size=30), st.lists(st.integers(0, 31), min_size=1, max_size=5))
 def test_one_polynomial_at_many_points(device, short_steps, coefficients, points):
     field = gf2.Field(5)

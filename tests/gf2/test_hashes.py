@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitwarp import gf2
+from bitwarp.ops.gf2.hash import group_parts
 from bitwarp.reference.gf2 import hashes as reference
 from support import bits, byte_tensor, data_file, misaligned, random_bytes
 
@@ -41,6 +42,14 @@ def test_parts_are_padded_and_chained(fast_device, kind, key, parts):
         packed_key, *(byte_tensor(part, fast_device) for part in parts), state=hash_(packed_key, packed_key)
     )
     assert bits(result) == getattr(reference, kind)(key, padded)
+
+
+def test_small_parts_are_hashed_together(fast_device, monkeypatch):
+    monkeypatch.setattr("bitwarp.ops.gf2.hash.JOINED_PARTS", 64)
+    key, *parts = random_bytes(171, fast_device).split([16, 5, 0, 32, 27, 1, 33, 0, 16, 41])
+    assert list(map(len, group_parts(parts))) == [4, 1, 1, 2, 1]
+    padded = b"".join(bits(part) + bytes(-len(part) % 16) for part in parts)
+    assert bits(gf2.ghash(key, *parts)) == reference.ghash(bits(key), padded)
 
 
 @pytest.mark.gpu
