@@ -57,6 +57,7 @@ def _right_side(a: Tensor, b: Tensor, n: int) -> tuple[Tensor, int | None]:
     is_vector = len(b_shape) == 1
     if is_vector:
         b, b_shape = b.unsqueeze(1), (*b_shape, 1)
-    batch = common_shape("the batches of a and b", a_shape[:-2], b_shape[:-2])
-    b = spread(b, b_shape, batch + b_shape[-2:], n)
-    return b, len(batch) + 1 if is_vector else None
+    if len(a_shape) > 2:
+        batch = common_shape("the batches of a and b", a_shape[:-2], b_shape[:-2])
+        b = spread(b, b_shape, batch + b_shape[-2:], n)
+    return b, len(a_shape) - 1 if is_vector else None

@@ -95,13 +95,13 @@ class _Solve(Steps):
         return _name_singular(a, self._modulus)
 
     def fill(self, status: Pointer, found: Any, out: tuple[Tensor], a: Tensor, b: Tensor) -> None:
-        a_shape, b_shape = batch_shape(a, n := self._n), batch_shape(b, n)
-        if 0 in b_shape[:-1]:
+        (*a_rows, size), (*b_rows, vectors) = batch_shape(a, n := self._n), batch_shape(b, n)
+        if 0 in b_rows:
             self._clear(status=status)
-        elif a_shape[:-1] == b_shape[:-1] and b_shape[-1] <= max(a_shape[-1], FEW_THREADS):
+        elif a_rows == b_rows and (vectors <= FEW_THREADS or vectors <= size):
             self._eliminate(status, out[0], a, b)
         else:  # each matrix has many vectors to solve for, and a product shares those out better
-            identity, rank = a.new_zeros(a.shape), len(a_shape)
+            identity, rank = a.new_zeros(a.shape), len(a_rows) + 1
             (identity[..., 0] if n > 64 else identity).diagonal(0, rank - 2, rank - 1).fill_(1)
             self._eliminate(status, inverse := contiguous_like(a), a, identity)
             out[0].copy_(matmul_op(_spread(inverse, b, n), b, modulus=self._modulus))
@@ -114,9 +114,11 @@ def _plan_elimination(modulus: str, device: torch.device) -> Callable[..., None]
     by_panels = Panels(modulus, device)
 
     def eliminate(status: Pointer, out: Tensor, a: Tensor, b: Tensor | None) -> None:
-        short, long = sorted(a.shape[-2:])
-        is_large = short >= PANELS_FROM and long <= short * MOST_ASPECT and a.numel() > 0
-        (by_panels if is_large else by_columns)(status, out, a, b)
+        if 2 * a.numel() > 3 * PANELS_FROM**2:  # one of the smallest, alone, doesn't repay the launches
+            short, long = sorted(a.shape[-2:])
+            if short >= PANELS_FROM and long <= short * MOST_ASPECT:
+                return by_panels(status, out, a, b)
+        return by_columns(status, out, a, b)
 
     return eliminate
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from bitwarp.ops.gf2.arithmetic import field_arithmetic
 from bitwarp.ops.gf2.packed import element_size
 from bitwarp.ops.gf2.power import pow_op
-from bitwarp.ops.gf2.tuning import COMBINING_PROGRAMS, COMBINING_REGISTERS, PIVOT_THREADS
+from bitwarp.ops.gf2.tuning import COMBINING_PROGRAMS, COMBINING_REGISTERS, PIVOT_THREADS, UNSIFTED_TURNS
 from bitwarp.ops.gpu import all_multiprocessors
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, Scratch
@@ -31,17 +31,20 @@ class Panels:
         self._modulus, self._n = modulus, arithmetic.n
         bits = 1 if self._n == 1 else 8 * element_size(self._n)
         self._side = _ROW_BITS // bits
-        threads = max(PIVOT_THREADS, 2 * self._side)  # so that many rows are replaced if pivots are missing
+        self._threads = threads = max(PIVOT_THREADS, 2 * self._side)  # so that many rows can be replaced
 
         def launch(kernel: Any, **options: int) -> Launch:
             return arithmetic.launches(kernel, lambda spec: {"BITS": bits, **options})()
 
         self._cut = launch(kernels.cut_into_panels)
-        self._choose = launch(kernels.choose_pivots, num_warps=threads // 32, THREADS=threads)
+        self._choosers = [
+            launch(kernels.choose_pivots, num_warps=threads // 32, SIFTS=sifts, THREADS=threads)
+            for sifts in (False, True)
+        ]
         self._scale = launch(kernels.combine_rows, num_warps=1, CLEARS=False)
         self._clear = launch(kernels.combine_rows, num_warps=1, maxnreg=COMBINING_REGISTERS, CLEARS=True)
         self._gather = Launch(kernels.gather_solution, BLOCK=_GATHERED, BITS=bits)
-        self._prepare, self._scratch = Prepare(), Scratch(*[torch.int32] * 6)
+        self._prepare, self._scratch = Prepare(), Scratch(*[torch.int32] * 7)
 
     def __call__(self, status: Pointer, out: Tensor, a: Tensor, b: Tensor | None) -> None:
         *batch, rows, columns = a.shape
@@ -51,11 +54,10 @@ class Panels:
         a_panels, b_panels, height = ceil_div(columns, side), ceil_div(b_columns, side), bands * _COPIED_ROWS
         panels = a_panels + b_panels
 
-        work, used, listed, pivots, inverse, units = self._scratch(
+        work, used, listed, skipped, pivots, inverse, units = self._scratch(
             a,
             matrices * panels * height * _ROW_WORDS,
-            matrices * height,
-            matrices * height,
+            *[matrices * height] * 3,
             matrices * panels * side,
             matrices * side * _ROW_WORDS,
             matrices * panels * side * _ROW_WORDS,
@@ -66,10 +68,13 @@ class Panels:
             shape_and_steps = rows, b_columns, b_columns, 1
             self._cut(matrices * bands * b_panels, b.contiguous(), work, *shape_and_steps, a_panels, panels)
 
-        notes = used, listed, pivots, inverse, self._inverses(a), out if b is None else None, status
+        notes = used, listed, skipped, pivots, inverse, self._inverses(a), out if b is None else None, status
         arrays, at_once = (work, pivots, inverse, units), COMBINING_PROGRAMS * all_multiprocessors(a)
+        # Sifting takes many registers, so fewer matrices of a large batch would run at once.
+        waves = ceil_div(matrices, all_multiprocessors(a))
+        choose = self._choosers[height > UNSIFTED_TURNS * self._threads * waves]
         for panel in range(a_panels):
-            self._choose(matrices, work, *notes, height, columns, panel, panels)
+            choose(matrices, work, *notes, height, columns, panel, panels)
             if later := matrices * (panels - panel - 1):
                 for combine, length in (self._scale, side), (self._clear, height):
                     band = ceil_div(length, max(1, at_once // later) * _BLOCK_ROWS) * _BLOCK_ROWS

@@ -109,7 +109,7 @@ def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
         if b.numel() >= INVERTED_FIRST_FROM and 0 in b.stride():  # each divisor is inverted just once
             own = distinct(b).expand(*[-1] * len(batch_shape(b, n)), *limb_shape(n))
             if own.numel() < b.numel():
-                return mul_op(a, pow_op(own, "-0x1", modulus=modulus).expand_as(b), modulus=modulus)
+                return mul_op(a, divide(own, None).expand_as(b), modulus=modulus)
         return divide(b, a)
 
     return run

@@ -52,7 +52,6 @@ def cases(options: Options, size: int) -> Iterator[Case]:
     yield _solve_case(gf2.Field(8), 10, options.thorough)
     yield _solve_case(gf2.Field(16), 1024, options.thorough)
     if options.thorough:
-        yield replace(_solve_case(gf2.Field(16), 1024, False), op="gf2 solve, portable", portable=True)
         yield _conversion_case()
 
 

@@ -118,6 +118,19 @@ def test_pivots_among_more_rows_than_threads(device, by_panels, n):
     assert gf2.Field(n).rank(a) == 3
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("n", "columns"), [(1, 40), (3, 6), (8, 36), (16, 5), *on_gpu((1, 300), (13, 40))])
+def test_rows_that_bring_no_pivot_are_sifted_out(device, by_panels, n, columns):
+    """All rows but three are sums of the same two. The first matrix lacks those three."""
+    field, rows = gf2.Field(n), 2090 if n == 1 else 1050
+    a = field.mul(random_tensor(field, (rows, 2, 1), device), random_tensor(field, (2, columns), device, 1))
+    a = (a[:, 0] ^ a[:, 1]).repeat(2, 1, 1)
+    a[..., 1] = a[..., 0]  # so that columns with no pivot lie between those with one
+    odd = [rows - 1, rows - 9, rows // 2 + 37]
+    a[1, odd] = random_tensor(field, (3, columns), device, 2)
+    assert torch.equal(field.rank(a).cpu(), by_reference(field.rank, a[:, [*range(40), *odd]]))
+
+
 def test_panels_report_a_singular_matrix(device, by_panels):
     field, a = gf2.Field(8), torch.eye(3, dtype=torch.uint8, device=device).repeat(2, 1, 1)
     assert field.solve_into(torch.empty_like(a), a, a) == 0

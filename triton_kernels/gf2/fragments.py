@@ -78,7 +78,7 @@ def _shift_in(high, low, SHIFT: tl.constexpr):
 @triton.jit
 def multiply(block, square, BITS: tl.constexpr, F: tl.constexpr):
     """Each instruction gives one bit of every word: the lowest of a count, which is shifted in at the top."""
-    zeros = repeat(tl.zeros([ptx.WARP], tl.uint32), 4)
+    zeros = repeat(tl.zeros(block[0].shape, tl.uint32), 4)
     product = zeros
     for end in tl.static_range(BITS, 33, BITS):
         for bit in tl.static_range(end - F.n, end):  # the multiples lie at the top of their lanes

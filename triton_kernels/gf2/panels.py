@@ -27,6 +27,9 @@ _SCANNED_ROWS = tl.constexpr(8)  # by a thread at a time
 # In shared memory: the warps' ballots, the pivot and its entry's inverse, and their product's multiples.
 _PIVOT_AT = tl.constexpr(128)
 _MULTIPLES_AT = tl.constexpr(_PIVOT_AT + 64)
+# For sifting: the bits of the columns that have pivots, and a square.
+_TAKEN_AT = tl.constexpr(_MULTIPLES_AT + 32 * 16)
+_SQUARE_AT = tl.constexpr(_TAKEN_AT + 32)
 
 
 @kernel(any_alignment=["source_ptr"])
@@ -60,12 +63,12 @@ def cut_into_panels(
 
 
 @triton.jit
-def _list_candidates(panel_ptr, used_ptr, listed_ptr, height, THREADS: tl.constexpr):
-    """List the rows that haven't been pivots and aren't zero in this panel, and return their number."""
+def _list_candidates(panel_ptr, skipped_ptr, listed_ptr, height, THREADS: tl.constexpr):
+    """List the rows that aren't to be skipped and aren't zero in this panel, and return their number."""
     top, count = 0, 0
     while top < height:
         row = top + tl.arange(0, THREADS * _SCANNED_ROWS)
-        is_free = tl.load(used_ptr + row, mask=row < height, other=1) == 0
+        is_free = tl.load(skipped_ptr + row, mask=row < height, other=1) == 0
         at = row.to(tl.int64)[:, None] * ROW_WORDS + tl.arange(0, ROW_WORDS)[None, :]
         words = tl.load(panel_ptr + at, mask=is_free[:, None], other=0)
         counts = (tl.max(words.to(tl.uint32), 1) != 0).to(tl.int32)
@@ -90,6 +93,12 @@ def _elect(ballots_at, is_candidate):
 @triton.jit
 def _load_row(address):
     return ptx.load_shared_vector(address) + ptx.load_shared_vector(address + 16)
+
+
+@triton.jit
+def _store_row(mask, address, row):
+    ptx.store_shared_vector(mask, address, row[:4])
+    ptx.store_shared_vector(mask, address + 16, row[4:])
 
 
 @triton.jit
@@ -141,11 +150,64 @@ def _invert(row, columns, inverses_ptr, shared, BITS: tl.constexpr, F: tl.conste
     return own_column, row
 
 
+@triton.jit
+def _remainder_square(own_column, row, shared, BITS: tl.constexpr, F: tl.constexpr):
+    """The square that takes a row to what is left of it once these pivots have cleared their columns.
+
+    Its row c is the pivot of column c, or 1 in just that column if there is none, with zeros in all the
+    pivots' columns.
+    """
+    SIDE: tl.constexpr = ROW_BITS // BITS
+    thread, is_pivot = tl.arange(0, own_column.numel), own_column >= 0
+    unit = ()
+    for i in tl.static_range(ROW_WORDS):
+        unit += (tl.where(thread * BITS >> 5 == i, 1 << (thread * BITS & 31), 0).to(tl.uint32),)
+    _store_row(thread < SIDE, shared + _SQUARE_AT + thread % SIDE * 32, unit)
+    ptx.store_shared_if(
+        thread < ROW_WORDS, shared + _TAKEN_AT + thread % ROW_WORDS * 4, tl.zeros_like(thread)
+    )
+    tl.debug_barrier()
+    column = tl.where(is_pivot, own_column, thread % SIDE)
+    _store_row(is_pivot, shared + _SQUARE_AT + column * 32, row)
+    bits = tl.where(is_pivot, 2**BITS - 1, 0).to(tl.uint32) << (column * BITS & 31).to(tl.uint32)
+    ptx.or_shared(shared + _TAKEN_AT + (column * BITS >> 5) * 4, bits)
+    tl.debug_barrier()
+
+    g, t, words = thread >> 2 & 7, thread & 3, ()
+    taken = ptx.load_shared(shared + _TAKEN_AT + g * 4)
+    for i in tl.static_range(SIDE // 4):
+        word = ptx.load_shared(shared + _SQUARE_AT + (t * (SIDE // 4) + i) * 32 + g * 4)
+        words += (word ^ word & taken,)
+    return fragments.as_square(words, BITS, F)
+
+
+@triton.jit
+def _sift(panel_ptr, used_ptr, skipped_ptr, height, square, BITS: tl.constexpr, F: tl.constexpr):
+    """Skip the rows that have been pivots or have no remainder. Return whether any row is left."""
+    thread = tl.arange(0, square[0].numel)
+    lane, top, is_any_left = thread % ptx.WARP, 0, thread < 0
+    while top < height:
+        row = thread // ptx.WARP * BLOCK_ROWS + (lane >> 2) + top
+        live, at = row < height, row.to(tl.int64) * ROW_WORDS + (lane & 3) * 2
+        block = fragments.load_block(panel_ptr + at, 8 * ROW_WORDS, BLOCK_ROWS, live)
+        row += (lane & 1) * 8  # four lanes share two rows
+        is_free = ptx.load_word_if(live, used_ptr + row) == 0
+        left = fragments.multiply(block, square, BITS, F)
+        upper, lower = ptx.ballot(left[0] | left[2] != 0), ptx.ballot(left[1] | left[3] != 0)
+        is_left = is_free & (tl.where(lane & 1 == 0, upper, lower) >> (lane & 28).to(tl.uint32) & 15 != 0)
+        ptx.store_word_if(live & (lane & 2 == 0), skipped_ptr + row, tl.where(is_left, 0, 1), False)
+        is_any_left |= is_left
+        top += thread.numel // ptx.WARP * BLOCK_ROWS
+    tl.debug_barrier()
+    return tl.max(is_any_left.to(tl.int32)) != 0
+
+
 @kernel(any_alignment=["ranks_ptr"])
 def choose_pivots(
     work_ptr,
     used_ptr,
     listed_ptr,
+    skipped_ptr,
     pivots_ptr,
     inverse_ptr,
     inverses_ptr,
@@ -155,6 +217,7 @@ def choose_pivots(
     columns: tl.int32,
     panel: tl.int32,
     panels: tl.int32,
+    SIFTS: tl.constexpr,
     THREADS: tl.constexpr,
     BITS: tl.constexpr,
     F: tl.constexpr,
@@ -162,13 +225,15 @@ def choose_pivots(
     """One program owns one matrix, and either adds to its rank or reports it if it is singular.
 
     `used` marks the rows that have been pivots, `pivots` gets each column's or -1, and `inverses` has those
-    of the field's elements. While pivots are missing, the threads that have none take further rows.
+    of the field's elements. While pivots are missing, the threads that have none take further rows. If it
+    `SIFTS`, those are only rows that bring a new pivot: a product rules out all the others at once.
     """
     SIDE: tl.constexpr = ROW_BITS // BITS
-    shared, thread = ptx.shared_memory(_MULTIPLES_AT + 32 * BITS), tl.arange(0, THREADS)
+    shared, thread = ptx.shared_memory(_SQUARE_AT + 32 * SIDE * SIFTS), tl.arange(0, THREADS)
     matrix = tl.program_id(0).to(tl.int64)
     work_ptr += (matrix * panels + panel) * height * ROW_WORDS
     used_ptr, listed_ptr = used_ptr + matrix * height, listed_ptr + matrix * height
+    skipped_ptr += matrix * height
     pivots_ptr, inverse_ptr = (
         pivots_ptr + (matrix * panels + panel) * SIDE,
         inverse_ptr + matrix * SIDE * ROW_WORDS,
@@ -178,7 +243,6 @@ def choose_pivots(
     count = _list_candidates(work_ptr, used_ptr, listed_ptr, height, THREADS)
 
     own_row, own_column = tl.zeros_like(thread), tl.full([THREADS], -1, tl.int32)
-    row = tuples.repeat(tl.zeros([THREADS], tl.uint32), ROW_WORDS)
     taken, found, wanted = 0, 0, tl.minimum(columns - panel * SIDE, SIDE)
     while (taken < count) & (found < wanted):
         place = taken + tl.cumsum((own_column < 0).to(tl.int32), 0) - 1
@@ -187,13 +251,19 @@ def choose_pivots(
         row_ptr, live = work_ptr + own_row.to(tl.int64) * ROW_WORDS, is_new | (own_column >= 0)
         row = ptx.load_vector_if(live, row_ptr) + ptx.load_vector_if(live, row_ptr + 4)
         own_column, row = _invert(row, wanted, inverses_ptr, shared, BITS, F)
+        # A column that has a pivot keeps one, so a later turn overwrites all of this.
+        ptx.store_vector(own_column >= 0, inverse_ptr + own_column * ROW_WORDS, row[:4])
+        ptx.store_vector(own_column >= 0, inverse_ptr + own_column * ROW_WORDS + 4, row[4:])
         taken, found = taken + THREADS - found, tl.sum((own_column >= 0).to(tl.int32))
+        if SIFTS:
+            if (count - taken > THREADS) & (found < wanted):
+                square, taken, count = _remainder_square(own_column, row, shared, BITS, F), 0, 0
+                if _sift(work_ptr, used_ptr, skipped_ptr, height, square, BITS, F):
+                    count = _list_candidates(work_ptr, skipped_ptr, listed_ptr, height, THREADS)
 
     is_pivot = own_column >= 0
     tl.store(used_ptr + own_row, 1, mask=is_pivot)
     tl.store(pivots_ptr + own_column, own_row, mask=is_pivot)
-    ptx.store_vector(is_pivot, inverse_ptr + own_column * ROW_WORDS, row[:4])
-    ptx.store_vector(is_pivot, inverse_ptr + own_column * ROW_WORDS + 4, row[4:])
     entry_ptr = work_ptr + own_row.to(tl.int64) * ROW_WORDS + (own_column * BITS >> 5)
     tl.store(entry_ptr, tl.load(entry_ptr, mask=is_pivot) ^ 1 << (own_column * BITS & 31), mask=is_pivot)
     if status_ptr is None:

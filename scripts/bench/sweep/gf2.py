@@ -105,10 +105,12 @@ def _system(name: str, draw: Draw) -> Job:
     places = torch.arange(side, device=factor.device)
     factor[:, places[:, None] < places] = 0
     factor[:, places, places] = field.tensor(1, factor.device)
-    a = draw.lay_out(field.matmul(factor, factor.transpose(1, 2)), limbs)
-    b = a[:, :, :1].contiguous()
+    a, rank = field.matmul(factor, factor.transpose(1, 2)), side
+    if name == "rank" and draw.trait("columns", "independent", "each twice") == "each twice":
+        a, rank = a[:, :, places // 2], ceil_div(side, 2)
+    a, b = draw.lay_out(a, limbs), field.square(random_elements(field, len(a), side, 1))
     if name == "rank":
-        return Job(partial(field.rank, a), lambda ranks: bool((ranks == side).all()))
+        return Job(partial(field.rank, a), lambda ranks: bool((ranks == rank).all()))
     return Job(partial(field.solve, a, b), lambda x: torch.equal(field.matmul(a, x), b))
 
 
@@ -131,8 +133,10 @@ def _erasures(name: str, draw: Draw) -> Job:
 def _hash(call: Callable[..., Tensor], draw: Draw) -> Job:
     key, message = noise(16), draw.data(draw.size)
     parts = draw.lay_out(message).split(16 * ceil_div(draw.size, 16 * draw.trait("parts", 1, 3, 16)))
-    halves = message.split(16 * ceil_div(draw.size, 32))  # as no draw splits it
-    return Job(partial(call, key, *parts), lambda result: torch.equal(result, call(key, *halves)))
+    first, second = message.tensor_split([16 * ceil_div(draw.size, 32)])  # as no draw splits it
+    return Job(
+        partial(call, key, *parts), lambda result: result.equal(call(key, second, state=call(key, first)))
+    )
 
 
 JOBS: dict[str, Callable[[Draw], Job]] = {
