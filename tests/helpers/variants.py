@@ -206,6 +206,7 @@ def every_kernel():
     small.fft(elements(small, 4))
     small.pow(elements(small, 1000), rows)
     solve(gf2.Field(8), 200)
+    gf2.Field(8).rank(zeros(1100, 64))
     solve(gf2.Field(8), 4)
     solve(gf2.Field(33), 200)
     with clmad.disabled():
@@ -323,7 +324,8 @@ def _gf2_fft():
 
 def _gf2_jobs():
     for n in 1, 16:
-        solve(gf2.Field(n), 64)
+        solve(gf2.Field(n), 80)
+        solve(gf2.Field(n), 1100)
     with mock.patch("bitwarp.ops.gf2.linear.multiprocessors", return_value=99):
         gf2.Field(5).rank(zeros(4000, 40))  # too long for panels
     for size in 16, 17:
