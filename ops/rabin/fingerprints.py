@@ -9,18 +9,23 @@ from torch import Tensor
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
-from bitwarp.ops.memory import Pointer, new_vector
-from bitwarp.ops.rabin.hits import FindHits, rabin_scan, rolling
+from bitwarp.ops.memory import Pointer, Scratch, new_vector
+from bitwarp.ops.rabin.hits import rabin_scan, rolling
 from bitwarp.ops.rabin.offsets import PacketSteps, as_int64, refuse_bad_offsets
-from bitwarp.ops.steps import TOTALS_PROGRAMS
+from bitwarp.ops.steps import TOTALS_PROGRAMS, TOTALS_STATE, RunningTotals
 from bitwarp.ops.tensors import aligned, to_bytes
 from bitwarp.reference import rabin as reference
-from bitwarp.triton_kernels.rabin import collect
+from bitwarp.triton_kernels import totals
+from bitwarp.triton_kernels.rabin import bitmap, collect, scan
 
 Triple = tuple[Tensor, Tensor, Tensor]
 
 _BLOCK, _COUNTED = collect.BLOCK.value, collect.COUNTED.value
+_TILE, _SEGMENTS, _WORDS = scan.TILE.value, scan.THREADS.value, bitmap.WORDS_PER_SEGMENT.value
+_SUMMED = totals.SUMMED.value
 _KEPT_FROM = 8  # bits of mask, which `scan` needs to keep fingerprints
+_MOST_RANKERS = 64  # with more, the ranks get a launch of their own
+_scratch = Scratch(torch.int32, *[torch.int64] * 5)
 
 
 @syncing("rabin_fingerprints", buffers=["values", "positions", "shares"])
@@ -45,11 +50,11 @@ class _Sampler(PacketSteps):
     def __init__(
         self, data: Tensor, offsets: Tensor, poly: str, window: int, mask_bits: int, cap: int
     ) -> None:
-        scan = rabin_scan(data.device, poly, window, mask_bits)
-        self._find_hits = FindHits(scan, spares=1, keeps=mask_bits >= _KEPT_FROM)
-        self._limits = cap, window
-        self._count = Launch(collect.count_packets, num_warps=_COUNTED // 32)
+        self._mark, self._rank = rabin_scan(data.device, poly, window, mask_bits), RunningTotals()
+        self._kept, self._cap, self._window = scan.KEPT.value * (mask_bits >= _KEPT_FROM), cap, window
+        self._count = Launch(collect.count_packets, num_warps=_COUNTED // 32, maxnreg=40)
         self._emit = Launch(collect.emit_fingerprints, R=rolling(poly, window))
+        self._emit_kept = self._emit.variant()
 
     def allocate(self, data: Tensor, offsets: Tensor) -> tuple:
         return None, None, new_vector(data, offsets.numel(), torch.int64)
@@ -57,20 +62,30 @@ class _Sampler(PacketSteps):
     def fill(self, status: Pointer, total: Pointer, out: tuple, data: Tensor, offsets: Tensor) -> tuple:
         """The hits are the bitmap, each segment's first rank and each packet's."""
         data, offsets, packets = aligned(data), as_int64(offsets), offsets.numel() - 1
-        bits, ranks, state, first_ranks, *kept = self._find_hits(data, packets)
+        tiles = (size := data.numel()) // _TILE + 1  # the position just past the end has a rank too
+        segments = tiles * _SEGMENTS
+        bits, ranks, first_ranks, ranking, state, kept = _scratch(
+            data, segments * _WORDS, segments + 1, packets, TOTALS_STATE, TOTALS_STATE, tiles * self._kept
+        )
+        kept = self._mark(tiles, data, bits, ranks, (ranking, state), size, kept if self._kept else None)
+        if (rankers := segments // _SUMMED + 1) > _MOST_RANKERS:
+            self._rank(ranks, segments + 1, ranking)
+            rankers = 0
         hits, each = (bits, ranks, first_ranks), (packets // (_COUNTED * TOTALS_PROGRAMS) + 1) * _COUNTED
-        sizes = data.numel(), packets, each, *self._limits
-        self._count(packets // each + 1, offsets, hits, out[2], state, total, status, *sizes)
-        found = data, offsets, hits, kept[0] if kept else None
+        arguments = ranking, state, total, status, size, packets, each, self._cap, self._window, rankers
+        self._count(packets // each + (rankers or 1), offsets, hits, out[2], *arguments)
+        found = data, offsets, hits, kept, size, packets
         if total is None:
-            self._write(status, out, found)
+            self._write(status, out, out[0].numel(), found)
         return found
 
     def conclude(self, box: Mailbox, total: Sequence[int], out: Sequence[Any], state: tuple) -> Triple:
-        result = new_vector(out[2], total[0], torch.int64), new_vector(out[2], total[0], torch.int64), out[2]
-        self._write(box.unread, result, state)  # they fit
+        count, shares = total[0], out[2]
+        result = new_vector(shares, count, torch.int64), new_vector(shares, count, torch.int64), shares
+        self._write(box.unread, result, count, state)  # they fit
         return result
 
-    def _write(self, status: Pointer, out: tuple, found: tuple) -> None:
-        room, size, packets = out[0].numel(), found[0].numel(), found[1].numel() - 1
-        self._emit(room // _BLOCK + 1, *found, out, status, size, packets, room)
+    def _write(self, status: Pointer, out: tuple, room: int, found: tuple) -> None:
+        data, offsets, hits, kept, size, packets = found
+        emit = self._emit if kept is None else self._emit_kept
+        emit(room // _BLOCK + 1, data, offsets, hits, kept, out, status, size, packets, room)

@@ -17,10 +17,9 @@ from bitwarp.triton_kernels.rabin import bitmap, gear, scan
 from bitwarp.triton_kernels.rabin.spec import Rolling
 
 _TILE, _SEGMENTS, _WORDS = scan.TILE.value, scan.THREADS.value, bitmap.WORDS_PER_SEGMENT.value
-_KEPT = scan.KEPT.value
 
-Scan = Callable[..., None]
-"""The launch that marks the hits."""
+Scan = Callable[..., Pointer]
+"""The launch that marks the hits. It takes room for their fingerprints, and returns that if it uses it."""
 
 
 @functools.cache
@@ -40,7 +39,16 @@ def rabin_scan(device: torch.device, poly: str, window: int, mask_bits: int) -> 
     launch = functools.cache(
         lambda ptxas: Launch(scan.mark_hits, ptxas=ptxas, R=spec, MASK=mask, CLMAD=ptxas is not None)
     )
-    return lambda *args: launch(assembler(device))(*args)
+
+    def mark(
+        tiles: int, data: Tensor, bits: Pointer, ranks: Pointer, states: tuple, size: int, kept: Pointer
+    ) -> Pointer:
+        if (ptxas := assembler(device)) is None:
+            kept = None  # by table, to keep them takes as long as to read their windows again
+        launch(ptxas)(tiles, data, bits, ranks, states, size, kept)
+        return kept
+
+    return mark
 
 
 def gear_scan() -> Scan:
@@ -56,14 +64,11 @@ def gear_scan() -> Scan:
 
 
 class FindHits:
-    """Being first, it makes the call's scratch too, with `spares` arrays of int64 for the later steps.
+    """Being first, it makes the call's scratch too, with `spares` arrays of int64 for the later steps."""
 
-    If it `keeps` fingerprints, as `scan` describes, their array follows those.
-    """
-
-    def __init__(self, mark: Scan, spares: int, keeps: bool = False) -> None:
-        self._mark, self._spares, self._keeps, self._totals = mark, spares, keeps, RunningTotals()
-        self._scratch = Scratch(torch.int64, torch.int32, *[torch.int64] * (2 + spares + keeps))
+    def __init__(self, mark: Scan, spares: int) -> None:
+        self._mark, self._spares, self._totals = mark, spares, RunningTotals()
+        self._scratch = Scratch(torch.int64, torch.int32, *[torch.int64] * (2 + spares))
 
     def __call__(self, data: Tensor, spare_size: int) -> list[Pointer]:
         """For aligned data: the bitmap, each segment's first rank, a cleared `totals` state, the spares."""
@@ -71,8 +76,7 @@ class FindHits:
         tiles = size // _TILE + 1  # the position just past the end has a rank too
         segments = tiles * _SEGMENTS
         sizes = TOTALS_STATE, segments * _WORDS, segments + 1, TOTALS_STATE, *[spare_size] * self._spares
-        state, *parts = self._scratch(data, *sizes, *[tiles * _KEPT] * self._keeps)
-        bits, ranks, next_state = parts[0], parts[1], parts[2]
-        self._mark(tiles, data, bits, ranks, (state, next_state), size, parts[-1] if self._keeps else None)
-        self._totals(ranks, segments + 1, state)
+        state, *parts = self._scratch(data, *sizes)
+        self._mark(tiles, data, parts[0], parts[1], (state, parts[2]), size, None)
+        self._totals(parts[1], segments + 1, state)
         return parts

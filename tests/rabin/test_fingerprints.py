@@ -117,6 +117,14 @@ def test_a_tile_with_more_hits_than_the_scan_keeps(device):
     assert len(check(data, [0, 9000, 20_300, 40_000]).values) > 600
 
 
+@pytest.mark.parametrize("most_rankers", [1, 2])
+def test_ranks_pass_between_programs(device, monkeypatch, most_rankers):
+    """Two programs rank the segments, in a launch of their own or in the one that counts."""
+    monkeypatch.setattr("bitwarp.ops.rabin.fingerprints._MOST_RANKERS", most_rankers)
+    offsets = [490_000, *range(520_000, 526_000, 5), 530_000]
+    assert len(check(random_bytes(530_000, device), offsets, window=2).values) > 100
+
+
 def test_long_runs_of_packets_without_hits(device):
     offsets = [0] * 2000 + [*range(3000, 4500), *[9000] * 3000, 12_000]
     assert check(random_bytes(12_000, device), offsets).offsets.diff().count_nonzero() == 3

@@ -42,11 +42,32 @@ def fingerprint_at(lookup, data_ptr, size, start, R: tl.constexpr):
     return _append_word(lookup, value, word, next_word, shift, R.window % 8, R)
 
 
+@triton.jit
+def _rank_first(ranks_ptr, state_ptr, size, ticket, rankers):
+    """The first tickets each rank `SUMMED` segments. The last of those, and all later ones, wait for that.
+
+    Return the ticket's number among those that have waited. For the others it is negative.
+    """
+    done_ptr, is_alone = state_ptr + totals.MOST_PROGRAMS, tl.num_programs(0) == 1
+    if ticket < rankers:
+        entries = (size // scan.TILE + 1) * scan.THREADS + 1
+        totals.accumulate(ranks_ptr, state_ptr, None, None, entries, totals.SUMMED, ticket, totals.SUMMED)
+        tl.debug_barrier()
+        if not is_alone:
+            tl.atomic_add(done_ptr, 1, sem="release")
+    done = tl.where(is_alone | (ticket < rankers - 1), rankers, 0)
+    while done < rankers:
+        done = tl.atomic_add(done_ptr, 0, sem="acquire").to(tl.int32)
+    tl.debug_barrier()
+    return ticket - tl.maximum(rankers - 1, 0)
+
+
 @kernel(any_alignment=["shares_ptr", "total_ptr"])
 def count_packets(
     offsets_ptr,
     hits,
     shares_ptr,
+    ranking_ptr,
     state_ptr,
     total_ptr,
     status_ptr,
@@ -55,25 +76,28 @@ def count_packets(
     each: tl.int64,
     cap: tl.int64,
     window: tl.int32,
+    rankers: tl.int32,
 ):
     """One program fills `each` entries of `shares`, first with counts and then with their running totals.
 
     Entry p + 1 checks packet p's offsets, and writes its first rank. `totals` describes the other pointers.
+    With `rankers`, the segments still have counts in place of ranks, and `ranking` is their total's state.
     """
     bitmap_ptr, ranks_ptr, first_ranks_ptr = hits
-    ticket = totals.take_ticket(state_ptr)
-    first = ticket.to(tl.int64) * each
-    last = tl.minimum(first + each - 1, num_packets)
-    while first <= last:
-        entry = first + tl.arange(0, COUNTED)
-        start, end, valid = packets.before(offsets_ptr, entry, num_packets, size)
-        rank = bitmap.rank(bitmap_ptr, ranks_ptr, tl.minimum(start + window - 1, end))
-        count = tl.minimum(bitmap.rank(bitmap_ptr, ranks_ptr, end) - rank, cap)
-        tl.store(first_ranks_ptr + entry - 1, rank, mask=(entry > 0) & (entry <= last))
-        tl.store(shares_ptr + entry, tl.where(valid, count, totals.INVALID), mask=entry <= last)
-        first += COUNTED
-    tl.debug_barrier()
-    totals.accumulate(shares_ptr, state_ptr, total_ptr, status_ptr, num_packets + 1, each, ticket, COUNTED)
+    ticket = _rank_first(ranks_ptr, ranking_ptr, size, totals.take_ticket(state_ptr), rankers)
+    if ticket >= 0:
+        first, entries = ticket.to(tl.int64) * each, num_packets + 1
+        last = tl.minimum(first + each - 1, num_packets)
+        while first <= last:
+            entry = first + tl.arange(0, COUNTED)
+            start, end, valid = packets.before(offsets_ptr, entry, num_packets, size)
+            rank = bitmap.rank(bitmap_ptr, ranks_ptr, tl.minimum(start + window - 1, end))
+            count = tl.minimum(bitmap.rank(bitmap_ptr, ranks_ptr, end) - rank, cap)
+            tl.store(first_ranks_ptr + entry - 1, rank, mask=(entry > 0) & (entry <= last))
+            tl.store(shares_ptr + entry, tl.where(valid, count, totals.INVALID), mask=entry <= last)
+            first += COUNTED
+        tl.debug_barrier()
+        totals.accumulate(shares_ptr, state_ptr, total_ptr, status_ptr, entries, each, ticket, COUNTED)
 
 
 @triton.jit

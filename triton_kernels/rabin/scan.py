@@ -1,7 +1,7 @@
 """Mark every window of the buffer whose fingerprint is a hit, whatever packet it lies in.
 
 Rolling works out little more than the bits that the mask looks at. A caller who wants the hits' whole
-fingerprints gets each tile's first `KEPT` too, as to read their windows again takes half as long as the scan.
+fingerprints gets each tile's first `KEPT` too: reading their windows again takes half a scan with `clmad`.
 """
 
 import triton
