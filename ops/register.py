@@ -97,6 +97,13 @@ class Op(Keyed, Generic[_P, _R]):
         run, record = find(key, self._make, tensors, options), self._record
         return (lambda *args: record(*args, run)) if record and _needs_gradient(tensors) else run
 
+    def plan_for_owner(self, *inputs: Tensor) -> Callable[..., _R]:
+        """For a caller that adds buffers of its own, always of one kind. They get no key and no checks."""
+        planner = self._planner
+        if planner is None or is_compiling() or key_of(inputs) is None:
+            return self
+        return plan_if_plain(lambda _: planner(*inputs), inputs[0]) or self
+
     def __call__(self, *args: _P.args, **options: _P.kwargs) -> _R:
         return self.plan(*args[: len(self._written)], **options)(*args)
 

@@ -52,7 +52,7 @@ class End:
 
     @property
     def device(self) -> torch.device:
-        return self._memory[0].device
+        return self._device
 
     def reset(self, epoch: int | None = None) -> None:
         """Forget all traffic and start a new epoch, with no sync. A decoder then refuses earlier batches.
@@ -101,7 +101,7 @@ class End:
         return end
 
     def _hold(self, memory: list[Tensor], owed: list[Tensor]) -> None:
-        self._memory, self._owed = memory, owed
+        self._memory, self._owed, self._device = memory, owed, memory[0].device
         state = memory[-1]
         self._start = torch.arange(len(state), device=state.device) // 2  # times an epoch, its first state
         self._epoch_aside = state.new_zeros(1) if len(state) == _COUNTERS else None
@@ -115,62 +115,62 @@ class End:
     def _between_calls(self, function: Callable[[], _T]) -> _T:
         return self._turns.take(lambda: alone(self._memory[-1], function))
 
-    def _pass(self, op: Op, names: Names, data: Tensor, offsets: Tensor) -> Packets:
-        batch = self._uploaded(data), self._uploaded(offsets)
-        plan = _plan(op, *names, *batch, *self._memory)
-        check_not_empty(offsets, names[1])
-
-        def run() -> Packets:
-            return Packets(*plan(*batch, *self._memory))
-
-        def resume() -> Packets:
-            if not self._is_owed(batch):
-                raise ValueError(_OWED)
-            result = Packets(*self._owed[2:4])
-            self._owed = []
-            return result
-
-        return run() if is_compiling() else self._turns.take(lambda: self._deliver(run, resume))
+    def _pass(self, op: Op, data: Tensor, offsets: Tensor) -> Packets:
+        if isinstance(data, Tensor) and data.is_cpu:
+            data = data.to(self._device)
+        if isinstance(offsets, Tensor) and offsets.is_cpu:
+            offsets = offsets.to(self._device)
+        plan = _plan(op, data, offsets, self._device)
+        check_not_empty(offsets, op.tensor_names[1])
+        if is_compiling():
+            return Packets(*plan(data, offsets, *self._memory))
+        return self._turns.take(lambda: self._deliver(plan, (data, offsets), ()))
 
     def _pass_into(self, op: Callable[..., Tensor], batch: Batch, buffers: Batch) -> Tensor:
-        def run() -> Tensor:
+        if is_compiling():
             return op(*batch, *buffers, *self._memory)
+        return self._turns.take(lambda: self._deliver(op, batch, buffers))
 
-        def resume() -> Tensor:
-            if not self._is_owed(batch):
-                return status_of(BAD_DATA, batch[0])
-            if not (status := copy_what_fits(buffers, self._owed[2:4])):
-                self._owed = []
-            return status
-
-        return run() if is_compiling() else self._turns.take(lambda: self._deliver(run, resume))
-
-    def _deliver(self, run: Callable[[], _T], resume: Callable[[], _T]) -> _T:
-        """Run a call. If it is cut short once its batch is counted, keep its result for `resume`.
+    def _deliver(self, run: Callable, batch: Batch, buffers: tuple) -> Any:
+        """Run a call of either form. If it is cut short once its batch is counted, keep its result.
 
         From here to the caller there must be only returns from plain calls, where no signal handler runs.
         """
         state = self._memory[-1]
         if self._owed and not is_capturing(state):
             if torch.equal(self._owed[-1][:_COUNTERS], state[:_COUNTERS]):
-                return resume()
+                return self._resume_into(buffers, batch) if buffers else self._resume(batch)
             self._owed = []  # compiled code or a graph has gone on since
         key = id(state)
         receipts[key] = None
         try:
-            return run()
+            result = run(*batch, *buffers, *self._memory)
+            return result if buffers else Packets(*result)
         except BaseException:
-            if (receipt := receipts[key]) and not is_capturing(state) and receipt.is_counted():
-                self._owed = _copies([*_trimmed(receipt.given), *_trimmed(receipt.result), state])
+            if (receipt := receipts[key]) and not is_capturing(state):
+                given, result, is_counted = receipt
+                if is_counted():
+                    self._owed = _copies([*_trimmed(given), *_trimmed(result), state])
             raise
         finally:
             del receipts[key]
 
+    def _resume(self, batch: Batch) -> Packets:
+        if not self._is_owed(batch):
+            raise ValueError(_OWED)
+        result = Packets(*self._owed[2:4])
+        self._owed = []
+        return result
+
+    def _resume_into(self, buffers: tuple, batch: Batch) -> Tensor:
+        if not self._is_owed(batch):
+            return status_of(BAD_DATA, batch[0])
+        if not (status := copy_what_fits(buffers, self._owed[2:4])):
+            self._owed = []
+        return status
+
     def _is_owed(self, batch: Batch) -> bool:
         return all(map(torch.equal, _trimmed(batch), self._owed))
-
-    def _uploaded(self, given: Any) -> Any:
-        return given.to(self.device) if isinstance(given, Tensor) and given.is_cpu else given
 
     def _check_buffers(self, names: Names, data: Tensor, offsets: Tensor, like: Tensor) -> None:
         check_buffer(names[0], data, torch.uint8, self.device)
@@ -178,9 +178,10 @@ class End:
 
 
 @planned
-def _plan(op: Op, data_name: str, offsets_name: str, data: Tensor, offsets: Tensor, *end: Tensor) -> Callable:
-    check_packets(data, offsets, end[0].device, (data_name, offsets_name))
-    return op.plan(data, offsets, *end)
+def _plan(op: Op, data: Tensor, offsets: Tensor, device: torch.device) -> Callable:
+    """All ends on a device have memory of one kind, which no argument can overlap."""
+    check_packets(data, offsets, device, (op.tensor_names[0], op.tensor_names[1]))
+    return op.plan_for_owner(data, offsets)
 
 
 def _is_within(function: str) -> bool:

@@ -38,7 +38,7 @@ class Encoder(End):
         Packets are as for `fingerprints`, and may lie on the CPU. The decoder must get each batch whole, once
         and in order. If the call is interrupted, make it again with the same packets.
         """
-        return self._pass(encode_op, _PLAIN, data, offsets)
+        return self._pass(encode_op, data, offsets)
 
     def encode_into(self, wire: Tensor, wire_offsets: Tensor, data: Tensor, offsets: Tensor) -> Tensor:
         """`encode` with no sync. It fills the start of `wire`.
@@ -73,7 +73,7 @@ class Decoder(End):
         leaves the decoder as it was. Give it the right batch then, or `reset` both ends. If the call is
         interrupted, make it again with the same wire.
         """
-        return self._pass(decode_op, _WIRE, wire, wire_offsets)
+        return self._pass(decode_op, wire, wire_offsets)
 
     def decode_into(self, data: Tensor, offsets: Tensor, wire: Tensor, wire_offsets: Tensor) -> Tensor:
         """`decode` with no sync. It fills the start of `data`.

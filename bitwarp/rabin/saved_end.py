@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bitwarp._checks import check_buffer, check_int, check_tensor
+from bitwarp.ops.tensors import aligned
 from bitwarp.reference.redundancy import BYTES_PER_ENTRY
 
 LARGEST_STORE = 1 << 39  # half of what a distance on the wire can span. The rest is left to the batch
@@ -41,7 +42,7 @@ def unpack(saved: dict[str, Any], indexed: bool) -> tuple[list[Tensor], list[Ten
             )
         case {"version": 1, "memory": list(memory), **others} if not others:
             _check(memory, [], indexed, 1)
-            return list(memory), []  # not copies: torch's oldest file format fills them in after this
+            return list(map(aligned, memory)), []  # not copies: torch's oldest format fills them in later
         case {"version": 2, "memory": list(memory), "owed": list(owed), "sha256": str(checksum)}:
             _check(memory, owed, indexed, 2)
             if not memory[-1].is_meta and _checksum(memory + owed) != checksum:
@@ -66,7 +67,7 @@ def _check(memory: list[Tensor], owed: list[Tensor], indexed: bool, version: int
 
 def _own(part: Tensor, device: torch.device) -> Tensor:
     """A tensor on the CPU may be a map of the file, which would change with the file."""
-    return part.to(device, copy=part.is_cpu or part.is_inference())
+    return aligned(part.to(device, copy=part.is_cpu or part.is_inference()))
 
 
 def _checksum(parts: list[Tensor]) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +21,6 @@ from bitwarp.ops.rabin.ends import (
     Place,
     count_appends,
     count_pieces,
-    count_shares,
     fake_batch,
     for_reference,
     leave_receipt,
@@ -34,7 +33,9 @@ from bitwarp.triton_kernels.rabin.redundancy import chains, measure, store, unpa
 from bitwarp.triton_kernels.rabin.redundancy.notes import SUM
 
 _TILE = chains.TILE.value
-_for_checks = Scratch(torch.int64, torch.int64, torch.int64)
+_SHORT = 1 << 21  # bytes of a batch that `follow_links` remembers
+_GUESSED = 16  # times its wire, which a short batch seldom exceeds
+_for_checks = Scratch(torch.int64, torch.int64)
 _for_copies = Scratch(torch.int32, torch.uint8, torch.int32, torch.int32)
 
 
@@ -60,71 +61,78 @@ def decode_op(wire: Tensor, wire_offsets: Tensor, ring: Tensor, state: Tensor) -
 decode_op.fake(fake_batch)
 
 
-class _Call(NamedTuple):
-    """What passes from measuring the packets to unpacking them."""
-
-    wire: Tensor
-    wire_offsets: Tensor
-    ring: Tensor
-    state: Tensor
-    notes: Pointer
+def _scratch_for_copies(like: Tensor, packets: int, room: int) -> list[Pointer]:
+    """The marks, the pieces that wait, each stretch's first piece, and the links."""
+    bits = chains.STRETCH_BITS
+    pieces, stretches = count_pieces(packets, room), (room >> bits) + 1
+    return _for_copies(like, room // 32 + 1, pieces, stretches, min(room, 1 << bits))
 
 
 @decode_op.steps
 class _DecodeBatch(EndSteps):
     def __init__(self, wire: Tensor, *others: Tensor) -> None:
-        self._survey = Launch(measure.survey_wire, num_warps=8)
         self._measure = Launch(measure.measure_packets, num_warps=1)
         self._place = Place(measure.place_packets)
         self._at_hand = Launch(unpack.unpack_at_hand, num_warps=1)
         self._pending = Launch(unpack.unpack_pending, num_warps=1)
         self._follow = Launch(chains.follow_links, num_warps=8)
+        self._follow_and_remember = self._follow.variant()
         self._followers = chains.FOLLOWERS * all_multiprocessors(wire)
         self._remember = Launch(store.remember_batch, num_warps=1)
 
-    def fill(self, status: Pointer, size: Pointer, out: tuple, *args: Tensor) -> _Call:
-        """Check the wire, and fill the packets' offsets."""
+    def fill(self, status: Pointer, size: Pointer, out: tuple, *args: Tensor) -> tuple:
+        """Check the wire, and fill the packets' offsets. Return the call, and scratch for so many bytes."""
         (data, offsets), (wire, wire_offsets, ring, state) = out, args
         wire, wire_offsets = wire.contiguous(), as_int64(wire_offsets)
         wire_size, packets = wire.numel(), wire_offsets.numel() - 1
-        shares, pieces = count_shares(packets, wire_size), count_pieces(packets, wire_size)
-        notes, sums, needs = _for_checks(wire, NOTES, shares, packets + 1)
-        both = wire, wire_offsets, sums, needs, state, notes, wire_size, packets
-        self._survey(shares, *both)
-        self._measure(pieces, *both, offsets, shares, state.numel(), ring.numel())
-        self._place((needs,), out, notes, size, status)
-        call = _Call(wire, wire_offsets, ring, state, notes)
+        pieces = count_pieces(packets, wire_size) or 1
+        notes, findings = _for_checks(wire, NOTES, 3 * pieces)
+        self._measure(
+            pieces, wire, wire_offsets, findings, offsets, state, notes, wire_size, packets, ring.numel()
+        )
+        self._place((wire_offsets, findings, pieces, state, state.numel()), out, notes, size, status)
+        call = wire, wire_offsets, ring, state, notes, packets
         if data is not None:
-            self._unpack(call, data, offsets)
-        return call
+            self._unpack(call, data, offsets, _scratch_for_copies(wire, packets, data.numel()))
+        elif wire_size <= _SHORT:  # the host would only wait now
+            room = min(_GUESSED * wire_size, _SHORT)
+            return call, room, _scratch_for_copies(wire, packets, room)
+        return call, -1, None
 
-    def conclude(self, box: Mailbox, size: Sequence[int], out: Sequence[Any], call: _Call) -> Batch:
-        self._unpack(call, data := new_vector(call.wire, size[0], torch.uint8), out[1])
-        return data, out[1]
+    def conclude(self, box: Mailbox, found: Sequence[int], out: Sequence[Any], state: tuple) -> Batch:
+        (call, room, scratch), size, offsets = state, found[0], out[1]
+        data = new_vector(offsets, size, torch.uint8)
+        if size > room:
+            scratch = _scratch_for_copies(data, call[-1], size)
+        self._unpack(call, data, offsets, scratch)
+        return data, offsets
 
-    def explain(self, call: _Call, *args: Any) -> str:
+    def explain(self, filled: tuple, *args: Any) -> str:
         """Each check raises an error of its own."""
-        _check_offsets(call.wire, call.wire_offsets)
-        start, stop = call.wire_offsets[:2].tolist()
-        header = to_bytes(call.wire[start:stop][: reference.HEADER.size])
-        stated = reference.check_header(header, int(call.state[0]))
-        reference.check_checksum(stated, read_note(call.notes, SUM.value), call.state.tolist())
+        wire, wire_offsets, _, state, notes, _ = filled[0]
+        _check_offsets(wire, wire_offsets)
+        start, stop = wire_offsets[:2].tolist()
+        stated = reference.check_header(to_bytes(wire[start:stop][: reference.HEADER.size]), int(state[0]))
+        reference.check_checksum(stated, read_note(notes, SUM.value), state.tolist())
         return reference.INVALID
 
-    def _unpack(self, call: _Call, data: Tensor, offsets: Tensor) -> None:
-        wire, wire_offsets, ring, state, notes = call
-        if not (packets := offsets.numel() - 1):
+    def _unpack(self, call: tuple, data: Tensor, offsets: Tensor, scratch: list[Pointer]) -> None:
+        wire, wire_offsets, ring, state, notes, packets = call
+        if not packets:
             return
+        pending, waiting, openers, links = scratch
         size, store_size, bits = data.numel(), ring.numel(), chains.STRETCH_BITS
-        pieces, stretches = count_pieces(packets, size), range(0, size, 1 << bits)
-        linked = min(size, 1 << bits)
-        pending, waiting, openers, links = _for_copies(wire, size // 32 + 1, pieces, len(stretches), linked)
+        pieces, followers = count_pieces(packets, size), min(size // _TILE + 1, self._followers)
         both = wire, wire_offsets, data, offsets, pending, waiting, openers, notes, packets, bits
-        self._at_hand(pieces, *both, ring, state, store_size)
-        followers = min(linked // _TILE + 1, self._followers)
-        for stretch in stretches:
-            self._pending(ceil_div(pieces, len(stretches)), *both, links, stretch, pieces, unpack.PATIENCE)
-            self._follow(followers, data, offsets, pending, links, notes, packets, stretch, bits)
+        followed = data, offsets, pending, links, notes, packets
         leave_receipt((wire, wire_offsets), (data, offsets), state, notes)
+        self._at_hand(pieces, *both, ring, state, store_size)
+        if size <= _SHORT and size <= 1 << bits:
+            self._pending(pieces, *both, links, 0, pieces, unpack.PATIENCE)
+            self._follow_and_remember(followers, *followed, 0, bits, ring, state, store_size)
+            return
+        for stretch in (stretches := range(0, size, 1 << bits)):
+            self._pending(ceil_div(pieces, len(stretches)), *both, links, stretch, pieces, unpack.PATIENCE)
+            self._follow(followers, *followed, stretch, bits, None, None, 0)
         appends = count_appends(size, store_size)
         self._remember(appends, data, offsets, ring, state, notes, packets, store_size)

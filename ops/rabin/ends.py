@@ -15,31 +15,24 @@ from bitwarp.ops.status import copy_what_fits
 from bitwarp.ops.steps import TOTALS_PROGRAMS
 from bitwarp.ops.tensors import INT64_MAX, from_bytes
 from bitwarp.reference.redundancy import Decoding, Encoding, End
-from bitwarp.triton_kernels.rabin.redundancy import checksum, notes, pieces, store
+from bitwarp.triton_kernels.rabin.redundancy import notes, pieces, store
 
 _PIECE = pieces.PIECE.value
-_SUMMED, _APPENDED = checksum.SUMMED.value, store.APPENDED.value
+_APPENDED = store.APPENDED.value
 NOTES, _COUNTED, _PLACED = notes.SIZE.value, notes.COUNTED.value, notes.PLACED.value
 
 Batch = tuple[Tensor, Tensor]
 
 
-class Receipt(NamedTuple):
-    """What an op leaves before it changes an end. If it is then cut short, its result isn't lost."""
+Receipt = tuple[Batch, Batch, Callable[[], bool]]
+"""What an op leaves before it changes an end. If it is then cut short, its result isn't lost.
 
-    given: Batch
-    result: Batch
-    is_counted: Callable[[], bool]
-    """Whether the end has remembered the batch. Only then is the result whole. It may sync."""
-
+It has the batch, the result, and a function that tells whether the end has remembered the batch. Only then is
+the result whole. The function may sync.
+"""
 
 receipts: dict[int, Receipt | None] = {}
 """By the `id` of an end's state. A caller that wants a receipt puts None here, and removes it afterwards."""
-
-
-def _leave(receipt: Receipt, state: Tensor) -> None:
-    if id(state) in receipts:
-        receipts[id(state)] = receipt
 
 
 class Draft(NamedTuple):
@@ -58,7 +51,8 @@ class Draft(NamedTuple):
 
     def remember(self, result: Batch) -> Batch:
         batches = int(self.state[0])
-        _leave(Receipt(self.given, result, lambda: int(self.state[0]) != batches), self.state)
+        if (key := id(self.state)) in receipts:
+            receipts[key] = self.given, result, lambda: int(self.state[0]) != batches
         self.work.remember()
         return result
 
@@ -107,11 +101,6 @@ class Place:
         self._launch(packets // share + 1, *own, offsets, noted, size, status, packets, capacity, share)
 
 
-def count_shares(packets: int, wire_size: int) -> int:
-    """Of the checksum."""
-    return max(wire_size // 8, packets) // _SUMMED + 1
-
-
 def count_appends(size: int, store_size: int) -> int:
     return min(size, store_size) // _APPENDED + 1
 
@@ -122,4 +111,5 @@ def read_note(noted: Pointer, note: int) -> int:
 
 def leave_receipt(given: Batch, result: Batch, state: Tensor, noted: Pointer) -> None:
     """Before the launch that changes the end."""
-    _leave(Receipt(given, result, lambda: bool(read_note(noted, _COUNTED))), state)
+    if (key := id(state)) in receipts:
+        receipts[key] = given, result, lambda: bool(read_note(noted, _COUNTED))

@@ -29,9 +29,11 @@ _holders: dict[int, object] = {}
 
 def alone(subject: object, function: Callable[[], _T]) -> _T:
     """Call the function, unless another call has this subject."""
-    if is_compiling():
-        return function()
-    key, claim = id(subject), object()
+    return function() if is_compiling() else _claim(id(subject), function)
+
+
+def _claim(key: int, function: Callable[[], _T]) -> _T:
+    claim = object()
     try:
         if _holders.setdefault(key, claim) is not claim:
             raise RuntimeError(_BUSY)
@@ -46,7 +48,7 @@ def exclusive(body: _F) -> _F:
 
     @functools.wraps(body)
     def run(*args: Any) -> Any:
-        return alone(args[-1], lambda: body(*args))
+        return _claim(id(args[-1]), lambda: body(*args))
 
     return cast(_F, run)
 
@@ -74,11 +76,11 @@ class Turns:
 
     def take(self, function: Callable[[], _T]) -> _T:
         def in_order() -> _T:
-            if not is_compiling() and (self._readers or self._is_elsewhere()):
+            if self._readers or self._is_elsewhere():
                 self._follow()
             return function()
 
-        return alone(self, in_order)
+        return function() if is_compiling() else _claim(id(self), in_order)
 
     def look(self, function: Callable[[], _T]) -> _T:
         """For a function that only reads, and is right between any two kernels of another call."""

@@ -113,6 +113,30 @@ def test_the_decoder_reads_any_long_wire(device, patience, size, count):
     assert_reads_any_wire(device, size, count)
 
 
+def test_a_wire_of_far_fewer_bytes_than_its_packets(device):
+    """The decoder has guessed too little scratch."""
+    batch, wire = chain(device, [16_000], 10)
+    assert all(map(torch.equal, rabin.Decoder(1, device).decode(*wire), batch))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("count", [2047, 2048, 2049, 4096])
+def test_damage_is_found_wherever_programs_meet(device, count):
+    packets = cut(random.Random(0).randbytes(20 * count) * 2, [40] * count)
+    wire, wire_offsets = rabin.Encoder(1000, device).encode(*as_batch(packets, device))
+    assert as_packets(wire, wire_offsets) == reference_wires([packets], 1000)[0]
+    decoder = rabin.Decoder(1000, device)
+    for entry in 0, 2046, 2047, min(2048, count), count:
+        for offset in -1, len(wire) + 1, 1 << 62:
+            (damaged := wire_offsets.clone())[entry] = offset
+            with pytest.raises(ValueError, match="wire_offsets must"):
+                decoder.decode(wire, damaged)
+        (damaged := wire.clone())[int(wire_offsets[entry]) - 1] ^= 1
+        with pytest.raises(ValueError, match="checksum"):
+            decoder.decode(damaged, wire_offsets)
+    assert as_packets(*decoder.decode(wire, wire_offsets)) == packets
+
+
 def chain(device, sizes, period):
     """Packets of these sizes that repeat the first, of `period` bytes, by way of each other; their wire."""
     content = random.Random(0).randbytes(period) * (sum(sizes) // period + 2)

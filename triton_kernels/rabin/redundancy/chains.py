@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import notes
+from bitwarp.triton_kernels.rabin.redundancy import notes, store
 from bitwarp.triton_kernels.rabin.redundancy.format import LONGEST
 
 STRETCH_BITS = 26  # a stretch must be no shorter than a piece
@@ -62,7 +62,7 @@ def _take_tile(notes_ptr):
 
 
 # Taken as aligned, the links would lie otherwise among the threads than what is gathered by them.
-@kernel(any_alignment=["out_ptr", "offsets_ptr", "links_ptr"])
+@kernel(any_alignment=["out_ptr", "offsets_ptr", "links_ptr", "store_ptr"])
 def follow_links(
     out_ptr,
     offsets_ptr,
@@ -72,9 +72,19 @@ def follow_links(
     num_packets: tl.int64,
     stretch: tl.int64,
     stretch_bits: tl.int32,
+    store_ptr,
+    state_ptr,
+    store_size: tl.int64,
 ):
-    """One program takes tile after tile of the stretch. The marks, and the bytes with none, don't change."""
-    if tl.load(notes_ptr + notes.LINKED) > stretch:
+    """One program takes tile after tile of the stretch. The marks, and the bytes with none, don't change.
+
+    Given a store, it remembers the batch too, which must be of one stretch. That saves a launch, but is slow.
+    """
+    if store_ptr is None:
+        has_work = tl.load(notes_ptr + notes.LINKED) > stretch
+    else:
+        has_work = notes.all_is_well(notes_ptr)
+    if has_work:
         size = tl.minimum(tl.load(offsets_ptr + num_packets) - stretch, 1 << stretch_bits).to(tl.int32)
         bytes_ptr, marks_ptr = out_ptr + stretch, pending_ptr + (stretch >> 5)
         tile = _take_tile(notes_ptr)
@@ -91,4 +101,10 @@ def follow_links(
                 tl.store(links_ptr + place, links, mask=live)
                 word, further, value = _look_up(bytes_ptr, marks_ptr, links_ptr, links)
             tl.store(bytes_ptr + place, (links ^ -1).to(tl.uint8), mask=own)
+            if store_ptr is not None:
+                values = tl.load(bytes_ptr + place, mask=(place < size) & (own == 0))
+                values = tl.where(own, (links ^ -1).to(tl.uint8), values)
+                store.remember_bytes(store_ptr, store_size, notes_ptr, size, place, values)
             tile = _take_tile(notes_ptr)
+        if store_ptr is not None and tl.program_id(0) == 0:
+            store.count_batch(state_ptr, notes_ptr, size.to(tl.int64))

@@ -4,12 +4,11 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import unaligned
-from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import notes, store
+from bitwarp.triton_kernels.rabin.redundancy import store
 from bitwarp.triton_kernels.rabin.redundancy.format import HEADER_SIZE
 from bitwarp.triton_kernels.scramble import GOLDEN, scramble
 
-SUMMED = tl.constexpr(2048)
+SUMMED = tl.constexpr(128)  # words of the wire at a time, and as many packets
 
 
 @triton.jit
@@ -18,31 +17,29 @@ def _term(value, key):
 
 
 @triton.jit
-def own_share(wire_ptr, offsets_ptr, state_ptr, origin, stop, num_packets):
-    """One program owns `SUMMED` words of the wire from `origin` to `stop`, and as many packets."""
-    own = tl.program_id(0).to(tl.int64) * SUMMED + tl.arange(0, SUMMED)
-    ends = tl.load(offsets_ptr + own + 1, mask=own < num_packets) - origin
-    total = tl.where(own < num_packets, _term(ends, 2 * own + 3), 0)
+def own_share(wire_ptr, offsets_ptr, state_ptr, origin, stop, num_packets, programs):
+    """Of the wire from `origin` to `stop`. The first `programs`, each a warp, take its terms in turn."""
+    body_ptr, size = wire_ptr + origin + HEADER_SIZE, stop - origin - HEADER_SIZE
+    total, first = tl.zeros([SUMMED], tl.uint64), tl.program_id(0).to(tl.int64) * SUMMED
+    while first < num_packets:
+        own = first + tl.arange(0, SUMMED)
+        ends = tl.load(offsets_ptr + own + 1, mask=own < num_packets) - origin
+        total += tl.where(own < num_packets, _term(ends, 2 * own + 3), 0)
+        first += programs.to(tl.int64) * SUMMED
 
     # The header is longer than a word, so the aligned word in which it ends lies inside the wire.
-    body_ptr, size = wire_ptr + origin + HEADER_SIZE, stop - origin - HEADER_SIZE
-    if size > 0:
+    first = tl.program_id(0).to(tl.int64) * SUMMED
+    if 8 * first < size:
         skew = body_ptr.to(tl.int64) & 7
         aligned_ptr, end = body_ptr - skew, size + skew
         last = unaligned.last_word(aligned_ptr, end)
-        low = unaligned.word_at(aligned_ptr, end, own, last)
-        high = unaligned.word_at(aligned_ptr, end, own + 1, last)
-        word = unaligned.straddling(low, high, (8 * skew).to(tl.uint64))
-        total += tl.where(8 * own < size, _term(word, 2 * own + 2), 0)
+        while 8 * first < size:
+            own = first + tl.arange(0, SUMMED)
+            low = unaligned.word_at(aligned_ptr, end, own, last)
+            high = unaligned.word_at(aligned_ptr, end, own + 1, last)
+            word = unaligned.straddling(low, high, (8 * skew).to(tl.uint64))
+            total += tl.where(8 * own < size, _term(word, 2 * own + 2), 0)
+            first += programs.to(tl.int64) * SUMMED
 
     previous = _term(tl.load(state_ptr + store.CHECKSUM), tl.full((), 1, tl.int64))
     return (tl.sum(total) + tl.where(tl.program_id(0) == 0, previous, 0)).to(tl.int64)
-
-
-@kernel(any_alignment=["wire_ptr", "offsets_ptr"])
-def sum_wire(wire_ptr, offsets_ptr, state_ptr, notes_ptr, num_packets: tl.int64):
-    """The encoder's."""
-    if notes.all_is_well(notes_ptr):
-        origin, stop = tl.load(offsets_ptr), tl.load(offsets_ptr + num_packets)
-        share = own_share(wire_ptr, offsets_ptr, state_ptr, origin, stop, num_packets)
-        tl.atomic_add(notes_ptr + notes.SUM, share, sem="relaxed")

@@ -1,7 +1,9 @@
 """Checking a wire, and finding where each of its packets will lie.
 
 Whether a reference stays inside the traffic depends on where its packet starts, which is known last. So each
-packet gets a *need*, the least place at which it may start. Any other fault makes that `_NEVER`.
+piece gets a *need*, the least place at which its packet may start. Any other fault makes that `_NEVER`.
+
+`findings` has three numbers for each piece: its need, its packet, and its program's share of the checksum.
 """
 
 import triton
@@ -14,56 +16,42 @@ from bitwarp.triton_kernels.rabin.redundancy import checksum, epochs, format, no
 from bitwarp.triton_kernels.rabin.redundancy.format import CHECKSUM_AT, HEADER_SIZE
 
 _CHECKED = tl.constexpr(pieces.PIECE // 8)  # references. A piece of the wire can't hold as many
-_ADDED = tl.constexpr(256)  # shares of the checksum at a time
 _NEVER = tl.constexpr(2**63 - 1)
 
 
-@kernel(any_alignment=["wire_ptr", "wire_offsets_ptr"])
-def survey_wire(
-    wire_ptr,
-    wire_offsets_ptr,
-    shares_ptr,
-    needs_ptr,
-    state_ptr,
-    notes_ptr,
-    size: tl.int64,
-    num_packets: tl.int64,
-):
-    """One program finds its share of the checksum, and checks as many offsets. Each of those gets a need."""
-    first, last = tl.load(wire_offsets_ptr), tl.load(wire_offsets_ptr + num_packets)
-    origin, stop, _ = packets.checked(first, last, size)
-    share = checksum.own_share(wire_ptr, wire_offsets_ptr, state_ptr, origin, stop, num_packets)
-    tl.store(shares_ptr + tl.program_id(0), share)
-    if tl.program_id(0) <= num_packets // checksum.SUMMED:
-        own = tl.program_id(0).to(tl.int64) * checksum.SUMMED + tl.arange(0, checksum.SUMMED)
-        valid = packets.before(wire_offsets_ptr, own, num_packets, size)[2]
-        tl.store(needs_ptr + own, tl.where(valid, 0, _NEVER), mask=own <= num_packets)
-    notes.begin(notes_ptr, tl.load(state_ptr + store.SEEN))
+@triton.jit
+def _are_valid(wire_offsets_ptr, size, num_packets):
+    """The programs take the offsets in turn."""
+    first, faults = tl.program_id(0).to(tl.int64) * checksum.SUMMED, tl.full((), 0, tl.int32)
+    while first <= num_packets:
+        valid = packets.before(wire_offsets_ptr, first + tl.arange(0, checksum.SUMMED), num_packets, size)[2]
+        faults |= 1 - tl.min(valid.to(tl.int32))
+        first += tl.num_programs(0).to(tl.int64) * checksum.SUMMED
+    return faults == 0
 
 
 @triton.jit
-def _sum_of(shares_ptr, num_shares):
-    sums, done = tl.zeros([_ADDED], tl.int64), tl.full((), 0, tl.int32)
-    while done < num_shares:
-        at = done + tl.arange(0, _ADDED)
-        sums += tl.load(shares_ptr + at, mask=at < num_shares, other=0)
-        done += _ADDED
-    return tl.sum(sums)
+def _is_due(wire_ptr, wire_offsets_ptr, size, state_ptr, notes_ptr):
+    """Whether the first packet starts with the next batch's header. It notes the checksum there."""
+    begin, stop, _ = packets.checked(tl.load(wire_offsets_ptr), tl.load(wire_offsets_ptr + 1), size)
+    room = stop - begin >= HEADER_SIZE
+    start = format.read_number(wire_ptr + begin, CHECKSUM_AT, room)
+    tl.store(notes_ptr + notes.STATED, format.read_number(wire_ptr + begin + CHECKSUM_AT, 8, room, 8))
+    return start == (tl.load(state_ptr + store.BATCHES) & 0xFFFFFFFF) << 8 | format.VERSION
 
 
 @triton.jit
-def _has_header(wire_ptr, piece, found, state_ptr, notes_ptr, state_size):
-    """Whether the first packet starts with the header that is due, or with the first of a later epoch."""
-    room = piece.packet_stop - piece.packet_start >= HEADER_SIZE
-    start = format.read_number(wire_ptr + piece.packet_start, CHECKSUM_AT, room)
-    stated = format.read_number(wire_ptr + piece.packet_start + CHECKSUM_AT, 8, room, 8)
-    batches, matches = tl.load(state_ptr + store.BATCHES), stated == found
-    if (stated != found) & (batches == 0) & (state_size > store.EPOCH):
+def _matches_checksum(state_ptr, notes_ptr, state_size):
+    """That of a first batch may be one of a later epoch."""
+    stated, found = tl.load(notes_ptr + notes.STATED), tl.load(notes_ptr + notes.SUM, volatile=True)
+    matches = stated == found
+    if (stated != found) & (tl.load(state_ptr + store.BATCHES) == 0) & (state_size > store.EPOCH):
         skipped = epochs.skipped(tl.load(state_ptr + store.CHECKSUM), stated - found)
         matches = skipped != 0
+        tl.debug_barrier()  # every thread has read the sum
         tl.store(notes_ptr + notes.SKIPPED, skipped)
-    tl.store(notes_ptr + notes.SUM, tl.where(matches, stated, found))
-    return matches & (start == (batches & 0xFFFFFFFF) << 8 | format.VERSION)
+        tl.store(notes_ptr + notes.SUM, stated, mask=matches)
+    return matches
 
 
 @triton.jit
@@ -83,42 +71,72 @@ def _need_of(wire_ptr, layout, num_literals, first, held):
     return tl.max(needs)
 
 
+@triton.jit
+def _measure(wire_ptr, piece, lengths_ptr, held):
+    """Return the piece's need."""
+    begin = piece.packet_start + tl.where(piece.packet == 0, HEADER_SIZE, 0)
+    layout = format.read_layout(wire_ptr, begin, piece.packet_stop)
+    num_literals, need = piece.packet_stop - layout.literals, tl.full((), _NEVER, tl.int64)
+    if num_literals >= 0:
+        need = _need_of(wire_ptr, layout, num_literals, piece.part * _CHECKED, held)
+        copied = format.read_reference(wire_ptr, layout, layout.count - 1).copied
+        tl.store(lengths_ptr + piece.packet + 1, num_literals + copied, mask=piece.part == 0)
+    return need
+
+
 @kernel(any_alignment=["wire_ptr", "wire_offsets_ptr", "lengths_ptr"])
 def measure_packets(
     wire_ptr,
     wire_offsets_ptr,
-    shares_ptr,
-    needs_ptr,
+    findings_ptr,
+    lengths_ptr,
     state_ptr,
     notes_ptr,
     size: tl.int64,
     num_packets: tl.int64,
-    lengths_ptr,
-    num_shares: tl.int32,
-    state_size: tl.int64,
     store_size: tl.int64,
 ):
-    """One warp owns one piece of a wire packet. The packets' lengths start at the second entry."""
-    piece = pieces.own_piece(wire_offsets_ptr, num_packets)
-    if packets.checked(piece.packet_start, piece.packet_stop, size)[2] & (piece.part >= 0):
-        begin = piece.packet_start + tl.where(piece.packet == 0, HEADER_SIZE, 0)
-        layout = format.read_layout(wire_ptr, begin, piece.packet_stop)
-        num_literals, need = piece.packet_stop - layout.literals, tl.full((), _NEVER, tl.int64)
-        if num_literals >= 0:
-            held = store.held_of(tl.load(state_ptr + store.SEEN), store_size)
-            need = _need_of(wire_ptr, layout, num_literals, piece.part * _CHECKED, held)
-            copied = format.read_reference(wire_ptr, layout, layout.count - 1).copied
-            tl.store(lengths_ptr + piece.packet + 1, num_literals + copied, mask=piece.part == 0)
-        if (piece.packet == 0) & (piece.part == 0):
-            found = _sum_of(shares_ptr, num_shares)
-            is_due = _has_header(wire_ptr, piece, found, state_ptr, notes_ptr, state_size)
-            need = tl.where(is_due, need, _NEVER)
-        tl.atomic_max(needs_ptr + piece.packet, need, mask=need > 0, sem="relaxed")
+    """One warp owns one piece of a wire packet, and its part of the checksum and of the offsets' check.
+
+    The packets' lengths start at the second entry. Even with no packets, there is one program.
+    """
+    own, programs, seen = tl.program_id(0).to(tl.int64), tl.num_programs(0), tl.load(state_ptr + store.SEEN)
+    first, last = tl.load(wire_offsets_ptr), tl.load(wire_offsets_ptr + num_packets)
+    origin, stop, _ = packets.checked(first, last, size)
+    share = tl.full((), 0, tl.int64)
+    if own * checksum.SUMMED <= tl.maximum(size >> 3, num_packets):
+        share = checksum.own_share(wire_ptr, wire_offsets_ptr, state_ptr, origin, stop, num_packets, programs)
+    is_well = _are_valid(wire_offsets_ptr, size, num_packets)
+    notes.begin(notes_ptr, seen)
+    need, packet = tl.full((), 0, tl.int64), tl.zeros_like(own)
+    if num_packets > 0:
+        if own == 0:
+            tl.debug_barrier()
+            is_well &= _is_due(wire_ptr, wire_offsets_ptr, size, state_ptr, notes_ptr)
+        piece = pieces.own_piece(wire_offsets_ptr, num_packets)
+        packet = piece.packet
+        if packets.checked(piece.packet_start, piece.packet_stop, size)[2] & (piece.part >= 0):
+            need = _measure(wire_ptr, piece, lengths_ptr, store.held_of(seen, store_size))
+    tl.store(findings_ptr + 3 * own, tl.where(is_well, need, _NEVER))
+    tl.store(findings_ptr + 3 * own + 1, packet)
+    tl.store(findings_ptr + 3 * own + 2, share)
 
 
-@kernel(any_alignment=["offsets_ptr"])
+@triton.jit
+def _opening_piece(wire_offsets_ptr, packet, num_packets, num_pieces):
+    """It runs from 0 to `num_pieces`. So whatever the offsets, each piece lies between two in a row."""
+    piece = pieces.first_piece(packet, tl.load(wire_offsets_ptr + tl.minimum(packet, num_packets)))
+    piece = tl.where(packet > num_packets, num_pieces, tl.minimum(tl.maximum(piece, 0), num_pieces))
+    return tl.where(packet == 0, 0, piece)
+
+
+@kernel(any_alignment=["wire_offsets_ptr", "offsets_ptr"])
 def place_packets(
-    needs_ptr,
+    wire_offsets_ptr,
+    findings_ptr,
+    num_pieces: tl.int64,
+    state_ptr,
+    state_size: tl.int64,
     offsets_ptr,
     notes_ptr,
     size_ptr,
@@ -127,18 +145,26 @@ def place_packets(
     capacity: tl.int64,
     share: tl.int64,
 ):
-    """One program turns `share` lengths into offsets, and compares those with the needs."""
+    """One program turns `share` lengths into offsets, and goes through the findings of those packets."""
     ticket = totals.take_ticket(notes_ptr)
+    done = _opening_piece(wire_offsets_ptr, ticket.to(tl.int64) * share, num_packets, num_pieces)
+    after = _opening_piece(wire_offsets_ptr, (ticket + 1).to(tl.int64) * share, num_packets, num_pieces)
     tl.store(offsets_ptr, 0, mask=ticket == 0)
     tl.debug_barrier()
     totals.accumulate(offsets_ptr, notes_ptr, None, None, num_packets + 1, share, ticket, notes.PLACED)
     tl.debug_barrier()
-    done = ticket.to(tl.int64) * share
-    last = tl.minimum(done + share - 1, num_packets)
-    while done <= last:
-        packet = tl.minimum(done + tl.arange(0, notes.PLACED), last)
-        need = tl.load(needs_ptr + packet)
-        unmet = (need == _NEVER) | (need > tl.load(offsets_ptr + packet))
-        status.report(notes_ptr + notes.STATUS, status.BAD_DATA, tl.max(unmet.to(tl.int32)) != 0)
+    sums, faults = tl.zeros([notes.PLACED], tl.int64), tl.zeros([notes.PLACED], tl.int32)
+    while done < after:
+        piece = done + tl.arange(0, notes.PLACED)
+        need = tl.load(findings_ptr + 3 * piece, mask=piece < after, other=0)
+        packet = tl.load(findings_ptr + 3 * piece + 1, mask=piece < after, other=0)
+        sums += tl.load(findings_ptr + 3 * piece + 2, mask=piece < after, other=0)
+        unmet = (need == _NEVER) | (need > tl.load(offsets_ptr + packet, mask=need > 0, other=0))
+        faults |= unmet.to(tl.int32)
         done += notes.PLACED
-    notes.give_verdict(notes_ptr, offsets_ptr, size_ptr, status_ptr, num_packets, capacity)
+    status.report(notes_ptr + notes.STATUS, status.BAD_DATA, tl.max(faults) != 0)
+    tl.atomic_add(notes_ptr + notes.SUM, tl.sum(sums), sem="relaxed")
+    if notes.is_last_to_place(notes_ptr):
+        is_right = _matches_checksum(state_ptr, notes_ptr, state_size) | (num_packets == 0)
+        flags = tl.where(is_right, 0, status.BAD_DATA)
+        notes.give_verdict(notes_ptr, offsets_ptr, size_ptr, status_ptr, num_packets, capacity, flags)

@@ -17,7 +17,9 @@ STATUS = tl.constexpr(SUM.value + 4)
 ARRIVED = tl.constexpr(SUM.value + 5)  # how many programs have placed their packets
 LINKED = tl.constexpr(SUM.value + 6)  # where the last stretch that has links stops
 TICKETS = tl.constexpr(SUM.value + 7)  # for that stretch's tiles
-SIZE = tl.constexpr(SUM.value + 8)
+SUMMED = tl.constexpr(SUM.value + 8)  # how many of the encoder's programs have added to the checksum
+STATED = tl.constexpr(SUM.value + 9)  # the checksum in the header that the decoder has read
+SIZE = tl.constexpr(SUM.value + 10)
 
 PLACED = tl.constexpr(2048)  # packets at a time
 
@@ -36,13 +38,17 @@ def all_is_well(notes_ptr):
 
 
 @triton.jit
-def give_verdict(notes_ptr, offsets_ptr, size_ptr, status_ptr, num_packets, capacity):
-    """After the result's offsets. `size_ptr` may be None. It and the status may lie on the host."""
-    if barrier.is_last_to_arrive(notes_ptr + ARRIVED, tl.num_programs(0)):
-        size = tl.load(offsets_ptr + num_packets, volatile=True)
-        flags = tl.load(notes_ptr + STATUS, volatile=True)
-        flags = tl.where((flags == 0) & (size > capacity), status.OVERFLOW, flags)
-        tl.store(notes_ptr + STATUS, flags)
-        tl.store(status_ptr, flags.to(tl.int32))
-        if size_ptr is not None:
-            tl.store(size_ptr, size)
+def is_last_to_place(notes_ptr):
+    return barrier.is_last_to_arrive(notes_ptr + ARRIVED, tl.num_programs(0))
+
+
+@triton.jit
+def give_verdict(notes_ptr, offsets_ptr, size_ptr, status_ptr, num_packets, capacity, flags):
+    """By the last to place, with `flags` of its own. `size_ptr` may be None, or pinned like the status."""
+    size = tl.load(offsets_ptr + num_packets, volatile=True)
+    flags = tl.load(notes_ptr + STATUS, volatile=True) | flags
+    flags = tl.where((flags == 0) & (size > capacity), status.OVERFLOW, flags)
+    tl.store(notes_ptr + STATUS, flags)
+    tl.store(status_ptr, flags.to(tl.int32))
+    if size_ptr is not None:
+        tl.store(size_ptr, size)

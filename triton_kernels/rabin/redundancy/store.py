@@ -62,14 +62,40 @@ def locate(ring, batch_ptr, place, STEP: tl.constexpr):
 
 
 @triton.jit
-def _count_batch(state_ptr, notes_ptr, size):
+def count_batch(state_ptr, notes_ptr, size):
     skipped = tl.load(notes_ptr + SKIPPED)
     tl.atomic_add(state_ptr + BATCHES, 1, sem="relaxed")
     tl.atomic_add(state_ptr + SEEN, size, sem="relaxed")
-    tl.store(state_ptr + CHECKSUM, tl.load(notes_ptr + SUM))
+    tl.store(state_ptr + CHECKSUM, tl.load(notes_ptr + SUM, volatile=True))
     if skipped != 0:
         tl.atomic_add(state_ptr + EPOCH, skipped, sem="relaxed")
     tl.store(notes_ptr + COUNTED, 1)
+
+
+@triton.jit
+def remember_bytes(store_ptr, store_size, notes_ptr, size, place, values):
+    """Put the values of these places into the ring, if they are among the batch's last `store_size`."""
+    ring = _ring_after(store_ptr, store_size, tl.load(notes_ptr + EARLIER))
+    first = tl.maximum(size - store_size, 0)
+    slot = (ring.head + first) % store_size + place - first
+    slot -= tl.where(slot < store_size, 0, store_size)
+    tl.store(store_ptr + slot, values, mask=(place >= first) & (place < size))
+
+
+@triton.jit
+def append(batch_ptr, size, store_ptr, store_size, notes_ptr):
+    """One program, a single warp, copies `APPENDED` bytes of the batch's last `store_size` to the ring.
+
+    Another may have advanced the state, so it finds the ring's head in the notes.
+    """
+    ring = _ring_after(store_ptr, store_size, tl.load(notes_ptr + EARLIER))
+    place = tl.maximum(size - store_size, 0) + tl.program_id(0).to(tl.int64) * APPENDED
+    stop = tl.minimum(size, place + APPENDED)
+    while place < stop:
+        slot = (ring.head + place) % store_size
+        count = tl.minimum(stop - place, store_size - slot)
+        unaligned.copy(store_ptr + slot, batch_ptr + place, count.to(tl.int32))
+        place += count
 
 
 @kernel(any_alignment=["data_ptr", "offsets_ptr"])
@@ -82,20 +108,9 @@ def remember_batch(
     num_packets: tl.int64,
     store_size: tl.int64,
 ):
-    """One program, a single warp, copies `APPENDED` bytes of the batch's last `store_size` to the ring.
-
-    The first also advances the state, so all of them find the ring's head in the notes.
-    """
+    """The decoder's. Its programs `append`, and the first also advances the state."""
     if all_is_well(notes_ptr):
-        ring = _ring_after(store_ptr, store_size, tl.load(notes_ptr + EARLIER))
-        origin = tl.load(offsets_ptr)
-        size = tl.load(offsets_ptr + num_packets) - origin
-        place = tl.maximum(size - store_size, 0) + tl.program_id(0).to(tl.int64) * APPENDED
-        stop = tl.minimum(size, place + APPENDED)
-        while place < stop:
-            slot = (ring.head + place) % store_size
-            count = tl.minimum(stop - place, store_size - slot)
-            unaligned.copy(store_ptr + slot, data_ptr + origin + place, count.to(tl.int32))
-            place += count
+        size = tl.load(offsets_ptr + num_packets)
+        append(data_ptr, size, store_ptr, store_size, notes_ptr)
         if tl.program_id(0) == 0:
-            _count_batch(state_ptr, notes_ptr, size)
+            count_batch(state_ptr, notes_ptr, size)

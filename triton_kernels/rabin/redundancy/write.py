@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import totals, unaligned
+from bitwarp.triton_kernels import barrier, totals, unaligned
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import anchors, format, notes, pieces, store
+from bitwarp.triton_kernels.rabin.redundancy import anchors, checksum, format, notes, pieces, store
 from bitwarp.triton_kernels.rabin.redundancy.format import HEADER_SIZE, SHORTEST, Reference
 from bitwarp.triton_kernels.rabin.redundancy.matches import SPAN_BITS
 
@@ -20,6 +20,7 @@ def place_wire_packets(
     offsets_ptr,
     tallies_ptr,
     num_pieces: tl.int64,
+    untotalled: tl.int64,
     wire_offsets_ptr,
     notes_ptr,
     size_ptr,
@@ -28,7 +29,14 @@ def place_wire_packets(
     capacity: tl.int64,
     share: tl.int64,
 ):
-    """One program fills `share` of the wire's offsets, with sizes and then with their running totals."""
+    """One program fills `share` of the wire's offsets, with sizes and then with their running totals.
+
+    If it is the only one, `tallies` may still be counts. `untotalled` is then their number, and else zero.
+    """
+    if untotalled > 0:
+        only = tl.program_id(0)
+        totals.accumulate(tallies_ptr, notes_ptr, None, None, untotalled, untotalled, only, notes.PLACED)
+        tl.debug_barrier()
     ticket = totals.take_ticket(notes_ptr)
     tl.store(wire_offsets_ptr, 0, mask=ticket == 0)
     if notes.all_is_well(notes_ptr) & (num_packets > 0):
@@ -46,7 +54,8 @@ def place_wire_packets(
             done += notes.PLACED
     tl.debug_barrier()
     totals.accumulate(wire_offsets_ptr, notes_ptr, None, None, num_packets + 1, share, ticket, notes.PLACED)
-    notes.give_verdict(notes_ptr, wire_offsets_ptr, size_ptr, status_ptr, num_packets, capacity)
+    if notes.is_last_to_place(notes_ptr):
+        notes.give_verdict(notes_ptr, wire_offsets_ptr, size_ptr, status_ptr, num_packets, capacity, 0)
 
 
 @kernel(any_alignment=["offsets_ptr", "wire_ptr", "wire_offsets_ptr"])
@@ -88,7 +97,7 @@ def write_packets(
         unaligned.copy(literals_ptr + at - copied, data_ptr + at, (piece.stop - at).to(tl.int32))
 
 
-@kernel(any_alignment=["offsets_ptr", "wire_ptr", "anchors_ptr"])
+@kernel(any_alignment=["offsets_ptr", "wire_ptr", "wire_offsets_ptr", "anchors_ptr"])
 def seal_batch(
     data_ptr,
     offsets_ptr,
@@ -98,18 +107,30 @@ def seal_batch(
     num_packets: tl.int64,
     store_size: tl.int64,
     wire_ptr,
+    wire_offsets_ptr,
     anchors_ptr,
     index_ptr,
     num_cells: tl.int64,
     index_size: tl.int64,
+    summers: tl.int32,
 ):
-    """Write the header, and remember the batch and its anchors. A program is a single warp."""
+    """Remember the batch and its anchors. A program is a single warp.
+
+    The first `summers` also add up the checksum. The last to finish writes the header, and counts the batch.
+    """
     if notes.all_is_well(notes_ptr):
-        if tl.program_id(0) == 0:
-            start = tl.load(state_ptr + store.BATCHES) << 8 | format.VERSION
-            format.write_number(wire_ptr, format.CHECKSUM_AT, start)
-            format.write_number(wire_ptr + format.CHECKSUM_AT, 8, tl.load(notes_ptr + notes.SUM))
-            tl.debug_barrier()  # every thread has read the state
-        earlier = tl.load(notes_ptr + notes.EARLIER)
+        origin, earlier = tl.load(offsets_ptr), tl.load(notes_ptr + notes.EARLIER)
+        size = tl.load(offsets_ptr + num_packets) - origin
         anchors.index_anchors(offsets_ptr, anchors_ptr, index_ptr, earlier, num_cells, index_size)
-    store.remember_batch(data_ptr, offsets_ptr, store_ptr, state_ptr, notes_ptr, num_packets, store_size)
+        store.append(data_ptr + origin, size, store_ptr, store_size, notes_ptr)
+        if tl.program_id(0) < summers:
+            stop = tl.load(wire_offsets_ptr + num_packets)
+            share = checksum.own_share(wire_ptr, wire_offsets_ptr, state_ptr, 0, stop, num_packets, summers)
+            tl.atomic_add(notes_ptr + notes.SUM, share, sem="relaxed")
+            if barrier.is_last_to_arrive(notes_ptr + notes.SUMMED, summers):
+                start = tl.load(state_ptr + store.BATCHES) << 8 | format.VERSION
+                format.write_number(wire_ptr, format.CHECKSUM_AT, start)
+                total = tl.load(notes_ptr + notes.SUM, volatile=True)
+                format.write_number(wire_ptr + format.CHECKSUM_AT, 8, total)
+                tl.debug_barrier()  # every thread has read the state
+                store.count_batch(state_ptr, notes_ptr, size)
