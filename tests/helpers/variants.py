@@ -61,7 +61,8 @@ def chunk(data, **options):
 def link(data, offsets):
     wire, wire_offsets = torch.empty_like(data), offsets.long() + 0
     rabin.Encoder(99, "cpu").encode_into(wire, wire_offsets, data, offsets)
-    rabin.Decoder(99, "cpu").decode_into(wire, wire_offsets, data, offsets)
+    for out in wire, zeros(3 << 20):
+        rabin.Decoder(99, "cpu").decode_into(out, wire_offsets, data, offsets)
 
 
 def files(data, offsets):
