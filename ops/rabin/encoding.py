@@ -11,7 +11,7 @@ from bitwarp.ops.clmad.verdicts import assembler
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
-from bitwarp.ops.memory import Pointer, Scratch, new_vector
+from bitwarp.ops.memory import Pointer, named_scratch, new_vector
 from bitwarp.ops.rabin.ends import (
     END_FORMS,
     NOTES,
@@ -31,17 +31,21 @@ from bitwarp.ops.steps import TOTALS_STATE, RunningTotals
 from bitwarp.ops.tensors import aligned, to_bytes
 from bitwarp.reference.redundancy import Encoding
 from bitwarp.triton_kernels.rabin.packets import CHECKED
-from bitwarp.triton_kernels.rabin.redundancy import anchors as anchoring
-from bitwarp.triton_kernels.rabin.redundancy import checksum, format, matches, write
+from bitwarp.triton_kernels.rabin.redundancy import anchors, checksum, format, matches, write
 from bitwarp.triton_kernels.rabin.redundancy.notes import PLACED
 from bitwarp.triton_kernels.rabin.scan import THREADS, TILE
 
-_CELL, _SHORTEST, _CELLS = format.CELL.value, format.SHORTEST.value, anchoring.CELLS.value
+_CELL, _SHORTEST, _CELLS = format.CELL.value, format.SHORTEST.value, anchors.CELLS.value
 _TILE, _SEGMENTS, _CHECKED = TILE.value, THREADS.value, CHECKED.value
 _PLACED, _SUMMED = PLACED.value, checksum.SUMMED.value
 _MOST_SUMMERS = 2048  # each ends with two atomics on the same words
 _FEW_TALLIES = 3 * _PLACED  # which need no launch of their own
-_scratch = Scratch(torch.int32, *[torch.int64] * 6, torch.int32, torch.int64, torch.int64)
+_scratch = named_scratch(
+    **dict.fromkeys(["bitmap", "spans"], torch.int32),
+    **dict.fromkeys(
+        ["counts", "firsts", "tallying", "notes", "anchors", "leads", "distances", "tallies"], torch.int64
+    ),
+)
 
 
 def _draft(data: Tensor, offsets: Tensor, ring: Tensor, index: Tensor, state: Tensor) -> Draft:
@@ -71,10 +75,10 @@ class _EncodeBatch(EndSteps):
         spec = rolling(f"{format.POLY.value:#x}", format.WINDOW.value)
         self._device = data.device
         self._scan = functools.cache(
-            lambda ptxas: Launch(anchoring.scan_batch, ptxas=ptxas, R=spec, CLMAD=ptxas is not None)
+            lambda ptxas: Launch(anchors.scan_batch, ptxas=ptxas, R=spec, CLMAD=ptxas is not None)
         )
-        self._find_anchors = Launch(anchoring.find_anchors, R=spec)
-        self._find_leads = Launch(anchoring.find_leads)
+        self._find_anchors = Launch(anchors.find_anchors, R=spec)
+        self._find_leads = Launch(anchors.find_leads)
         self._find_matches = Launch(matches.find_matches, num_warps=1)
         self._tally, self._place = RunningTotals(), Place(write.place_wire_packets)
         self._write = Launch(write.write_packets, num_warps=1)
@@ -87,20 +91,31 @@ class _EncodeBatch(EndSteps):
         size, packets, store_size, entries = data.numel(), offsets.numel() - 1, ring.numel(), index.numel()
         pieces, cells, slots = count_pieces(packets, size), size // _CELL + 1, size // _SHORTEST
         tiles, blocks, tallied = size // _TILE + 1, (cells - 1) // _CELLS + 1, 2 * pieces + 1
-        for_scan = tiles * _TILE // 32, tiles * _SEGMENTS + 1, 2 * cells, TOTALS_STATE
-        bitmap, counts, firsts, tallying, notes, anchors, leads, spans, distances, tallies = _scratch(
-            data, *for_scan, NOTES, cells, cells, slots, slots, tallied
+        own = _scratch(
+            data,
+            bitmap=tiles * _TILE // 32,
+            counts=tiles * _SEGMENTS + 1,
+            firsts=2 * cells,
+            tallying=TOTALS_STATE,
+            notes=NOTES,
+            anchors=cells,
+            leads=cells,
+            spans=slots,
+            distances=slots,
+            tallies=tallied,
         )
-        self._scan(assembler(self._device))(tiles, data, bitmap, counts, firsts, tallying, state, notes, size)
+        notes, tables, matched = own.notes, (own.anchors, own.firsts), (own.spans, own.distances, own.tallies)
+        scan = self._scan(assembler(self._device))
+        scan(tiles, data, own.bitmap, own.counts, own.firsts, own.tallying, state, notes, size)
         programs = max(blocks, packets // _CHECKED + 1)
-        self._find_anchors(programs, data, offsets, bitmap, anchors, firsts, notes, size, packets, cells)
-        matched, shared = (spans, distances, tallies), (state, notes, packets, cells, store_size)
-        self._find_leads(blocks, data, offsets, anchors, firsts, leads, ring, index, *shared, entries)
-        self._find_matches(pieces, data, offsets, leads, *matched, ring, *shared)
+        self._find_anchors(programs, data, offsets, own.bitmap, *tables, notes, size, packets, cells)
+        shared = state, notes, packets, cells, store_size
+        self._find_leads(blocks, data, offsets, *tables, own.leads, ring, index, *shared, entries)
+        self._find_matches(pieces, data, offsets, own.leads, *matched, ring, *shared)
         if packets >= _PLACED or tallied > _FEW_TALLIES:
-            self._tally(tallies, tallied, tallying)
+            self._tally(own.tallies, tallied, own.tallying)
             tallied = 0
-        self._place((offsets, tallies, pieces, tallied), out, notes, wire_size, status)
+        self._place((offsets, own.tallies, pieces, tallied), out, notes, wire_size, status)
 
         def send(wire: Tensor) -> None:
             if packets:
@@ -109,7 +124,7 @@ class _EncodeBatch(EndSteps):
                 summers = min(wire.numel() // (8 * _SUMMED) + 1, _MOST_SUMMERS)
                 programs = max(blocks, count_appends(size, store_size), summers)
                 stored = ring, state, notes, packets, store_size
-                sealed = wire, wire_offsets, anchors, index, cells, entries, summers
+                sealed = wire, wire_offsets, own.anchors, index, cells, entries, summers
                 self._seal(programs, data, offsets, *stored, *sealed)
 
         return send if wire is None else send(wire)

@@ -9,7 +9,7 @@ from torch import Tensor
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
-from bitwarp.ops.memory import Pointer, Scratch, new_vector
+from bitwarp.ops.memory import Pointer, named_scratch, new_vector
 from bitwarp.ops.rabin.hits import rabin_scan, rolling
 from bitwarp.ops.rabin.offsets import PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.steps import TOTALS_PROGRAMS, TOTALS_STATE, RunningTotals
@@ -25,7 +25,9 @@ _TILE, _SEGMENTS, _WORDS = scan.TILE.value, scan.THREADS.value, bitmap.WORDS_PER
 _SUMMED = totals.SUMMED.value
 _KEPT_FROM = 8  # bits of mask, which `scan` needs to keep fingerprints
 _MOST_RANKERS = 64  # with more, the ranks get a launch of their own
-_scratch = Scratch(torch.int32, *[torch.int64] * 5)
+_scratch = named_scratch(
+    bits=torch.int32, **dict.fromkeys(["ranks", "firsts", "ranking", "state", "kept"], torch.int64)
+)
 
 
 @syncing("rabin_fingerprints", buffers=["values", "positions", "shares"])
@@ -64,15 +66,22 @@ class _Sampler(PacketSteps):
         data, offsets, packets = aligned(data), as_int64(offsets), offsets.numel() - 1
         tiles = (size := data.numel()) // _TILE + 1  # the position just past the end has a rank too
         segments = tiles * _SEGMENTS
-        bits, ranks, first_ranks, ranking, state, kept = _scratch(
-            data, segments * _WORDS, segments + 1, packets, TOTALS_STATE, TOTALS_STATE, tiles * self._kept
+        own = _scratch(
+            data,
+            bits=segments * _WORDS,
+            ranks=segments + 1,
+            firsts=packets,
+            ranking=TOTALS_STATE,
+            state=TOTALS_STATE,
+            kept=tiles * self._kept,
         )
-        kept = self._mark(tiles, data, bits, ranks, (ranking, state), size, kept if self._kept else None)
+        states, hits = (own.ranking, own.state), (own.bits, own.ranks, own.firsts)
+        kept = self._mark(tiles, data, own.bits, own.ranks, states, size, own.kept if self._kept else None)
         if (rankers := segments // _SUMMED + 1) > _MOST_RANKERS:
-            self._rank(ranks, segments + 1, ranking)
+            self._rank(own.ranks, segments + 1, own.ranking)
             rankers = 0
-        hits, each = (bits, ranks, first_ranks), (packets // (_COUNTED * TOTALS_PROGRAMS) + 1) * _COUNTED
-        arguments = ranking, state, total, status, size, packets, each, self._cap, self._window, rankers
+        each = (packets // (_COUNTED * TOTALS_PROGRAMS) + 1) * _COUNTED
+        arguments = *states, total, status, size, packets, each, self._cap, self._window, rankers
         self._count(packets // each + (rankers or 1), offsets, hits, out[2], *arguments)
         found = data, offsets, hits, kept, size, packets
         if total is None:
