@@ -108,11 +108,13 @@ def hash_leaves(
         own = tl.minimum(first_own + tl.arange(0, LEAVES), total - 1)
         owner = search.last_at_most_by_warp(firsts_ptr, num_ranges, first_own) + tl.zeros_like(own)
         most = tl.full((), LEAVES, tl.int32)
-        owner = search.last_at_most(firsts_ptr, owner, tl.minimum(num_ranges - owner, most), own, most)
-        first = tl.load(firsts_ptr + owner)
-        leaf, num_leaves = own - first, tl.load(firsts_ptr + owner + 1) - first
-        start = tl.load(offsets_ptr + owner) + leaf * LEAF
-        left = tl.minimum(tl.load(offsets_ptr + owner + 1) - start, LEAF).to(tl.int32)
+        owners, every = tl.minimum(num_ranges - owner, most), tl.full([LEAVES], True, tl.int1)
+        owner = search.last_at_most(firsts_ptr, owner, owners, own, most, tree.read, every)
+        first, stop = tree.read(firsts_ptr, owner, every), tree.read(firsts_ptr, owner + 1, every)
+        start, end = tree.read(offsets_ptr, owner, every), tree.read(offsets_ptr, owner + 1, every)
+        leaf, num_leaves = own - first, stop - first
+        start += leaf * LEAF
+        left = tl.minimum(end - start, LEAF).to(tl.int32)
 
         skew, ptr, last_ptr = (start & 15).to(tl.int32), data_ptr + (start & -16), data_ptr + (size & -16)
         value, flags = compression.start_value(key, own), mode | tl.full([LEAVES], LEAF_START, tl.int32)

@@ -15,6 +15,7 @@ one program takes each range to its root, with a thread for each pair of a level
 import triton
 import triton.language as tl
 
+from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import INTERPRETED, block_size
 from bitwarp.triton_kernels.rabin.blake3 import compression
@@ -27,14 +28,20 @@ FEW_NODES = tl.constexpr(16 if INTERPRETED else 2048)  # the interpreter pays by
 
 
 @triton.jit
+def read(numbers_ptr, index, live):
+    """An int64, or zero. Triton's passes would search all of the rounds for each `tl.load` of a tensor."""
+    return ptx.load_limb_if(live, numbers_ptr + index).to(tl.int64)
+
+
+@triton.jit
 def add_groups(list_ptr, length_ptr, live, owner, leaf, num_leaves, span):
     """Given new nodes over `span` leaves, list those that start a group, unless they are alone in it."""
     starts = (live & (leaf & (span * FAN_IN - 1) == 0) & (leaf + span < num_leaves)).to(tl.int32)
     count = tl.sum(starts)
     if count > 0:
         place = tl.atomic_add(length_ptr, count.to(tl.int64), sem="relaxed") + tl.cumsum(starts, 0) - 1
-        tl.store(list_ptr + 2 * place, owner, mask=starts != 0)
-        tl.store(list_ptr + 2 * place + 1, leaf, mask=starts != 0)
+        ptx.store_limb_if(starts != 0, list_ptr + 2 * place, owner)
+        ptx.store_limb_if(starts != 0, list_ptr + 2 * place + 1, leaf)
 
 
 @triton.jit
@@ -68,10 +75,9 @@ def merge_groups(
     if start < length:
         group = start + tl.arange(0, GROUPS)
         live = group < length
-        owner = tl.load(list_ptr + 2 * group, mask=live, other=0)
-        leaf = tl.load(list_ptr + 2 * group + 1, mask=live, other=0)
-        first = tl.load(firsts_ptr + owner)
-        num_leaves = tl.where(live, tl.load(firsts_ptr + owner + 1) - first, 0)
+        owner, leaf = read(list_ptr, 2 * group, live), read(list_ptr, 2 * group + 1, live)
+        first = read(firsts_ptr, owner, live)
+        num_leaves = read(firsts_ptr, owner + 1, live) - first
         most = tl.minimum(tl.max(num_leaves - leaf), span * FAN_IN)
         nodes_ptr, digest_ptr = values_ptr + 32 * first, digests_ptr + 32 * owner
 
