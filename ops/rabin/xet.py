@@ -39,19 +39,20 @@ def _(*tensors: Tensor) -> Callable:
     write = Launch(kernels.write_lines)
 
     def run(hashes: Tensor, offsets: Tensor) -> Tensor:
-        hashes, ends, count, most = aligned(hashes), as_int64(offsets), None, hashes.shape[0]
-        root = new_vector(hashes, SIZE, torch.uint8)
+        hashes, ends, level, most = aligned(hashes), as_int64(offsets), 0, hashes.shape[0]
+        root, count = new_vector(hashes, SIZE, torch.uint8), None
         while True:
-            groups, later = ceil_div(most, _SMALLEST_GROUP), count is not None
+            groups = ceil_div(most, _SMALLEST_GROUP)
             lines, parent_ends, parent_count = scratch(root, most + 1, groups + 1, 1)
-            starts, level = new_vector(root, groups + 1, torch.int64), (hashes, ends, count)
-            find.variant(later)(1, *level, lines, starts, parent_ends, parent_count, root, most, groups)
+            starts = new_vector(root, groups + 1, torch.int64)
+            nodes = hashes, ends, count if level else parent_count
+            find(1, *nodes, lines, starts, parent_ends, parent_count, root, level, most, groups)
             if most == 1:
                 return root
             text = new_vector(root, kernels.LONGEST_LINE.value * most, torch.uint8)
-            write.variant(later)(ceil_div(most, kernels.LINES.value), *level, lines, text, most)
+            write(ceil_div(most, kernels.LINES.value), *nodes, lines, text, level, most)
             hashes, ends, count = new_vector(root, SIZE * groups, torch.uint8), parent_ends, parent_count
             hasher.fill(blank_status(root), None, (hashes,), text, starts, _NODE_KEY, single_leaves=True)
-            most = groups
+            level, most = level + 1, groups
 
     return run

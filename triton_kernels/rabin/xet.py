@@ -85,14 +85,15 @@ def find_groups(
     parent_ends_ptr,
     parent_count_ptr,
     root_ptr,
+    level: tl.int32,
     most_nodes: tl.int64,
     most_groups: tl.int64,
 ):
-    """One program, in which each thread owns a run of nodes. The first level has no `count`, but its most.
+    """One program, in which each thread owns a run of nodes. Level 0 has its most, and ignores `count`.
 
     A lone node is the root, and has no parent. Groups after the last are empty.
     """
-    count = most_nodes if count_ptr is None else tl.load(count_ptr)
+    count = tl.load(count_ptr, mask=level > 0, other=most_nodes)
     thread, run = tl.arange(0, RUNS), tl.cdiv(count, RUNS)
     if count == 1:
         tl.store(root_ptr + tl.arange(0, 32), tl.load(hashes_ptr + tl.arange(0, 32)))
@@ -119,9 +120,11 @@ def find_groups(
 
 
 @kernel(any_alignment=["ends_ptr"])
-def write_lines(hashes_ptr, ends_ptr, count_ptr, line_starts_ptr, text_ptr, most_nodes: tl.int64):
+def write_lines(
+    hashes_ptr, ends_ptr, count_ptr, line_starts_ptr, text_ptr, level: tl.int32, most_nodes: tl.int64
+):
     """One program owns `LINES` nodes."""
-    count = most_nodes if count_ptr is None else tl.load(count_ptr)
+    count = tl.load(count_ptr, mask=level > 0, other=most_nodes)
     first = tl.program_id(0).to(tl.int64) * LINES
     if (first < count) & (count > 1):
         node = tl.minimum(first + tl.arange(0, LINES), count - 1)
