@@ -14,10 +14,10 @@ from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, new_vector
 from bitwarp.ops.rabin.hits import FindHits, gear_scan, rabin_scan
 from bitwarp.ops.rabin.offsets import CheckOffsets, PacketSteps, as_int64, refuse_bad_offsets
-from bitwarp.ops.rabin.tuning import CHUNKS_PER_REGION, LEAST_REGION
+from bitwarp.ops.rabin.tuning import CHUNKS_PER_REGION, FOLDED_REGION, FOLDED_REGIONS, LEAST_REGION
 from bitwarp.ops.status import copy_what_fits
 from bitwarp.ops.steps import Prepare
-from bitwarp.ops.tensors import aligned, to_bytes
+from bitwarp.ops.tensors import aligned, ceil_div, to_bytes
 from bitwarp.reference import rabin as reference
 from bitwarp.reference import xet
 from bitwarp.triton_kernels.rabin import cuts
@@ -25,6 +25,7 @@ from bitwarp.triton_kernels.rabin import cuts
 GEAR = "gear"  # in place of a polynomial: Xet's hash
 XET: dict[str, Any] = {"poly": GEAR, "window": xet.WINDOW, "mask_bits": xet.MASK_BITS}
 XET |= {"min_size": xet.MIN_SIZE, "max_size": xet.MAX_SIZE}
+_TABLE_WORDS = cuts.TABLE_WORDS.value
 _REGISTERS = 80  # so that 24 walks fit a multiprocessor. Only the rare far searches would take more
 
 
@@ -93,7 +94,7 @@ class _Chunker(PacketSteps):
         self.status_lies = "nowhere" if offsets is None else "on the device"
         self._limits, self._gap = (min_size, max_size), 1 << mask_bits
         scan = gear_scan() if poly == GEAR else rabin_scan(data.device, poly, window, mask_bits)
-        self._find_hits, self._clear, self._check = FindHits(scan, spares=3), Prepare(), CheckOffsets()
+        self._find_hits, self._clear, self._check = FindHits(scan, spares=1), Prepare(), CheckOffsets()
         walks = cuts.guess_entries, cuts.follow_guesses, cuts.write_ends
         self._guess, self._follow, self._write = (
             Launch(each, num_warps=1, maxnreg=_REGISTERS) for each in walks
@@ -110,9 +111,12 @@ class _Chunker(PacketSteps):
         shortest, longest = min(self._limits[0], size + 1), min(self._limits[1], size + 1)
         span = max(LEAST_REGION, CHUNKS_PER_REGION * min(shortest + self._gap, longest))
         regions = size // span + max(files, 1)
-        bits, ranks, _, guesses, jumps, counts = self._find_hits(aligned(data), regions + 1)
-        tables = guesses, jumps, counts
-        chain = (bits, ranks), tables, offsets, status, size, files, shortest, longest, span, regions
+        band = ceil_div(span, shortest) * shortest
+        bands = size // band if span <= max(FOLDED_REGION, size // FOLDED_REGIONS) else 0
+        folds = bands * (shortest // 64 + 2)  # in int64: room for a band's kind and a row
+        bits, ranks, _, tables = self._find_hits(aligned(data), _TABLE_WORDS * regions + 1 + folds)
+        sizes = size, files, shortest, longest, span, regions, band, bands
+        chain = (bits, ranks), tables, offsets, status, *sizes
         self._guess(regions, *chain)
         self._follow(regions, *chain)
         self._link(1, tables, out[1] if out else found, regions)

@@ -82,6 +82,19 @@ def test_chains_that_never_meet(device, small_regions, seed, period, padding):
     check(byte_tensor(records(seed, period, padding, 1800), device), 8, 3, 40, 90)
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("shortest", "period"), [(32, 64), (45, 90), (45, 900), *on_gpu((1100, 4400))])
+def test_runs_down_a_column(device, monkeypatch, shortest, period):
+    """Blocks that start with a few bytes leave most places in a chunk clear. One stray byte ends a run."""
+    monkeypatch.setattr("bitwarp.ops.rabin.chunking.CHUNKS_PER_REGION", 3)
+    monkeypatch.setattr("bitwarp.ops.rabin.chunking.LEAST_REGION", 1)
+    rows = 900 if torch.device(device).type == "cuda" else 70
+    data = bytearray(records(1, period, period - 5, rows * shortest + 7))
+    first = reference.chunk(bytes(data), RESTIC_POLY, 4, 8, shortest, 3 * shortest)
+    data[first[rows * 2 // 3] - 1] = 1
+    check(byte_tensor(bytes(data), device), 4, 8, shortest, 3 * shortest)
+
+
 def test_a_guess_that_is_not_the_first_cut_of_its_region(device, small_regions):
     """From 20, the cuts are 40, 60 and 80. From 43, they pass the border at 52 and go to 80."""
     for shift in range(26):
@@ -94,7 +107,8 @@ def test_a_guess_that_is_not_the_first_cut_of_its_region(device, small_regions):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("period", "padding"), [(100, 0), (512, 0), (1500, 0), (1024, 500), (1500, 1400), (1 << 16, 15 << 12)]
+    ("period", "padding"),
+    [(100, 0), (512, 0), (1500, 0), (1024, 500), (1500, 1400), (2048, 2000), (1 << 16, 15 << 12)],
 )
 def test_chains_that_never_meet_in_thousands_of_regions(device, small_regions, period, padding):
     check(byte_tensor(records(period, period, padding, 3_000_000), device), 16, 7, 512, 4096)

@@ -11,6 +11,7 @@ from bitwarp.triton_kernels import ptx
 
 SEGMENT = tl.constexpr(256)
 WORDS_PER_SEGMENT = tl.constexpr(SEGMENT // 32)
+SPARSE, DENSE, FULL = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 
 _PROBES = tl.constexpr(256)  # the loads that a warp makes at once in a search
 
@@ -29,10 +30,10 @@ def is_hit(bitmap_ptr, position):
 
 
 @triton.jit
-def are_all_hits(ranks_ptr, start, stop):
-    """Whether the whole segments between two positions have no miss."""
-    first, last = start // SEGMENT + 1, tl.maximum(stop // SEGMENT, start // SEGMENT + 1)
-    return tl.load(ranks_ptr + last) - tl.load(ranks_ptr + first) == (last - first) * SEGMENT
+def density(ranks_ptr, first, last):
+    """Of the segments from `first` up to `last`."""
+    count, bits = tl.load(ranks_ptr + last) - tl.load(ranks_ptr + first), (last - first) * SEGMENT
+    return tl.where(count == bits, FULL, tl.where(4 * count < bits, SPARSE, DENSE))
 
 
 @triton.jit
