@@ -94,7 +94,7 @@ class _Chunker(PacketSteps):
         self.status_lies = "nowhere" if offsets is None else "on the device"
         self._limits, self._gap = (min_size, max_size), 1 << mask_bits
         scan = gear_scan() if poly == GEAR else rabin_scan(data.device, poly, window, mask_bits)
-        self._find_hits, self._clear, self._check = FindHits(scan, spares=1), Prepare(), CheckOffsets()
+        self._find_hits, self._clear, self._check = FindHits(scan), Prepare(), CheckOffsets()
         walks = cuts.guess_entries, cuts.follow_guesses, cuts.write_ends
         self._guess, self._follow, self._write = (
             Launch(each, num_warps=1, maxnreg=_REGISTERS) for each in walks
@@ -114,7 +114,7 @@ class _Chunker(PacketSteps):
         band = ceil_div(span, shortest) * shortest
         bands = size // band if span <= max(FOLDED_REGION, size // FOLDED_REGIONS) else 0
         folds = bands * (shortest // 64 + 2)  # in int64: room for a band's kind and a row
-        bits, ranks, _, tables = self._find_hits(aligned(data), _TABLE_WORDS * regions + 1 + folds)
+        bits, ranks, tables = self._find_hits(aligned(data), _TABLE_WORDS * regions + 1 + folds)
         sizes = size, files, shortest, longest, span, regions, band, bands
         chain = (bits, ranks), tables, offsets, status, *sizes
         self._guess(regions, *chain)

@@ -64,19 +64,20 @@ def gear_scan() -> Scan:
 
 
 class FindHits:
-    """Being first, it makes the call's scratch too, with `spares` arrays of int64 for the later steps."""
+    """Being first, it makes the call's scratch too, with a spare array of int64 for the later steps."""
 
-    def __init__(self, mark: Scan, spares: int) -> None:
-        self._mark, self._spares, self._totals = mark, spares, RunningTotals()
-        self._scratch = Scratch(torch.int64, torch.int32, *[torch.int64] * (2 + spares))
+    def __init__(self, mark: Scan) -> None:
+        self._mark, self._totals = mark, RunningTotals()
+        self._scratch = Scratch(torch.int64, torch.int32, torch.int64, torch.int64)
 
-    def __call__(self, data: Tensor, spare_size: int) -> list[Pointer]:
-        """For aligned data: the bitmap, each segment's first rank, a cleared `totals` state, the spares."""
+    def __call__(self, data: Tensor, spare_size: int) -> tuple[Pointer, Pointer, Pointer]:
+        """For aligned data: the bitmap, each segment's first rank, and the spare array."""
         size = data.numel()
         tiles = size // _TILE + 1  # the position just past the end has a rank too
         segments = tiles * _SEGMENTS
-        sizes = TOTALS_STATE, segments * _WORDS, segments + 1, TOTALS_STATE, *[spare_size] * self._spares
-        state, *parts = self._scratch(data, *sizes)
-        self._mark(tiles, data, parts[0], parts[1], (state, parts[2]), size, None)
-        self._totals(parts[1], segments + 1, state)
-        return parts
+        state, bits, ranks, spare = self._scratch(
+            data, TOTALS_STATE, segments * _WORDS, segments + 1, spare_size
+        )
+        self._mark(tiles, data, bits, ranks, (state,), size, None)
+        self._totals(ranks, segments + 1, state)
+        return bits, ranks, spare
