@@ -43,6 +43,7 @@ class Packer:
         self._choose = launch(
             sample.choose_schemes, num_warps=_BYTE_VALUES // 32, early=early, WIDTH=width, BASED=based
         )
+        self._choose_and_guess = self._choose.variant("with guesses")
         self._clear_spare = ClearSpare(1)
         self._measure = launch(compress.measure_tiles, early=early, WIDTH=width, BASED=based)
         self._pack = launch(
@@ -55,7 +56,7 @@ class Packer:
         sizes = LONE_SIZE, stripes * _STRIPE_PITCH, stripes * self._entries, tiles + num_jobs
         lone, schemes, entries, posts = self._scratch(like, *sizes)
         jobs = lone if memory is None else memory
-        launch = self._choose if guesses is None else self._choose.variant("with guesses")
+        launch = self._choose if guesses is None else self._choose_and_guess
         launch(stripes, jobs, num_jobs, pitch, words, schemes, entries, posts, guesses)
         return _Chosen(jobs, num_jobs, pitch, schemes, entries, posts)
 
