@@ -96,7 +96,7 @@ class ReedSolomon:
         check_tensor("indices", indices, INTEGERS)
         if indices.ndim == 0 or indices.shape != shards.shape[:-1]:
             raise ValueError(
-                f"indices must have a number for each row of shards, of shape {tuple(shards.shape)}, "
+                f"indices must have a number for each row of shards, so shape {tuple(shards.shape[:-1])}, "
                 f"got shape {tuple(indices.shape)}"
             )
         if not self.k <= (rows := indices.shape[-1]) <= self.k + self.m:
@@ -110,7 +110,8 @@ class ReedSolomon:
 
         Args:
             shards: Of shape (..., k + m, size): the data, and then the parity.
-            indices: Each row's number, as for `decode`, to check any k + 1 shards or more.
+            indices: Each row's number, to check any k + 1 shards or more. All stripes share one list:
+                `decode_into` checks those that have their own.
         """
         given = (
             list(range(self.k + self.m))
@@ -137,7 +138,12 @@ def _check_indices(indices: Iterable[int] | Tensor, k: int, m: int, shards: Any)
         raise TypeError("indices must be in the order of the shards, got a set, which has no order")
     if isinstance(indices, (Tensor, np.ndarray)) and isinstance(shards, Tensor):
         check_not_frozen("indices", shards)
-    listed = check_iterable("indices", indices.tolist() if isinstance(indices, Tensor) else indices)
+    listed = list(check_iterable("indices", indices.tolist() if isinstance(indices, Tensor) else indices))
+    if listed and isinstance(listed[0], (list, tuple, np.ndarray)):
+        raise TypeError(
+            "indices must be one list for all stripes, got several. Give each stripe's own as a tensor, "
+            "to decode or decode_into"
+        )
     numbers = [check_int("each of indices", index, 0, k + m - 1) for index in listed]
     if len(numbers) < k:
         raise ValueError(f"indices must name at least k = {k} shards, got {len(numbers)}")

@@ -42,7 +42,8 @@ def unpack(saved: dict[str, Any], indexed: bool) -> tuple[list[Tensor], list[Ten
             )
         case {"version": 1, "memory": list(memory), **others} if not others:
             _check(memory, [], indexed, 1)
-            return list(map(aligned, memory)), []  # not copies: torch's oldest format fills them in later
+            # torch's oldest format fills them in after this. Its tensors are aligned, and so not copied.
+            return list(map(aligned, memory)), []
         case {"version": 2, "memory": list(memory), "owed": list(owed), "sha256": str(checksum)}:
             _check(memory, owed, indexed, 2)
             if not memory[-1].is_meta and _checksum(memory + owed) != checksum:

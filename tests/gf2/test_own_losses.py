@@ -105,3 +105,15 @@ SHARDS, INDICES = torch.zeros(2, 3, 8, dtype=torch.uint8), torch.arange(3).repea
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_calls_that_take_one_list_say_where_several_go():
+    code, shards = gf2.ReedSolomon(1, 1), torch.zeros(3, 2, 5, dtype=torch.uint8)
+    own = torch.arange(2).expand(3, 2)
+    for call in lambda: code.verify(shards, indices=own), lambda: code.decode(shards, own.tolist()):
+        with pytest.raises(
+            TypeError, match=r"one list for all stripes.*as a tensor, to decode or decode_into"
+        ):
+            call()
+    with pytest.raises(ValueError, match=r"so shape \(3, 2\), got shape \(1, 2\)"):
+        code.decode(shards, own[:1])
