@@ -44,7 +44,13 @@ def plain(value):
 
 def count_tritons_launches():
     run, kernels = JITFunction.run, []
-    JITFunction.run = lambda kernel, *args, **kwargs: kernels.append(kernel) or run(kernel, *args, **kwargs)
+
+    def count(kernel, *args, grid, **kwargs):
+        if grid is not None:  # a rehearsal only compiles
+            kernels.append(kernel)
+        return run(kernel, *args, grid=grid, **kwargs)
+
+    JITFunction.run = count
     return kernels
 
 
