@@ -41,8 +41,8 @@ class Panels:
             launch(kernels.choose_pivots, num_warps=threads // 32, SIFTS=sifts, THREADS=threads)
             for sifts in (False, True)
         ]
-        self._scale = launch(kernels.combine_rows, num_warps=1, CLEARS=False)
-        self._clear = launch(kernels.combine_rows, num_warps=1, maxnreg=COMBINING_REGISTERS, CLEARS=True)
+        self._scale = launch(kernels.mix_rows, num_warps=1, CLEARS=False)
+        self._clear = launch(kernels.mix_rows, num_warps=1, maxnreg=COMBINING_REGISTERS, CLEARS=True)
         self._gather = Launch(kernels.gather_solution, BLOCK=_GATHERED, BITS=bits)
         self._prepare, self._scratch = Prepare(), Scratch(*[torch.int32] * 7)
 

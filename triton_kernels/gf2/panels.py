@@ -5,9 +5,9 @@ The working copy is cut into *panels* that are 256 bits wide, and stored one aft
 
 1. `choose_pivots` finds a *pivot* for as many of its columns as can have one, among the rows that haven't
    been one yet. It also inverts the small matrix in which these rows and columns cross.
-2. `combine_rows` multiplies the pivots, in every later panel, by that inverse. That gives the *unit rows*:
+2. `mix_rows` multiplies the pivots, in every later panel, by that inverse. That gives the *unit rows*:
    each is 1 in its own column, and 0 in those of the other pivots.
-3. `combine_rows` adds to every row the unit rows, times its own entries in the panel, which clears those.
+3. `mix_rows` adds to every row the unit rows, times its own entries in the panel, which clears those.
 
 The pivots would vanish altogether. So step 1 adds 1 to each one's entry in its own column, and it ends
 as its unit row. Rows never move: in the end, b's part of the pivot of column c is row c of the solution.
@@ -273,7 +273,7 @@ def choose_pivots(
 
 
 @kernel
-def combine_rows(
+def mix_rows(
     work_ptr,
     pivots_ptr,
     inverse_ptr,
