@@ -2,8 +2,9 @@
 
     | slots: [4 tiles][token][64 columns of x] | barriers | the draft of x's map |
 
-A program counts its steps from 0, through all its shares: that is a step's *turn*. A turn has two barriers:
-`ready` when its operands are there, and `done` when they have been read.
+A program counts its steps from 0, through all its shares: that is a step's *turn*. A slot has two barriers,
+which pass a phase for each of its turns: `ready` when its operands are there, and `done` when they have been
+read. A slot is always filled by the same team, so a warp that waits at a barrier sees its every phase.
 
 A tile lies as its lanes hold it, in vectors of four pairs: 8 columns of one row. `vector_at` has the order.
 """
@@ -12,12 +13,12 @@ import triton
 import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
-from bitwarp.triton_kernels.nn.batched.shares import SIDE
+from bitwarp.triton_kernels.nn.batched.shares import SIDE, WARPGROUPS
 
 X_PITCH = tl.constexpr(2 * SIDE)  # the bytes of a token
 TILE_BYTES = tl.constexpr(4096)
 
-_BARRIERS = tl.constexpr(8)  # pairs of them, used in a ring of their own. It is a power of two
+_BARRIER_BYTES = tl.constexpr(128)  # a pair takes 16
 _ALIGNMENT = tl.constexpr(1024)  # the copy engine's swizzle repeats after this
 
 
@@ -28,16 +29,16 @@ def _slot_bytes(batch: int) -> int:
 
 @triton.constexpr_function
 def shared_bytes(batch: int, slots: int) -> int:
-    return _ALIGNMENT.value + slots * _slot_bytes(batch) + 16 * _BARRIERS.value + ptx.MAP_BYTES.value
+    return _ALIGNMENT.value + slots * _slot_bytes(batch) + _BARRIER_BYTES.value + ptx.MAP_BYTES.value
 
 
 @triton.jit
 def set_up(warp, T: tl.constexpr):
     """Returns the ring. This is a barrier for the whole program."""
-    tl.static_assert(T.slots < _BARRIERS, "a barrier could pass two phases while a warp waits for the first")
+    tl.static_assert(T.slots % (WARPGROUPS - T.multipliers) == 0 and 16 * T.slots <= _BARRIER_BYTES)
     ring = ptx.opted_in_memory(shared_bytes(T.batch, T.slots)) + _ALIGNMENT - 1 & -_ALIGNMENT
     lane = tl.arange(0, ptx.WARP)
-    mask = (warp == 0) & (lane < _BARRIERS)
+    mask = (warp == 0) & (lane < T.slots)
     ptx.set_up_barrier_if(mask, _ready(ring, lane, T), 1 + 4)  # x, and each tile
     ptx.set_up_barrier_if(mask, _done(ring, lane, T), 4 * T.multipliers)  # each of their warps
     tl.debug_barrier()
@@ -46,7 +47,7 @@ def set_up(warp, T: tl.constexpr):
 
 @triton.jit
 def _ready(ring, turn, T: tl.constexpr):
-    return ring + T.slots * _slot_bytes(T.batch) + 16 * (turn & _BARRIERS - 1)
+    return ring + T.slots * _slot_bytes(T.batch) + 16 * (turn.to(tl.uint32) % T.slots)
 
 
 @triton.jit
@@ -56,7 +57,7 @@ def _done(ring, turn, T: tl.constexpr):
 
 @triton.jit
 def draft(ring, T: tl.constexpr):
-    return _ready(ring, 0, T) + 16 * _BARRIERS
+    return ring + T.slots * _slot_bytes(T.batch) + _BARRIER_BYTES
 
 
 @triton.jit
@@ -95,8 +96,7 @@ def word_at(place):
 @triton.jit
 def wait_until_free(ring, turn, T: tl.constexpr):
     """Until the slot's last turn is done. The first turns wait for phase -1, or by its parity, 1."""
-    last = turn - T.slots + 2 * _BARRIERS
-    ptx.wait_for_phase(_done(ring, last, T), last // _BARRIERS)
+    ptx.wait_for_phase(_done(ring, turn, T), turn.to(tl.uint32) // T.slots + 1)
 
 
 @triton.jit
@@ -113,7 +113,7 @@ def report_tile(ring, turn, T: tl.constexpr):
 
 @triton.jit
 def wait_until_ready(ring, turn, T: tl.constexpr):
-    ptx.wait_for_phase(_ready(ring, turn, T), turn // _BARRIERS)
+    ptx.wait_for_phase(_ready(ring, turn, T), turn.to(tl.uint32) // T.slots)
 
 
 @triton.jit
