@@ -1,4 +1,4 @@
-"""The chart of docs/benchmarks.md: throughput against size, for one op or two of each family."""
+"""The chart of docs/benchmarks.md: the layers and experts by tokens, and other ops' throughput by size."""
 
 import re
 import textwrap
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter
 
 from bench import quoted
+from bench.page import BY_TOKENS
 from bench.report import Machine, Row
 
 # Each panel's title, a pattern for its rows' op and input, and what its sizes count.
@@ -21,6 +22,11 @@ _PANELS = (
     ("vlc.decompress_into, source text", r"vlc.decompress_into.* on source text.*", "bytes"),
     ("sfft.Plan, k = 1,000", r"sfft.Plan on .*k = 1,000", "samples"),
 )
+# Each panel's title, the start of its rows' input, and its peer.
+_PANELS_BY_TOKENS = (
+    ("nn.CompressedLinear", "Gaussian,", "cuBLAS"),
+    ("nn.CompressedExperts", "experts of", "grouped_mm"),
+)
 _EAGER, _GRAPH = "bitwarp", "bitwarp as a graph"
 _OURS = {"color": "tab:blue", "marker": "o", "markersize": 4}
 _STYLES: dict[str, dict] = {_EAGER: _OURS, _GRAPH: {**_OURS, "linestyle": "--", "fillstyle": "none"}}
@@ -29,13 +35,33 @@ _QUOTED: dict = {"color": "black", "marker": "x", "linestyle": "none"}
 
 
 def draw(path: Path, machine: Machine, rows: list[Row]) -> None:
-    figure = Figure(figsize=(12, 7), layout="constrained")
+    figure = Figure(figsize=(12, 10.5), layout="constrained")
     figure.suptitle(f"{machine.gpu}, torch {machine.versions['torch']}, Triton {machine.versions['Triton']}")
-    for axes, (title, pattern, counted) in zip(figure.subplots(2, 3).flat, _PANELS, strict=True):
+    top, bottom = figure.subfigures(2, height_ratios=[1.1, 2])
+    for axes, (title, start, peer) in zip(top.subplots(1, 2), _PANELS_BY_TOKENS, strict=True):
+        axes.set(title=f"{title}, as a graph", xlabel="tokens", ylabel=f"speed over {peer} on plain weights")
+        if chosen := [row for row in rows if row.input.startswith(start) and peer in row.peer_seconds]:
+            _draw_by_tokens(axes, chosen, peer)
+    for axes, (title, pattern, counted) in zip(bottom.subplots(2, 3).flat, _PANELS, strict=True):
         axes.set(title=title, xlabel=counted)
         if chosen := [row for row in rows if re.fullmatch(pattern, row.title)]:
             _draw_panel(axes, machine, chosen)
     figure.savefig(path, dpi=100)
+
+
+def _draw_by_tokens(axes: Axes, rows: list[Row], peer: str) -> None:
+    curves = defaultdict(list)
+    for row in rows:
+        tokens = int(BY_TOKENS.sub(r"\3", row.input).replace(",", ""))
+        curves[BY_TOKENS.sub(r"\2", row.input)].append((tokens, row.peer_seconds[peer] / row.seconds))
+    for name, points in curves.items():
+        axes.plot(*zip(*points, strict=True), label=name, marker="o", markersize=4)
+    axes.axhline(1, color="black", linewidth=1)
+    axes.set_xscale("log", base=4)
+    axes.set_ylim(0, None)
+    axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small", loc="lower left")
 
 
 def _draw_panel(axes: Axes, machine: Machine, rows: list[Row]) -> None:

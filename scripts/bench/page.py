@@ -22,14 +22,14 @@ _FIELD = re.compile(r"GF\(2\^(\d+)\), 1 GiB")
 _PLAN = re.compile(r"equal tones, n = (\S+), k = (\S+)")
 _IN_NOISE = re.compile(r"\d+ tones at (-?\d+) dB, .*")
 _SHAPE = re.compile(r"noise of any shape: (.*), k = (\S+)")
-_BY_TOKENS = re.compile(r"(Gaussian,|Gradient,|experts of) (.*), tokens = (\S+)")
+BY_TOKENS = re.compile(r"(Gaussian,|Gradient,|experts of) (.*), tokens = (\S+)")
 _BY_TOKENS_TABLES = {"products": "Gaussian,", "gradients": "Gradient,", "experts": "experts of"}
 
 
 def update(path: Path, machine: Machine, rows: list[Row]) -> None:
     fields = [row for row in rows if _FIELD.fullmatch(row.input)]
     plans = [row for row in rows if row.op == "sfft.Plan"]
-    products = [row for row in rows if _BY_TOKENS.fullmatch(row.input)]
+    products = [row for row in rows if BY_TOKENS.fullmatch(row.input)]
     in_noise = [row for row in rows if _IN_NOISE.fullmatch(row.input)]
     shapes = [row for row in rows if _SHAPE.fullmatch(row.input)]
     in_grids = (
@@ -136,7 +136,7 @@ def _shapes(rows: list[Row]) -> str:
 def _products(rows: list[Row]) -> str:
     cells = {}
     for row in rows:
-        place = _BY_TOKENS.sub(r"\2", row.input), _BY_TOKENS.sub(r"\3", row.input)
+        place = BY_TOKENS.sub(r"\2", row.input), BY_TOKENS.sub(r"\3", row.input)
         ratios = ", ".join(_ratio(seconds / row.seconds) for seconds in row.peer_seconds.values())
         cells[place] = f"{ratios} ({duration(row.seconds)})"
     return _grid("Tokens", cells)

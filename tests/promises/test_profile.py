@@ -110,18 +110,19 @@ def test_the_page_keeps_its_prose_and_tells_quoted_peers_apart(tmp_path):
             ("gf2 mul, bitsliced", "GF(2^32), 1 GiB", {}),
             ("gf2.ghash", "1 GiB", {}),
             ("sfft.Plan", "equal tones, n = 2^27, k = 1,000", {"torch.fft.fft": 280e-6}),
+            ("nn.CompressedLinear", "Gaussian, 64 x 64, tokens = 1,024", {"cuBLAS": 84e-6}),
         ]
     ]
     path = tmp_path / "page.md"
-    path.write_text(
-        "".join(f"Prose.\n<!-- {name} -->\nold\n<!-- end -->\n" for name in ("bucket", "fields", "map"))
-    )
+    names = "bucket", "fields", "map", "products"
+    path.write_text("".join(f"Prose.\n<!-- {name} -->\nold\n<!-- end -->\n" for name in names))
     page.update(path, machine, rows)
     text = path.read_text("utf-8").replace("\N{MULTIPLICATION SIGN}", "x")
-    assert (text.count("Prose."), text.count("old")) == (3, 0)
+    assert (text.count("Prose."), text.count("old")) == (4, 0)
     assert "| **0.750x** torch.sort | **0.500x** rabinGPU |" in text
     assert "| GpuBinFieldMult, quoted | 54.9 |" in text
     assert "| n = 2^27 | 28.0 us: 10.0x (5.00x) |" in text
+    assert "| 64 x 64 | 1.50x (56.0 us) |" in text
     assert not quoted.seconds_for(dataclasses.replace(machine, gpu="another card"), rows[0])
     chart.draw(tmp_path / "chart.png", machine, rows)
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
