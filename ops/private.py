@@ -47,6 +47,15 @@ can_rebind: Any = torch.ops.aten._has_compatible_shallow_copy_type.default
 TENSOR_HOOKS = "_backward_hooks", "_post_accumulate_grad_hooks"
 
 
+def unreadable_storage(like: Tensor, message: str) -> Any:
+    """A storage like this wrapper's, with no memory. Any use of its address raises `RuntimeError`."""
+    owner = make_wrapper(type(like), like.shape, like.stride(), dtype=like.dtype, device=like.device)
+    storage: Any = Tensor.untyped_storage(owner)
+    _C._set_storage_data_ptr_access_error_msg(storage._cdata, message)
+    storage.is_shared = lambda: False  # torch's own would meet that error where it can't be caught
+    return storage
+
+
 def is_watched() -> bool:
     """Whether a mode, a transform, a tracer, a profiler or our log must see each op pass the dispatcher."""
     return bool(

@@ -82,10 +82,14 @@ class Compressed(Virtual):
 
     def untyped_storage(self) -> Any:
         """For an entry, no bytes at an address of the weight's own. Savers tell tied tensors by that."""
-        is_compiling = self.is_traced or private.is_being_traced()
-        if is_compiling or isinstance(self, Parameter) or self.is_meta:
-            return super().untyped_storage()
-        return self._token
+        own: Any = super().untyped_storage()
+        if self.is_traced or private.is_being_traced() or self.is_meta:
+            return own
+        if not isinstance(self, Parameter):
+            return self._token
+        if not hasattr(own, "stand_in"):  # a tensor that was `set_` to its own would read from a null pointer
+            own.stand_in = private.unreadable_storage(self, NO_MEMORY)
+        return own.stand_in
 
     @functools.cached_property
     def _token(self) -> Any:

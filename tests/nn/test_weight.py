@@ -191,6 +191,16 @@ def test_what_needs_plain_memory_is_refused(fast_device, call):
     assert_alike(layer, plain)
 
 
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")
+@pytest.mark.parametrize("storage_of", [lambda w: w.untyped_storage(), lambda w: w.storage()])
+def test_a_tensor_on_the_weights_storage_cant_be_read(fast_device, storage_of):
+    weight = twins(fast_device)[1].weight
+    with pytest.raises(RuntimeError, match="compressed weight"):
+        weight.new_empty(0).set_(storage_of(weight), 0, SHAPE, weight.stride()).sum()
+    assert weight.untyped_storage() is weight.untyped_storage()
+    assert not weight.untyped_storage().is_shared()
+
+
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
 def test_writes_that_cant_be_kept_are_refused(fast_device):
     plain, layer = twins(fast_device)
