@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from bitwarp._virtual import Virtual
+from bitwarp.nn.origins import check_origin
 from bitwarp.nn.shortcuts import take_shortcut
 from bitwarp.ops.nn import links
 from bitwarp.ops.nn.form import Form
@@ -27,6 +28,9 @@ _aten = torch.ops.aten
 def dispatch(op: Any, args: tuple, options: dict[str, Any]) -> Any:
     if (result := op.decompose(*args, **options)) is not NotImplemented:  # inference mode leaves this to us
         return result
+    for each in args:
+        if isinstance(each, Virtual):
+            check_origin(each)
     if op.overloadpacket is _aten.set_:
         raise TypeError(NO_MEMORY)
     if torch.Tag.inplace_view in op.tags and isinstance(args[0], Virtual):

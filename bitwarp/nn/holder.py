@@ -7,8 +7,10 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Module, Parameter
 
+from bitwarp.nn.origins import check_origin
 from bitwarp.nn.weight import Compressed, CompressedWeight, become, compressed, compressed_anyway
 
 MAX_FEATURES = 1 << 30
@@ -116,8 +118,11 @@ def new_holder(mixin: type, plain: type) -> Any:
 
 def runs_packed(weight: Any, turned: bool = False) -> bool:
     """Whether a layer can give it to our ops, which have no gradient for it."""
-    is_trained = weight.requires_grad and torch.is_grad_enabled()
-    return type(weight) is CompressedWeight and not is_trained and weight.form.turned == turned
+    if type(weight) is not CompressedWeight:
+        return False
+    if not is_dynamo_compiling():
+        check_origin(weight)
+    return not (weight.requires_grad and torch.is_grad_enabled()) and weight.form.turned == turned
 
 
 def why_unfit(layer: Module, names: Iterable[str]) -> str | None:

@@ -15,6 +15,7 @@ from torch.nn import Parameter
 from bitwarp._virtual import Virtual, address_of, attributes_of
 from bitwarp.nn.dispatch import NO_MEMORY, dispatch, pack
 from bitwarp.nn.hooks import waiting_on_host
+from bitwarp.nn.origins import check_origin, is_part_of_more, watch_origin
 from bitwarp.ops import private
 from bitwarp.ops.nn import links
 from bitwarp.ops.nn.form import Form
@@ -33,6 +34,10 @@ class Compressed(Virtual):
 
     def __init__(self, *args: Any, **options: Any) -> None:
         pass
+
+    def new_whole(self) -> Tensor:
+        check_origin(self)
+        return super().new_whole()
 
     def sibling(self, packed: Tensor, view: Tensor) -> Virtual:
         """Autograd gives a view its source's version counter, and so needs it made in its source's mode."""
@@ -120,6 +125,7 @@ class Compressed(Virtual):
         return _dressed_as(self, self.detach())
 
     def __deepcopy__(self, memo: dict) -> Tensor:
+        check_origin(self)
         if id(self.packed) not in memo:
             memo[id(self.packed)] = links.copy_to(self.packed, self.device)
         twin = _dressed_as(self, self.sibling(memo[id(self.packed)], self))
@@ -282,6 +288,7 @@ def _set_data(tensor: Compressed, values: Tensor) -> None:
         not isinstance(tensor, Parameter)
         or values.dtype != torch.bfloat16
         or values.ndim != len(tensor.form.shape)
+        or is_part_of_more(values)
     ):
         become(tensor, values)
     elif tensor.is_whole and (values.shape, values.device) == (tensor.shape, tensor.device):
@@ -291,9 +298,12 @@ def _set_data(tensor: Compressed, values: Tensor) -> None:
             _bind(tensor, shared.data, tensor.form)
             shared.data = old
         links.overwrite(tensor.packed, new)
+        watch_origin(tensor, values)
+    elif (smaller := compressed(values, tensor.form.turned)) is None:
+        become(tensor, values)
     else:
-        smaller = compressed(values, tensor.form.turned)
-        become(tensor, values if smaller is None else smaller)
+        become(tensor, smaller)
+        watch_origin(tensor, values)
 
 
 def _whole(packed: Tensor, form: Form) -> Compressed:

@@ -92,6 +92,44 @@ def test_data_may_be_of_another_kind(fast_device, new):
     assert_alike(layer, plain)
 
 
+def test_a_part_of_a_flat_buffer_is_shared(fast_device):
+    (plain, layer), flat = twins(fast_device), small_integers(2 * 64 * 128).to(fast_device)
+    for each in plain, layer:
+        each.weight.data = flat[: 64 * 128].view(SHAPE)
+    flat.data.add_(1)
+    layer.weight[3] = 2
+    assert_alike(layer, plain)
+
+
+@pytest.mark.parametrize("rows", [64, 96])
+@pytest.mark.parametrize("kind", [torch.clone, lambda new: compressed(new).weight], ids=["plain", "packed"])
+def test_a_write_to_what_became_its_data_is_never_missed(fast_device, rows, kind):
+    (plain, layer), new = twins(fast_device), kind(small_integers(rows, 128).to(fast_device))
+    layer.weight.data = new
+    entry = layer.state_dict()["weight"]
+    new[3] += 1
+    for use in (
+        lambda: layer(plain.weight),
+        lambda: plain.weight @ layer.weight.T,
+        lambda: torch.cat([entry, entry]),
+        lambda: copy.deepcopy(layer),
+        lambda: pickle.dumps(layer),
+        layer.state_dict,
+    ):
+        with pytest.raises(RuntimeError, match="written to after it became a compressed weight's data"):
+            use()
+    layer.weight.data, plain.weight.data = new, new.clone()
+    assert_alike(layer, plain)
+    assert is_compressed(layer)
+
+
+def test_it_keeps_none_of_the_memory_that_was_its_data(fast_device):
+    layer, new = twins(fast_device)[1], small_integers(*SHAPE).to(fast_device)
+    layer.weight.data, memory = new, weakref.ref(new.untyped_storage())
+    del new
+    assert memory() is None
+
+
 @pytest.mark.filterwarnings("ignore:a cast turns")
 @pytest.mark.parametrize("change", [nn.decompress_model, Linear.float, Linear.cpu])
 def test_an_optimizer_keeps_its_hold_even_after_compiling(fast_device, change):
