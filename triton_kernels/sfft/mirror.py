@@ -66,4 +66,5 @@ def write_with_images(half_ptr, largest, out, n, k, inverse, LANES: tl.constexpr
 
 @kernel
 def add_images(half_ptr, largest, out, n: tl.int64, k: tl.int64, inverse: tl.int32):
+    """One program owns a signal."""
     write_with_images(half_ptr, largest, out, n, k, inverse, 64)

@@ -43,7 +43,7 @@ def put_in_order(
 
 @kernel
 def sort_kept(spectrum_ptr, kept, out, n: tl.int64, k: tl.int32, SIZE: tl.constexpr, PARTS: tl.constexpr):
-    """The same by a sorting network, for floats. One program owns a row, whose k is at most `SIZE`.
+    """By a sorting network, for floats. One program owns a row, whose k is at most `SIZE`.
 
     A key is a magnitude's bits, above its slot counted backwards. `out` is the indices and the values.
     """
