@@ -14,11 +14,12 @@ import bitwarp
 from bitwarp import bucket, rabin, vlc
 from bitwarp.ops import mailbox, plans
 from bitwarp.ops.rabin import turns
-from jobs import INPUTS, SYNCING, compress, compress_into, fingerprints, route
+from jobs import INPUTS, compress, compress_into, fingerprints, route
+from large_jobs import ALL_INPUTS, ALL_SYNCING
 from support import ON_GPU, by_reference, gaussian, random_bytes
 
 PACKAGE = str(Path(bitwarp.__file__).parent)
-every_job = pytest.mark.parametrize("job", INPUTS, ids=lambda job: job.__name__)
+every_job = pytest.mark.parametrize("job", ALL_INPUTS, ids=lambda job: job.__name__)
 
 
 def assert_same(got, expected):
@@ -75,7 +76,7 @@ def test_a_call_between_the_wait_and_the_read_changes_nothing(device, job, monke
 @pytest.mark.gpu
 @every_job
 def test_a_call_before_each_line_changes_nothing(device, job):
-    inputs, others = INPUTS[job](device), other_calls(device)
+    inputs, others = ALL_INPUTS[job](device), other_calls(device)
     expected = job(*inputs)
     with before_each_line(others):
         got = job(*inputs)
@@ -91,10 +92,12 @@ def test_a_call_may_interrupt_the_making_of_a_plan(cpu, monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("job", sorted(SYNCING, key=lambda job: job.__name__), ids=lambda job: job.__name__)
+@pytest.mark.parametrize(
+    "job", sorted(ALL_SYNCING, key=lambda job: job.__name__), ids=lambda job: job.__name__
+)
 def test_a_call_that_is_cut_short_leaves_later_calls_right(device, job):
     """Its stream is busy, so any kernel that it leaves behind runs during the later calls."""
-    inputs, others, busy = INPUTS[job](device), other_calls(device), torch.cuda.Stream()
+    inputs, others, busy = ALL_INPUTS[job](device), other_calls(device), torch.cuda.Stream()
     expected, lines = job(*inputs), itertools.count()
     with before_each_line(lambda: next(lines)):
         job(*inputs)

@@ -17,9 +17,11 @@ from bitwarp.ops import launch, plans
 from bitwarp.triton_kernels.vlc import histogram
 from job_inputs import packets, tones
 from jobs import INPUTS, SYNCING, fft, fold, mul, mul_bitsliced, sort, transform
-from support import ON_GPU, by_reference, misaligned, strided
+from large_jobs import ALL_INPUTS, KERNELS
+from support import ON_GPU, bits, by_reference, misaligned, strided
 
 every_job = pytest.mark.parametrize("job", INPUTS, ids=lambda job: job.__name__)
+large_jobs_too = pytest.mark.parametrize("job", ALL_INPUTS, ids=lambda job: job.__name__)
 jobs_with_no_sync = pytest.mark.parametrize(
     "job", [j for j in INPUTS if j not in SYNCING], ids=lambda j: j.__name__
 )
@@ -146,9 +148,19 @@ def test_compiles_with_cuda_graphs(device, job):
 
 
 @pytest.mark.gpu
-@every_job
+@pytest.mark.parametrize("job", KERNELS, ids=lambda job: job.__name__)
+def test_a_large_job_takes_its_path_and_leaves_its_inputs(device, launches, job):
+    inputs = ALL_INPUTS[job](device)
+    copies = [tensor.clone() for tensor in inputs]
+    job(*inputs)
+    assert KERNELS[job] <= set(+launches)
+    assert all(map(torch.equal, inputs, copies))
+
+
+@pytest.mark.gpu
+@large_jobs_too
 def test_runs_on_the_current_stream(device, job):
-    inputs = INPUTS[job](device)
+    inputs = ALL_INPUTS[job](device)
     expected, late = job(*inputs), [torch.zeros_like(tensor) for tensor in inputs]
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -157,9 +169,9 @@ def test_runs_on_the_current_stream(device, job):
 
 
 @pytest.mark.gpu
-@every_job
+@large_jobs_too
 def test_two_threads_at_once(device, job):
-    inputs = [INPUTS[job](device) for _ in range(2)]
+    inputs = [ALL_INPUTS[job](device) for _ in range(2)]
     expected, results = [job(*args) for args in inputs], [None, None]
     torch.cuda.synchronize()
 
@@ -190,13 +202,15 @@ def test_fresh_memory_is_poisoned_in_every_test(fast_device):
 
 @pytest.mark.sanitize
 @every_job
-def test_agrees_with_the_reference_at_a_ragged_size(device, job):
+def test_agrees_with_the_reference_at_a_ragged_size_and_leaves_its_inputs(device, job):
     size = 70_001 if ON_GPU and job not in (mul, mul_bitsliced, fold, transform) else 2101
     inputs = INPUTS[job](device, size)
+    before = list(map(bits, inputs))
     assert_as_reference(results := job(*inputs), job, inputs)
     if ON_GPU:
         with clmad.disabled():
             assert_same(job(*inputs), results)
+    assert list(map(bits, inputs)) == before
 
 
 @pytest.mark.gpu
