@@ -67,6 +67,14 @@ def _seed_and_poison():
     torch.use_deterministic_algorithms(False)
 
 
+@pytest.fixture(autouse=True)
+def _give_back_memory():
+    """The workers share one GPU, and each would keep all that its largest test took."""
+    yield
+    if ON_GPU and torch.cuda.memory_reserved() > 2 << 30:
+        torch.cuda.empty_cache()
+
+
 @pytest.fixture
 def launches(monkeypatch):
     """How often each kernel has run. Plans start afresh, so they follow what the test has patched."""
