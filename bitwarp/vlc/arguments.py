@@ -37,6 +37,8 @@ def rebuild(like: Any, tensors: list[Tensor]) -> Any:
 def matched(name: str, value: Any, like_name: str, like: Any) -> dict[str, Any]:
     """`flatten`, in the order of `like`."""
     given, wanted = flatten(name, value), flatten(name, like)
+    if list(given) == list(wanted):
+        return given
     missing = [f"needs {each}" for each in wanted if each not in given]
     extra = [f"has no use for {each}" for each in given if each not in wanted]
     if missing or extra:

@@ -13,13 +13,15 @@ from bitwarp._limits import check_result
 from bitwarp.ops.plans import planned
 from bitwarp.ops.register import plan_if_plain
 from bitwarp.ops.vlc.decompress import decompress_into_op, decompress_op
+from bitwarp.ops.vlc.fresh import plan_fresh
 from bitwarp.ops.vlc.headers import (
     allocate,
     check_base,
     count_rows,
-    plan_lone_header,
     read_headers,
+    read_lone_header,
 )
+from bitwarp.ops.vlc.lists import dtypes_if_plain
 from bitwarp.vlc.arguments import (
     bases_of,
     check_blob,
@@ -99,10 +101,12 @@ def decompress(
         and (rows is None or _is_index(rows, blob if out is None else out))
     ):
         if out is None:
+            check = partial(check_result, max_bytes, blob)
+            if rows is None and (run := _plan_fresh(blob)):
+                return run([blob], ["blob"], check)[0]
             headers = _plan_header(blob)(blob)
             if rows is not None:
                 count_rows(headers[0], "blob")
-            check = partial(check_result, max_bytes, blob)
             (out,) = allocate([blob], headers, ["blob"], check, None if rows is None else (rows.numel(),))
         elif max_bytes is not None and isinstance(out, Tensor):
             check_result(max_bytes, out, "out", out.numel() * out.element_size())
@@ -114,6 +118,10 @@ def decompress(
     if not blobs:
         return rebuild(blob, [])
     names, sources, like = list(blobs), list(blobs.values()), next(iter((outs or blobs).values()))
+    check = partial(check_result, max_bytes, like)
+    is_fresh = out is None and base is None and rows is None
+    if is_fresh and (run := _plan_fresh(like)) and dtypes_if_plain(sources):
+        return rebuild(blob, run(sources, names, check))
     headers, count = [], None
     if like.is_cpu:
         wait_for_pinned(sources)
@@ -131,7 +139,6 @@ def decompress(
                 )
     chosen = None if rows is None else select(rows, count, like)
     if not outs:
-        check = partial(check_result, max_bytes, like)
         results = allocate(sources, headers, names, check, None if chosen is None else chosen.shape)
         outs = dict(zip(flatten("out", blob), results, strict=True))
     elif max_bytes is not None:
@@ -165,10 +172,15 @@ def decompress_into(out: Tensors, blob: Tensors, *, base: Bases = None, rows: Ro
 
 
 @planned
+def _plan_fresh(blob: Tensor) -> Any:
+    check_blob("blob", blob, None)
+    return plan_if_plain(plan_fresh, blob) or False  # None would be looked for anew
+
+
+@planned
 def _plan_header(blob: Tensor) -> Callable:
     check_blob("blob", blob, None)
-    quick = blob.is_cuda and blob.is_contiguous() and plan_if_plain(plan_lone_header, blob)
-    return quick or _read_header
+    return (blob.is_cuda and plan_if_plain(lambda _: read_lone_header, blob)) or _read_header
 
 
 def _read_header(blob: Tensor) -> list:
@@ -212,7 +224,8 @@ def _check_arguments(
     device, home = first_device((outs or blobs).values()), first_device(blobs.values())
     for name, each in blobs.items():
         check_blob(name, each, device if outs else None)
-        check_tensor(name, each, device=home)
+        if each.device != home:
+            check_tensor(name, each, device=home)
     for name, each in outs.items():
         check_data(name, each, device)
         check_no_grad(name, each)

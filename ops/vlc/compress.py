@@ -8,16 +8,16 @@ from torch import Tensor
 
 from bitwarp.ops.compiling import use_compiled
 from bitwarp.ops.gpu import can_start_early
-from bitwarp.ops.register import op
 from bitwarp.ops.status import blank_statuses, copy_what_fits, fake_status, worst_of
 from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import contents_of
 from bitwarp.ops.vlc.jobs import Job, batches, paired, reachable
+from bitwarp.ops.vlc.lists import all_aligned, list_op
 from bitwarp.ops.vlc.packing import Packer, guessed_from, rehearse_packing
 from bitwarp.reference.vlc import blob as reference
 
 
-@op("vlc_compress", syncs=True)
+@list_op("vlc_compress", syncs=True)
 def compress_op(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
     return _compress_on_cpu(tensors, bases, [])
 
@@ -34,8 +34,8 @@ def _(tensors: list[Tensor], bases: list[Tensor | None]) -> Callable:
 
     def run(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
         blobs, small, least = tensors.copy(), [], guessed_from(tensors)
-        for job in _make_jobs(tensors, bases, [None] * len(tensors)):
-            if job.data.nbytes < least:
+        for job in _make_jobs(tensors, bases, []):
+            if job.contents.size < least:
                 small.append(job)
             else:
                 blobs[job.slot] = packer(job.contents.width, job.base is not None).by_guess(job)
@@ -46,7 +46,7 @@ def _(tensors: list[Tensor], bases: list[Tensor | None]) -> Callable:
     return run
 
 
-@op("vlc_compress_into", mutates=["outs"])
+@list_op("vlc_compress_into", mutates=["outs"])
 def compress_into_op(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> Tensor:
     for tensor, out in zip(tensors, outs, strict=True):
         _check_room(contents_of(tensor), out)
@@ -63,7 +63,7 @@ def _(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> 
 
     def run(tensors: list[Tensor], bases: list[Tensor | None], outs: list[Tensor]) -> Tensor:
         targets, statuses = list(map(reachable, outs, tensors)), blank_statuses(tensors[0], len(tensors))
-        every = _make_jobs(tensors, bases, [*targets])
+        every = _make_jobs(tensors, bases, targets)
         for job, out in zip(every, outs):  # noqa: B905, as the keyword takes 0.2 us
             _check_room(job.contents, out)
         for batch in batches(every):
@@ -91,11 +91,14 @@ def _run_reference(tensor: Tensor, base: Tensor | None) -> Tensor:
     return from_bytes(reference.compress(to_bytes(tensor), contents, old), tensor.device)
 
 
-def _make_jobs(tensors: list[Tensor], bases: list[Tensor | None], blobs: list[Tensor | None]) -> list[Job]:
-    return [
-        Job(contents_of(tensor, base is not None), aligned(tensor), base, blobs[slot], slot)
-        for slot, (tensor, base) in enumerate(zip(tensors, paired(tensors, bases)))  # noqa: B905
-    ]
+def _make_jobs(tensors: list[Tensor], bases: list[Tensor | None], blobs: list[Tensor]) -> list[Job]:
+    """Without `blobs`, they have none."""
+    jobs = []
+    for slot, tensor in enumerate(all_aligned(tensors)):
+        base = bases[slot] if bases else None
+        old, blob = None if base is None else aligned(base), blobs[slot] if blobs else None
+        jobs.append(Job(contents_of(tensor, base is not None), tensor, old, blob, slot))
+    return jobs
 
 
 def _check_room(contents: reference.Contents, out: Tensor) -> None:

@@ -1,5 +1,8 @@
 """How torch's dtypes and tensors appear in a blob's header. See docs/blob-format.md."""
 
+import functools
+import math
+
 import torch
 from torch import Tensor
 
@@ -29,14 +32,13 @@ def widths_of(dtype: torch.dtype) -> tuple[int, ...]:
     return (dtype.itemsize, 1) if dtype.itemsize > 1 else (1,)
 
 
-def width_of(tensor: Tensor) -> int:
-    """The one that `compress` chooses."""
-    return widths_of(tensor.dtype)[0 if tensor.numel() >= _LEAST_SPLIT else -1]
-
-
 def contents_of(tensor: Tensor, based: bool = False, width: int = 0) -> Contents:
     """What `compress` makes of it, unless another width is given."""
-    dtype = tensor.dtype
-    order = order_of(dtype) if based else 0
-    size = tensor.numel() * dtype.itemsize
-    return contents_with(NAMES[dtype], tensor.shape, width or width_of(tensor), size, order)
+    return _contents(tensor.dtype, tensor.shape, based, width)
+
+
+@functools.lru_cache(maxsize=1024)
+def _contents(dtype: torch.dtype, shape: torch.Size, based: bool, width: int) -> Contents:
+    count = math.prod(shape)
+    width = width or widths_of(dtype)[0 if count >= _LEAST_SPLIT else -1]
+    return contents_with(NAMES[dtype], shape, width, count * dtype.itemsize, order_of(dtype) if based else 0)

@@ -13,21 +13,21 @@ from torch import Tensor
 from bitwarp.ops.compiling import use_compiled
 from bitwarp.ops.mailbox import mailbox
 from bitwarp.ops.memory import Pointer
-from bitwarp.ops.register import op
 from bitwarp.ops.status import BAD_DATA, OK, blank_statuses, fake_nothing, fake_status, status_of, worst_of
 from bitwarp.ops.tensors import aligned, as_bytes, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import DTYPES, NAMES, contents_of, order_of, widths_of
 from bitwarp.ops.vlc.headers import check_base, check_rows, read_headers
 from bitwarp.ops.vlc.jobs import Job, batches, paired, reachable
+from bitwarp.ops.vlc.lists import list_op
 from bitwarp.ops.vlc.unpacking import Unpacker, rehearse_unpacking
 from bitwarp.reference.vlc import blob as reference
-from bitwarp.reference.vlc.blob import MOST_STRIPES, header_size
+from bitwarp.reference.vlc.blob import MOST_STRIPES
 from bitwarp.triton_kernels.vlc import decompress
 
 _WRONG_BASE = decompress.WRONG_BASE.value
 
 
-@op("vlc_decompress", mutates=["outs"], syncs=True)
+@list_op("vlc_decompress", mutates=["outs"], syncs=True)
 def decompress_op(
     outs: list[Tensor],
     blobs: list[Tensor],
@@ -40,10 +40,10 @@ def decompress_op(
     bases = paired(outs, bases)
     for i, flags in enumerate(_decompress_on_cpu(outs, blobs, bases, rows, span, exact=True)):
         if flags:
-            _refuse(outs[i], blobs[i], bases[i], rows, span, names.split("\n")[i], flags)
+            refuse(outs[i], blobs[i], bases[i], rows, span, names.split("\n")[i], flags)
 
 
-@op("vlc_decompress_into", mutates=["outs"])
+@list_op("vlc_decompress_into", mutates=["outs"])
 def decompress_into_op(
     outs: list[Tensor], blobs: list[Tensor], bases: list[Tensor | None], rows: Tensor | None, span: int
 ) -> Tensor:
@@ -73,7 +73,7 @@ def _(*tensors: Any) -> Callable:
         if short is not None or any(flags):
             i = next(i for i in range(count) if flags[i]) if short is None else short
             name, own = names.split("\n")[i], flags[i] if short is None else BAD_DATA
-            _refuse(outs[i], blobs[i], paired(outs, bases)[i], rows, span, name, own)
+            refuse(outs[i], blobs[i], paired(outs, bases)[i], rows, span, name, own)
 
     return run
 
@@ -111,13 +111,14 @@ def _plan_filling(tensors: tuple, exact: bool) -> Callable[..., int | None]:
         turns: tuple[list[Job], list[Job]] = [], []
         for slot, base in enumerate(paired(outs, bases)):
             target, blob = aligned(outs[slot]), reachable(blobs[slot], outs[slot])
-            if blob.numel() < header_size(target.ndim):
+            known, based = (target, False) if base is None else (base, True)
+            for turn, width in enumerate(widths_of(known.dtype)):
+                contents = contents_of(known, based, width)
+                turns[turn].append(Job(contents, target, base, blob, slot))
+            if blob.numel() < contents.header_size:
                 return slot
-            known = target if base is None else base
-            for turn, width in zip(turns, widths_of(known.dtype)):  # noqa: B905, as most dtypes have one width
-                turn.append(Job(contents_of(known, base is not None, width), target, base, blob, slot))
 
-        for second, turn in enumerate(turns):
+        for second, turn in enumerate(turns if turns[1] else turns[:1]):
             if rows is None:
                 for batch in batches(turn):
                     unpacker(batch[0]).whole(batch, statuses, exact, second > 0)
@@ -143,9 +144,10 @@ def _of_any_length(job: Job) -> Job:
     )
 
 
-def _refuse(
+def refuse(
     out: Tensor, blob: Tensor, base: Tensor | None, rows: Tensor | None, span: int, name: str, flags: int
 ) -> NoReturn:
+    """Say why this blob got these flags."""
     (contents,) = read_headers([blob], [name])
     check_base(contents, base, name)
     shape = contents.shape if rows is None else (len(out), *contents.shape[1:])

@@ -21,7 +21,8 @@ from bitwarp.triton_kernels.vlc import jobs
 LONE_SIZE = TABLE_WORDS // 2
 
 _COLUMNS = jobs.COLUMNS.value
-_ROW, _LONE_START = struct.Struct(f"<{_COLUMNS}q"), struct.Struct(f"<{4 + _COLUMNS}q")
+_BLOB, _ROOM = 3, 4  # among `Job.row`
+_LONE_START = struct.Struct(f"<{4 + _COLUMNS}q")
 _LONE_HEADER = 8 * LONE_SIZE - _LONE_START.size  # the longest with which a table fits in a launch's arguments
 _NO_WORDS = as_table([])
 
@@ -35,15 +36,17 @@ class Job(NamedTuple):
     blob: Tensor | None
     slot: int
 
-    def columns(self) -> tuple[int, ...]:
+    def row(self) -> tuple:
+        """Its columns, and then its header."""
         contents, data, base, blob, slot = self
         if blob is None:
-            place = 0, 0
+            address = room = 0
         elif blob.is_cuda or not data.is_cuda:
-            place = blob.data_ptr(), blob.numel()
+            address, room = blob.data_ptr(), blob.numel()
         else:
-            place = device_address(blob.data_ptr()), blob.numel()
-        return data.data_ptr(), 0 if base is None else base.data_ptr(), contents.elements, *place, slot
+            address, room = device_address(blob.data_ptr()), blob.numel()
+        old = 0 if base is None else base.data_ptr()
+        return data.data_ptr(), old, contents.elements, address, room, slot, contents.header
 
 
 class Table(NamedTuple):
@@ -55,6 +58,8 @@ class Table(NamedTuple):
     pitch: int
     tiles: int
     stripes: int
+    numbers: np.ndarray | None
+    """What was sent to `memory`."""
 
 
 def blank_job(width: int, based: bool) -> Job:
@@ -84,23 +89,32 @@ def batches(every: Sequence[Job]) -> list[list[Job]]:
 
 def describe(batch: Sequence[Job]) -> Table:
     if len(batch) == 1 and len((contents := batch[0].contents).header) <= _LONE_HEADER:
-        tiles, stripes = contents.tiles or 1, contents.stripes or 1
-        return Table(
-            None, _lone_words(tiles, stripes, batch[0].columns(), contents.header), LONE_SIZE, tiles, stripes
-        )
-    first_tiles = [0, *itertools.accumulate([job.contents.tiles or 1 for job in batch])]
-    first_stripes = [0, *itertools.accumulate([job.contents.stripes or 1 for job in batch])]
-    longest = max([len(job.contents.header) for job in batch])
-    parts = [struct.pack(f"<{2 * len(first_tiles)}q", *first_tiles, *first_stripes)]
-    parts += [_ROW.pack(*job.columns()) + job.contents.header.ljust(longest, b"\0") for job in batch]
-    memory = upload(np.frombuffer(b"".join(parts), np.int64), torch.int64, batch[0].data)
-    return Table(memory, _NO_WORDS, _COLUMNS + longest // 8, first_tiles[-1], first_stripes[-1])
+        return _lone_table(contents.tiles or 1, contents.stripes or 1, batch[0].row())
+    every = [job.contents for job in batch]
+    first_tiles = [0, *itertools.accumulate([each.tiles or 1 for each in every])]
+    first_stripes = [0, *itertools.accumulate([each.stripes or 1 for each in every])]
+    longest = max([len(each.header) for each in every])
+    rows = itertools.starmap(struct.Struct(f"<{_COLUMNS}q{longest}s").pack, map(Job.row, batch))
+    firsts = struct.pack(f"<{2 * len(first_tiles)}q", *first_tiles, *first_stripes)
+    numbers = np.frombuffer(b"".join([firsts, *rows]), np.int64)
+    memory = upload(numbers, torch.int64, batch[0].data)
+    return Table(memory, _NO_WORDS, _COLUMNS + longest // 8, first_tiles[-1], first_stripes[-1], numbers)
 
 
 @functools.lru_cache(maxsize=256)
-def _lone_words(tiles: int, stripes: int, columns: tuple[int, ...], header: bytes) -> tuple[int, ...]:
+def _lone_table(tiles: int, stripes: int, row: tuple) -> Table:
     """A loop meets the same sizes and addresses again and again."""
-    return as_table(memoryview(_LONE_START.pack(0, tiles, 0, stripes, *columns) + header).cast("I").tolist())
+    words = memoryview(_LONE_START.pack(0, tiles, 0, stripes, *row[:-1]) + row[-1]).cast("I").tolist()
+    return Table(None, as_table(words), LONE_SIZE, tiles, stripes, None)
+
+
+def with_blobs(table: Table, blobs: list[Tensor]) -> Pointer:
+    """Send a table again, with a blob on the device for each job."""
+    assert table.numbers is not None
+    numbers = table.numbers.copy()
+    rows = numbers[2 * (len(blobs) + 1) :].reshape(len(blobs), table.pitch)
+    rows[:, _BLOB], rows[:, _ROOM] = list(map(Tensor.data_ptr, blobs)), list(map(Tensor.numel, blobs))
+    return upload(numbers, torch.int64, blobs[0])
 
 
 def reachable(blob: Tensor, tensor: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """The launches that compress tensors to blobs."""
 
 import itertools
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,26 +10,15 @@ from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import mailbox
 from bitwarp.ops.memory import Pointer, Scratch, new_vector, seen_as
 from bitwarp.ops.rehearsal import rehearse
-from bitwarp.ops.vlc.contents import width_of
+from bitwarp.ops.vlc.contents import contents_of
 from bitwarp.ops.vlc.guesses import ClearSpare, new_buffer, trimmed
-from bitwarp.ops.vlc.jobs import LONE_SIZE, Job, Table, blank_job, describe
+from bitwarp.ops.vlc.jobs import LONE_SIZE, Job, Table, blank_job, describe, with_blobs
 from bitwarp.ops.vlc.tuning import GUESSED_FROM, LATER_IN_A_LIST, PACKING
 from bitwarp.triton_kernels.vlc import compress, format, sample
 from bitwarp.triton_kernels.vlc.blob import STRIPE_PITCH
 
 _BYTE_VALUES, _STRIPE_PITCH = format.BYTE_VALUES.value, STRIPE_PITCH.value
 _SIZE_AT = format.SIZE_WORD.value // 2  # in a header, as int64s
-
-
-class _Chosen(NamedTuple):
-    """The first arguments of the kernels that measure and pack."""
-
-    jobs: Pointer
-    num_jobs: int
-    pitch: int
-    stripes: Pointer
-    entries: Pointer
-    posts: Pointer
 
 
 class Packer:
@@ -51,29 +39,10 @@ class Packer:
         )
         self._pack_again = self._pack.variant("with no status")
 
-    def _begin(self, table: Table, num_jobs: int, like: Tensor, guesses: Pointer = None) -> _Chosen:
-        memory, words, pitch, tiles, stripes = table
-        sizes = LONE_SIZE, stripes * _STRIPE_PITCH, stripes * self._entries, tiles + num_jobs
-        lone, schemes, entries, posts = self._scratch(like, *sizes)
-        jobs = lone if memory is None else memory
-        launch = self._choose if guesses is None else self._choose_and_guess
-        launch(stripes, jobs, num_jobs, pitch, words, schemes, entries, posts, guesses)
-        return _Chosen(jobs, num_jobs, pitch, schemes, entries, posts)
-
     def into(self, batch: list[Job], statuses: Pointer) -> None:
         """Fill the jobs' own blobs, with one pass and no sync."""
         table = describe(batch)
-        self._pack(table.tiles, *self._begin(table, len(batch), batch[0].data), statuses, 0, 0)
-
-    def play(self, job: Job, way: str) -> None:
-        """Make the slow launches of `into`, `by_measure` or `by_guess`, with no sync between them."""
-        numbers, statuses = (job.data.new_empty(0, dtype=each) for each in (torch.int64, torch.int32))
-        chosen = self._begin(describe([job]), 1, job.data, numbers if way == "guess" else None)
-        if way == "measure":
-            self._pack_again(0, *chosen, None, 0, 0)
-            self._measure(0, *chosen, numbers)
-        else:
-            self._pack(0, *chosen, statuses, 0, 0)
+        self._write(table, self._begin(table, len(batch), batch[0].data), statuses)
 
     def by_measure(self, batch: list[Job], blobs: list[Tensor]) -> None:
         """Fill the jobs' slots of `blobs`, with two passes over the data and one sync."""
@@ -85,10 +54,9 @@ class Packer:
             for job in batch:
                 blob = blobs[job.slot] = new_vector(like, sizes[job.slot], torch.uint8)
         if table.memory is None:
-            self._pack_again(table.tiles, *chosen, None, blob.data_ptr(), blob.numel())
+            self._write(table, chosen, None, blob)
         else:
-            filled = describe([job._replace(blob=blobs[job.slot]) for job in batch])
-            self._pack_again(table.tiles, *chosen._replace(jobs=filled.memory), None, 0, 0)
+            self._write(table, (with_blobs(table, [blobs[job.slot] for job in batch]), *chosen[1:]), None)
 
     def by_guess(self, job: Job) -> Tensor:
         """The blob, with one pass as a rule, and two syncs."""
@@ -96,15 +64,39 @@ class Packer:
         with mailbox(like, table.stripes) as box:
             chosen = self._begin(table, 1, like, box.numbers)
             blob = new_buffer(like, job.contents.header_size + sum(box.read()[0][: table.stripes]))
-            self._pack(table.tiles, *chosen, box.statuses, blob.data_ptr(), blob.numel())
+            self._write(table, chosen, box.statuses, blob)
             self._clear_spare(blob, seen_as(blob, torch.int64), _SIZE_AT, box.numbers)
             size = box.read()[0][0]
         if size <= blob.numel():
             return trimmed(blob, size)
         del blob  # before its like is allocated
         blob = new_vector(like, size, torch.uint8)
-        self._pack_again(table.tiles, *chosen, None, blob.data_ptr(), size)
+        self._write(table, chosen, None, blob)
         return blob
+
+    def play(self, job: Job, way: str) -> None:
+        """Make the slow launches of `into`, `by_measure` or `by_guess`, with no sync between them."""
+        numbers, statuses = (job.data.new_empty(0, dtype=each) for each in (torch.int64, torch.int32))
+        chosen = self._begin(table := describe([job]), 1, job.data, numbers if way == "guess" else None)
+        self._write(table, chosen, None if way == "measure" else statuses)
+        if way == "measure":
+            self._measure(table.tiles, *chosen, numbers)
+
+    def _begin(self, table: Table, num_jobs: int, like: Tensor, guesses: Pointer = None) -> tuple:
+        """Choose the schemes. Return the first arguments of the kernels that measure and pack."""
+        memory, words, pitch, tiles, stripes, _ = table
+        sizes = LONE_SIZE, stripes * _STRIPE_PITCH, stripes * self._entries, tiles + num_jobs
+        lone, schemes, entries, posts = self._scratch(like, *sizes)
+        jobs = lone if memory is None else memory
+        launch = self._choose if guesses is None else self._choose_and_guess
+        launch(stripes, jobs, num_jobs, pitch, words, schemes, entries, posts, guesses)
+        return jobs, num_jobs, pitch, schemes, entries, posts
+
+    def _write(self, table: Table, chosen: tuple, statuses: Pointer, blob: Tensor | None = None) -> None:
+        """With no statuses, an earlier pass has found the tiles' ends. `blob` is for a job with none."""
+        launch = self._pack_again if statuses is None else self._pack
+        address, room = (0, 0) if blob is None else (blob.data_ptr(), blob.numel())
+        launch(table.tiles, *chosen, statuses, address, room)
 
 
 def guessed_from(tensors: list[Tensor]) -> int:
@@ -119,7 +111,7 @@ def rehearse_packing(calls: list[tuple[list[Tensor], list[Tensor | None]]], into
         least = guessed_from(tensors)
         for tensor, base in itertools.zip_longest(tensors, bases):
             way = "into" if into else "measure" if tensor.nbytes < least else "guess"
-            kinds.add((width_of(tensor), base is not None, way))
+            kinds.add((contents_of(tensor).width, base is not None, way))
     rehearse(_play, calls[0][0][0], sorted(kinds, reverse=True))
 
 

@@ -14,6 +14,8 @@ SAMPLED_TILES = 512  # of a stream, at least
 # By width, the cap on registers and the shared memory that pack fastest on an H100.
 PACKING = {1: (96, 36608), 2: (96, 36608), 4: (128, 47 << 10), 8: (168, 47 << 10)}
 CODES_PER_LAUNCH = 4096  # each may take about 4 KiB of scratch memory
+# Tensors of a list that must be copied: how many pay for a copy in common, the bytes of each, and of all.
+LEAST_COPIED_TOGETHER, LARGEST_COPIED_TOGETHER, COPIED_AT_ONCE = 8, 1 << 20, 32 << 20
 HEADROOM = 1.08  # tiles vary about their typical size
 MOST_REGISTERS = 128
 # By the width of an element: the rooms, and the registers below which the unpacking loops would spill.

@@ -57,7 +57,7 @@ class Unpacker:
         self, batch: Sequence[Job], statuses: Pointer, row_size: int, exact: bool, second: bool
     ) -> tuple[int, tuple]:
         """Open the blobs. Return their tiles, and the first arguments of the kernels that unpack them."""
-        memory, words, pitch, tiles, stripes = describe(batch)
+        memory, words, pitch, tiles, stripes, _ = describe(batch)
         sizes = LONE_SIZE, len(batch) * _OPENED_PITCH, stripes * _STRIPE_PITCH, stripes * self._tables
         lone, opened, schemes, tables = self._scratch(batch[0].data, *sizes)
         jobs = lone if memory is None else memory, len(batch), pitch

@@ -10,7 +10,7 @@ import torch
 
 import version1
 from bitwarp import Status, vlc
-from bitwarp.ops.vlc import decompress
+from bitwarp.ops.vlc import decompress, headers
 from bitwarp.ops.vlc.unpacking import Unpacker
 from bitwarp.reference.vlc import blob as reference
 from bitwarp.reference.vlc.head import pad
@@ -30,6 +30,7 @@ def forbid_results(monkeypatch):
         "new_empty",
         lambda x, size, **k: pytest.fail("allocated") if size else new(x, size, **k),
     )
+    monkeypatch.setattr(headers, "new_tensor", lambda *args: pytest.fail("allocated"))
 
 
 @functools.cache
