@@ -100,7 +100,7 @@ def _check_overlaps(outs: dict[str, Tensor], bases: list[Tensor | None]) -> bool
     """Refuse outs that overlap, unless the op can see that. Return whether one lies in a base."""
     given = [each for each in bases if each is not None]
     identities = {_identity(each) for each in given}
-    in_place = bool(given) and any(_identity(out) in identities for out in outs.values())
+    in_place = len(given) > 0 and any(_identity(out) in identities for out in outs.values())
     tensors, names = [*outs.values(), *given], list(outs)
     is_copied = in_place or not all(each.is_contiguous() for each in tensors)
     if is_copied and len(tensors) > 1 and all(map(_has_address, tensors)):
