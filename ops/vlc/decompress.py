@@ -112,9 +112,9 @@ def _plan_filling(tensors: tuple, exact: bool) -> Callable[..., int | None]:
         for slot, base in enumerate(paired(outs, bases)):
             target, blob = aligned(outs[slot]), reachable(blobs[slot], outs[slot])
             known, based = (target, False) if base is None else (base, True)
-            for turn, width in enumerate(widths_of(known.dtype)):
+            for nth, width in enumerate(widths_of(known.dtype)):
                 contents = contents_of(known, based, width)
-                turns[turn].append(Job(contents, target, base, blob, slot))
+                turns[nth].append(Job(contents, target, base, blob, slot))
             if blob.numel() < contents.header_size:
                 return slot
 
