@@ -7,15 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops.bucket.tuning import COMBINED_AT_ONCE, NARROW_COLUMNS
+from bitwarp.ops.bucket.tuning import COMBINED_AT_ONCE, LONGEST_COLUMN_STEP, NARROW_COLUMNS
 from bitwarp.ops.gpu import can_start_early
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.register import op
-from bitwarp.ops.tensors import aligned, ceil_div
+from bitwarp.ops.tensors import aligned, ceil_div, contiguous
 from bitwarp.reference import bucket as reference
 from bitwarp.triton_kernels.bucket import combine
 
 _VALUES, _VECTOR = combine.VALUES.value, 8  # values
+_NARROW = _VALUES // 2  # the most in a row that shares its program
+_COLUMNS_BY_WIDTH = [
+    next((each for each in NARROW_COLUMNS if each >= width), NARROW_COLUMNS[-1])
+    for width in range(_NARROW + 1)
+]
 
 
 @op("bucket_combine")
@@ -59,26 +64,39 @@ def _(x: Tensor, order: Tensor, slots: Tensor) -> Tensor:
     return x.new_empty((order.shape[0], x.shape[1]))
 
 
+def _for_reading(rows: Tensor, width: int, are_reread: bool) -> tuple[Tensor, int, int, int]:
+    """The rows or a copy, their strides, and the kernel's `MULTIPLE`.
+
+    One pass over a view costs less than a copy, even value by value, if a row's values lie close together.
+    That takes wide rows: given several strided ones, Triton may lay a warp across them.
+    """
+    row_step, column_step = rows.stride()
+    if column_step == 1 and not (width % _VECTOR or row_step % _VECTOR or rows.data_ptr() % 16):
+        return rows, row_step, 1, _VECTOR
+    if are_reread or width <= _NARROW or column_step > LONGEST_COLUMN_STEP:
+        return aligned(rows), width, 1, 1 if width % _VECTOR else _VECTOR
+    return rows, row_step, column_step, 1
+
+
 def _plan(rows: Tensor) -> Callable:
     early = can_start_early(rows)
 
     @functools.cache
-    def launch(columns: int, multiple: int, at_once: int) -> Launch:
-        return Launch(combine.combine_rows, early=early, COLUMNS=columns, MULTIPLE=multiple, AT_ONCE=at_once)
+    def launch(columns: int, step: int, multiple: int, at_once: int) -> Launch:
+        # Two threads a token at least, or Triton passes the slots through shared memory, a row at a time.
+        warps = max(4, 2 * (_VALUES // columns) // 32)
+        constants: dict[str, Any] = {"COLUMN_STEP": step, "MULTIPLE": multiple, "AT_ONCE": at_once}
+        return Launch(combine.combine_rows, num_warps=warps, early=early, COLUMNS=columns, **constants)
 
     def run(rows: Tensor, slots: Tensor, weights: Any, status: Any, choices: int, copies: int = 1) -> Tensor:
         (num_rows, width), tokens = rows.shape, slots.shape[0]
         y = rows.new_empty(size=(tokens, width))
-        columns = NARROW_COLUMNS if width <= _VALUES // 2 else _VALUES
-        chosen = launch(columns, 1 if width % _VECTOR else _VECTOR, COMBINED_AT_ONCE if choices > 1 else 1)
-        operands = (
-            aligned(rows),
-            slots.contiguous(),
-            None if weights is None else weights.contiguous(),
-            status,
-        )
+        rows, row_step, column_step, multiple = _for_reading(rows, width, tokens * choices > num_rows)
+        columns = _COLUMNS_BY_WIDTH[width] if width <= _NARROW else _VALUES
+        chosen = launch(columns, column_step, multiple, COMBINED_AT_ONCE if choices > 1 else 1)
+        operands = rows, contiguous(slots), None if weights is None else contiguous(weights), status
         programs = ceil_div(tokens, _VALUES // columns) * ceil_div(width, columns)
-        chosen(programs, *operands, y, num_rows, width, tokens, choices, copies)
+        chosen(programs, *operands, y, num_rows, width, row_step, tokens, choices, copies)
         return y
 
     return run

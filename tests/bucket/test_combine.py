@@ -24,7 +24,7 @@ def test_the_reference_is_torchs_embedding_bag():
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
-@pytest.mark.parametrize(("width", "choices"), [(24, 1), (1031, 5)])
+@pytest.mark.parametrize(("width", "choices"), [(8, 2), (24, 1), (1031, 5)])
 def test_each_dtype(anywhere, dtype, width, choices):
     rows = small_integers(6, width).to(anywhere, dtype)
     slots = torch.randint(-1, 6, (3, choices)).to(anywhere)
@@ -57,6 +57,33 @@ def test_views_and_narrow_slots(device, view):
     rows, slots = small_integers(5, 16).to(device), torch.randint(-1, 5, (4, 2), dtype=torch.int8).to(device)
     weights = small_integers(4, 2).to(device)
     assert torch.equal(bucket.combine(*map(view, [rows, slots, weights])), expected(rows, slots, weights))
+
+
+@pytest.mark.parametrize("width", [3, 8, 16, 32, 72])
+@pytest.mark.parametrize("tokens", [130, *on_gpu(100_001)])
+def test_narrow_rows_in_several_programs(device, width, tokens):
+    rows, slots = small_integers(99, width).to(device), torch.randint(99, (tokens, 3)).to(device)
+    assert torch.equal(bucket.combine(rows, slots), rows[slots].sum(1))
+
+
+VIEWS = {
+    "misaligned": misaligned,
+    "strided": strided,
+    "transposed": lambda rows: rows.T.contiguous().T,
+    "sliced": lambda rows: functional.pad(rows, (8, 8))[:, 8:-8],
+    "sliced oddly": lambda rows: functional.pad(rows, (0, 3))[:, :-3],
+    "one row": lambda rows: rows[:1].expand_as(rows),
+    "one column": lambda rows: rows[:, :1].expand_as(rows),
+}
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_of_wide_and_narrow_rows_read_once_or_more(device, view):
+    for width, tokens in (1032, 3), (1032, 4), (16, 3):
+        rows = VIEWS[view](small_integers(6, width).to(device))
+        slots = torch.randint(6, (tokens, 2)).to(device)
+        assert torch.equal(bucket.combine(rows, slots), rows[slots].sum(1))
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.uint32])

@@ -5,13 +5,13 @@ With one slot a token and no weights it gathers rows, which is the way there.
 
 import triton.language as tl
 
-from bitwarp.triton_kernels import ptx
+from bitwarp.triton_kernels import ptx, strided
 from bitwarp.triton_kernels.entry import kernel
 
 VALUES = tl.constexpr(1024)  # of y, for one program
 
 
-@kernel(any_alignment=["slots_ptr", "weights_ptr", "status_ptr"])
+@kernel(any_alignment=["rows_ptr", "slots_ptr", "weights_ptr", "status_ptr"])
 def combine_rows(
     rows_ptr,
     slots_ptr,
@@ -20,20 +20,27 @@ def combine_rows(
     y_ptr,
     num_rows: tl.int64,
     width: tl.int64,
+    row_step: tl.int64,
     tokens: tl.int64,
     choices: tl.int32,
     copies: tl.int64,
     COLUMNS: tl.constexpr,
+    COLUMN_STEP: tl.constexpr,
     MULTIPLE: tl.constexpr,
     AT_ONCE: tl.constexpr,
 ):
     """One program owns `COLUMNS` columns of a few tokens, and loads `AT_ONCE` rows for each.
 
-    Lone slots are divided by `copies`, and the width is a multiple of `MULTIPLE`. A slot of -1 adds nothing,
-    and any other that names no row gives NaN. So do all if there is a status, and it isn't zero.
+    Lone slots are divided by `copies`. A slot of -1 adds nothing, and any other that names no row gives NaN.
+    So do all if there is a status, and it isn't zero.
+
+    The steps are the strides of `rows`. A `MULTIPLE` over 1 promises that they are whole vectors: it divides
+    the width and the step between rows, and each row is contiguous from a 16-byte boundary.
     """
     SUM: tl.constexpr = tl.float64 if y_ptr.dtype.element_ty == tl.float64 else tl.float32
-    width = width // MULTIPLE * MULTIPLE
+    if MULTIPLE > 1:
+        rows_ptr = strided.aligned(rows_ptr)
+        width, row_step = width // MULTIPLE * MULTIPLE, row_step // MULTIPLE * MULTIPLE
     across, program = tl.cdiv(width, COLUMNS), tl.program_id(0).to(tl.int64)
     token = program // across * (VALUES // COLUMNS) + tl.arange(0, VALUES // COLUMNS)[:, None]
     column = program % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
@@ -45,7 +52,8 @@ def combine_rows(
             slot = tl.where(is_chosen, tl.load(slots_ptr + at, is_chosen, 0).to(tl.int64), -1)
             is_row = (slot >= 0) & (slot < num_rows * copies)
             row = slot if AT_ONCE > 1 else slot // copies
-            values = tl.load(rows_ptr + row * width + column, is_row & (column < width), 0.0).to(SUM)
+            values_ptr = rows_ptr + row * row_step + column * COLUMN_STEP
+            values = tl.load(values_ptr, is_row & (column < width), 0.0).to(SUM)
             weight = 1.0 if weights_ptr is None else tl.load(weights_ptr + at, is_chosen, 0.0).to(SUM)
             total += values * tl.where(is_row, weight, tl.where(slot == -1, 0.0, float("nan")))
         first += AT_ONCE
