@@ -27,7 +27,7 @@ from bitwarp.ops.rabin.ends import (
     read_note,
 )
 from bitwarp.ops.rabin.offsets import as_int64, find_bad_offset
-from bitwarp.ops.tensors import ceil_div, to_bytes
+from bitwarp.ops.tensors import ceil_div, contiguous, to_bytes
 from bitwarp.reference import redundancy as reference
 from bitwarp.triton_kernels.rabin.redundancy import chains, measure, store, unpack
 from bitwarp.triton_kernels.rabin.redundancy.notes import SUM
@@ -83,7 +83,7 @@ class _DecodeBatch(EndSteps):
     def fill(self, status: Pointer, size: Pointer, out: tuple, *args: Tensor) -> tuple:
         """Check the wire, and fill the packets' offsets. Return the call, and scratch for so many bytes."""
         (data, offsets), (wire, wire_offsets, ring, state) = out, args
-        wire, wire_offsets = wire.contiguous(), as_int64(wire_offsets)
+        wire, wire_offsets = contiguous(wire), as_int64(wire_offsets)
         wire_size, packets = wire.numel(), wire_offsets.numel() - 1
         pieces = count_pieces(packets, wire_size) or 1
         notes, findings = _for_checks(wire, NOTES, 3 * pieces)
