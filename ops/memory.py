@@ -1,7 +1,8 @@
 """A call's memory: its results, and one block of scratch.
 
 Making a tensor takes 1 to 2 us, even a view. So kernels get parts of the block, and tensors seen as another
-dtype, as bare addresses. The interpreter needs tensors, and checks their bounds better if they lie apart.
+dtype, as bare addresses. Triton's launcher also asks the driver about each tensor that it gets, and about no
+address. The interpreter needs tensors, and checks their bounds better if they lie apart.
 """
 
 import functools
@@ -66,14 +67,18 @@ def seen_as(values: Pointer, dtype: torch.dtype) -> Pointer:
     return address
 
 
+def as_bytes(tensor: Tensor) -> Tensor:
+    """A contiguous tensor's memory, as a flat uint8 view."""
+    return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
+
+
 def as_tensor(values: Pointer, *shape: int) -> Tensor:
     """The start of contiguous memory as a tensor of this shape, for the few steps that torch's ops do."""
     owner = values
     while isinstance(owner, Address):
         owner = owner.owner
     start = values.data_ptr() - owner.data_ptr()
-    whole = owner.as_strided([owner.numel()], [1]).view(torch.uint8)
-    own = whole[start : start + math.prod(shape) * values.dtype.itemsize]
+    own = as_bytes(owner)[start : start + math.prod(shape) * values.dtype.itemsize]
     return own.view(values.dtype).view(shape)
 
 
@@ -81,22 +86,23 @@ class Scratch:
     """Arrays of these dtypes. Each call gives their sizes, and gets them from one allocation."""
 
     def __init__(self, *dtypes: torch.dtype) -> None:
-        self._dtypes, self._types = dtypes, [_address_type(dtype) for dtype in dtypes]
-        self._widths = [dtype.itemsize for dtype in dtypes]
+        self._dtypes = dtypes
+        # Numbered beforehand, as a `zip` in each call would take longer than a short loop.
+        self._widths = list(enumerate(dtype.itemsize for dtype in dtypes))
+        self._types = list(enumerate(map(_address_type, dtypes)))
 
     def __call__(self, like: Tensor, *sizes: int) -> list[Pointer]:
         if _INTERPRETED:
             return [new_vector(like, *each) for each in zip(sizes, self._dtypes, strict=True)]
-        offsets, end = [], 0
-        for size, width in zip(sizes, self._widths):  # noqa: B905, as the keyword takes 0.2 us
-            offsets.append(end)
-            end += size * width + _LINE - 1 & -_LINE
+        parts: list[Any] = [*sizes]
+        end = 0
+        for i, width in self._widths:  # each size gives way to an offset, and that to an address
+            parts[i], end = end, end + (parts[i] * width + _LINE - 1 & -_LINE)
         block = new_vector(like, end + 1, torch.uint8)  # so that an empty last part lies inside it
-        start, parts = block.data_ptr(), []
-        for offset, kind in zip(offsets, self._types):  # noqa: B905
-            part = kind(start + offset)
+        start = block.data_ptr()
+        for i, kind in self._types:
+            parts[i] = part = kind(start + parts[i])
             part.owner = block
-            parts.append(part)
         return parts
 
 
@@ -112,7 +118,7 @@ def named_scratch(**dtypes: torch.dtype) -> Callable[..., SimpleNamespace]:
         if _INTERPRETED:
             return SimpleNamespace(**{name: new_vector(like, parts[name], dtypes[name]) for name in dtypes})
         end = 0
-        for name, width in widths:  # each size gives way to an offset, and that to an address
+        for name, width in widths:
             parts[name], end = end, end + (parts[name] * width + _LINE - 1 & -_LINE)
         block = new_vector(like, end + 1, torch.uint8)
         start = block.data_ptr()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bitwarp.ops.copies import copy_by_tiles
+from bitwarp.ops.memory import as_bytes
 
 INT64_MAX = (1 << 63) - 1
 INT_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -63,11 +64,6 @@ def upload(values: Any, dtype: torch.dtype, like: Tensor) -> Tensor:
 def joined(tensors: Sequence[Tensor]) -> Tensor:
     """`torch.cat`, but with no copy of a single tensor."""
     return tensors[0] if len(tensors) == 1 else torch.cat(tuple(tensors))
-
-
-def as_bytes(tensor: Tensor) -> Tensor:
-    """A contiguous tensor's memory, as a flat uint8 view."""
-    return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
 
 
 def to_bytes(tensor: Tensor) -> bytes:

@@ -76,9 +76,9 @@ class _Router(Steps):
         self._small = Launch(route.route_small, num_warps=SMALL_THREADS // 32)
         self._least_programs = min(block, PADDING_PROGRAMS)
 
-        dtype = torch.int64 if self._as_signed else ids.dtype
-        self._sort = TiledSort(dtype, [torch.int64], None, num_buckets + 1, "ids")
-        self._scratch = Scratch(torch.int64, torch.int64)
+        self._dtype = torch.int64 if self._as_signed else ids.dtype
+        self._sort = TiledSort(self._dtype, [torch.int64], None, num_buckets + 1, "ids")
+        self._scratch = Scratch(torch.int64, torch.int64, torch.int64)
         self._pad, self._spread = Launch(route.pad_buckets, num_warps=8), Launch(route.spread_ids)
 
     def allocate(self, ids: Tensor) -> _Result:
@@ -97,15 +97,16 @@ class _Router(Steps):
     def fill(self, status: Pointer, length: Pointer, out: _Result, ids: Tensor) -> None:
         ids = ids.contiguous()
         count, capacity, buckets = ids.numel(), out[0].numel(), self._num_buckets
-        keys = seen_as(ids, torch.int64) if self._as_signed else ids
         if 0 < count <= self._small_ids:
+            keys = seen_as(ids, torch.int64) if self._as_signed else ids
             programs = max(ceil_div(count, SMALL_THREADS), self._least_programs)
             self._small(
                 programs, keys, out, status, length, count, buckets, self._lowest, self._block, capacity
             )
         elif count:
-            order, packed = self._scratch(ids, count, buckets + 2)
-            self._sort(ids, keys, (None,), (order,), packed, (self._lowest, buckets - 1, 0), status)
+            keys = seen_as(ids, self._dtype)
+            order, packed, tables = self._scratch(ids, count, buckets + 2, self._sort.tables_size(ids))
+            self._sort(ids, keys, (None,), (order,), packed, (self._lowest, buckets - 1, 0), status, tables)
             programs = ceil_div(capacity, prepare.CLEARED.value) if capacity > count else 1
             self._pad(programs, packed, out, length, count, buckets, self._block, capacity)
             self._spread(ceil_div(count, route.SPREAD.value), keys, order, packed, out, count, buckets)

@@ -18,6 +18,10 @@ _SCANS = _RADIX // count.SCAN_DIGITS.value
 _BANDED_TILES, _IN_GROUP = count.BAND.value**2, count.IN_GROUP.value
 
 
+def _tables_size(tiles: int) -> int:
+    return _IN_GROUP + tiles * _RADIX // 2
+
+
 class TiledSort:
     """A sort of many rows, in columns of these integer types. `keys_column` holds the keys, if any does.
 
@@ -45,6 +49,11 @@ class TiledSort:
         self._spares = (*self._widths, 1)[: len(spare)]  # their widths
         self._kind, self._columns = kind, columns
         self._passes: dict[tuple[int, bool], list[_Pass]] = {}
+
+    def tables_size(self, like: Tensor) -> int:
+        """The int64s that a caller may give as `tables`, to save a sort of one pass its only allocation."""
+        rows = like.numel()
+        return 0 if self._spares else _tables_size((rows - 1) // self._choose_passes(like, rows)[0].tile + 1)
 
     def _choose_passes(self, like: Tensor, rows: int) -> list["_Pass"]:
         """By the size of the input, and then by whether its tiles are few enough for bands."""
@@ -79,17 +88,19 @@ class TiledSort:
         offsets: Pointer,
         bounds: Bounds,
         status: Pointer,
+        tables: Pointer = None,
     ) -> None:
         """`like` has an element for each row."""
         rows = like.numel()
         passes = self._choose_passes(like, rows)
         tiles = (rows - 1) // passes[0].tile + 1
-        size, (found, searched) = _IN_GROUP + tiles * _RADIX // 2, ranges_to_find(rows, bounds)
+        found, searched = ranges_to_find(rows, bounds)
         if not self._spares:
-            self._start(found, keys, tables := new_vector(like, size, torch.int64), searched, 1)
+            tables = new_vector(like, _tables_size(tiles), torch.int64) if tables is None else tables
+            self._start(found, keys, tables, searched, 1)
             return passes[0](keys, sources, targets, tables, offsets, status, found, rows, tiles, bounds)
 
-        tables, *spare = self._scratch(like, size, *[rows * width for width in self._spares])
+        tables, *spare = self._scratch(like, _tables_size(tiles), *[rows * width for width in self._spares])
         self._start(found, keys, tables, searched, 2)
         shared = tables, offsets, status, found, rows, tiles, bounds
         column = self._keys_column

@@ -11,7 +11,7 @@ from bitwarp.ops.clmad.verdicts import assembler
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
-from bitwarp.ops.memory import Pointer, named_scratch, new_vector
+from bitwarp.ops.memory import Pointer, named_scratch, new_vector, seen_as
 from bitwarp.ops.rabin.ends import (
     END_FORMS,
     NOTES,
@@ -86,13 +86,22 @@ class _EncodeBatch(EndSteps):
 
     def fill(self, status: Pointer, wire_size: Pointer, out: tuple, *args: Tensor) -> Any:
         """Find the matches, and fill the wire's offsets. Only `send` changes what the encoder remembers."""
-        (wire, wire_offsets), (data, offsets, ring, index, state) = out, args
-        data, offsets = batch = aligned(data), as_int64(offsets)
-        size, packets, store_size, entries = data.numel(), offsets.numel() - 1, ring.numel(), index.numel()
+        (wire, wire_offsets), (ring, index, state) = out, args[2:]
+        batch = aligned(args[0]), as_int64(args[1])
+        size, packets, store_size, entries = (
+            batch[0].numel(),
+            batch[1].numel() - 1,
+            ring.numel(),
+            index.numel(),
+        )
+        data, offsets = (
+            seen_as(batch[0], torch.uint8),
+            seen_as(batch[1], torch.int64),
+        )  # for six launches each
         pieces, cells, slots = count_pieces(packets, size), size // _CELL + 1, size // _SHORTEST
         tiles, blocks, tallied = size // _TILE + 1, (cells - 1) // _CELLS + 1, 2 * pieces + 1
         own = _scratch(
-            data,
+            batch[0],
             bitmap=tiles * _TILE // 32,
             counts=tiles * _SEGMENTS + 1,
             firsts=2 * cells,
