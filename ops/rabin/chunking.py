@@ -14,7 +14,7 @@ from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, new_vector
 from bitwarp.ops.rabin.hits import FindHits, gear_scan, rabin_scan
 from bitwarp.ops.rabin.offsets import CheckOffsets, PacketSteps, as_int64, refuse_bad_offsets
-from bitwarp.ops.rabin.tuning import CHUNKS_PER_REGION, FOLDED_REGION, FOLDED_REGIONS, LEAST_REGION
+from bitwarp.ops.rabin.tuning import CHUNKS_PER_REGION, LEAST_REGION, SUMMARIZED_REGION, SUMMARIZED_REGIONS
 from bitwarp.ops.status import copy_what_fits
 from bitwarp.ops.steps import Prepare
 from bitwarp.ops.tensors import aligned, ceil_div, to_bytes
@@ -112,9 +112,9 @@ class _Chunker(PacketSteps):
         span = max(LEAST_REGION, CHUNKS_PER_REGION * min(shortest + self._gap, longest))
         regions = size // span + max(files, 1)
         band = ceil_div(span, shortest) * shortest
-        bands = size // band if span <= max(FOLDED_REGION, size // FOLDED_REGIONS) else 0
-        folds = bands * (shortest // 64 + 2)  # in int64: room for a band's kind and a row
-        bits, ranks, tables = self._find_hits(aligned(data), _TABLE_WORDS * regions + 1 + folds)
+        bands = size // band if span <= max(SUMMARIZED_REGION, size // SUMMARIZED_REGIONS) else 0
+        summaries = bands * (shortest // 64 + 2)  # in int64: room for a band's kind and a row
+        bits, ranks, tables = self._find_hits(aligned(data), _TABLE_WORDS * regions + 1 + summaries)
         sizes = size, files, shortest, longest, span, regions, band, bands
         chain = (bits, ranks), tables, offsets, status, *sizes
         self._guess(regions, *chain)

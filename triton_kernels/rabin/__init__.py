@@ -5,7 +5,7 @@ flat buffer in a `bitmap`. That is `scan`, which rolls a `spec`'s fingerprint by
 or `gear`, for Xet's hash. Three jobs start from the bitmap:
 
     collect      each packet's fingerprints
-    cuts         the ends of content-defined chunks, with the help of `columns`
+    cuts         the ends of content-defined chunks, with the help of `walking` and `columns`
     redundancy   references in place of the bytes that a link has carried before
 
 The rest needs no scan:

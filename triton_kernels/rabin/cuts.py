@@ -13,8 +13,8 @@ regions of `span` bytes. One program, a single warp, owns a region:
 
 In most data two chains soon meet and then agree, so nearly every jump is to the next region. In repeated
 records, several chains run side by side for good. The guesses then fall on all of them, so a jump passes
-about as many regions as there are chains. Chunks of one length, as in zeros, are passed many at a time,
-and `guess_entries` also makes the table by which `columns` passes thousands.
+about as many regions as there are chains. `walking.py` has the steps of a walk, and `guess_entries` also
+makes the summaries by which `columns.py` lengthens them.
 
 A file's regions are numbered from its own number plus `its offset // span`. That leaves it enough numbers,
 and those left over are empty. Without offsets, the buffer is one file.
@@ -32,15 +32,15 @@ import triton.language as tl
 from bitwarp.triton_kernels import ptx, search, status
 from bitwarp.triton_kernels.entry import kernel
 from bitwarp.triton_kernels.interpreter import INTERPRETED
-from bitwarp.triton_kernels.rabin import columns
-from bitwarp.triton_kernels.rabin.bitmap import FULL, SEGMENT, SPARSE, density, find_next, is_hit, rank
+from bitwarp.triton_kernels.rabin import columns, walking
 from bitwarp.triton_kernels.scramble import scramble
 
-_WRITTEN = tl.constexpr(256)  # ends at a time
 _MILESTONES = tl.constexpr(7)  # an odd number
-TABLE_WORDS = tl.constexpr(4 + 2 * _MILESTONES)  # for each region. Then come the total, and the folds
-# The interpreter's are small, so that short inputs exceed them.
-_TRIED = tl.constexpr(4 if INTERPRETED else 128)  # chunks of the least size at a time
+TABLE_WORDS = tl.constexpr(4 + 2 * _MILESTONES)  # for each region. Then come the total, and the summaries
+# A jump looks down a column for up to so many times the chunks that it has passed. Most end in the next
+# region, and would only lose time by looking.
+_FORESIGHT = tl.constexpr(16)
+# The interpreter's are few, so that short inputs exceed them.
 _DOUBLINGS = tl.constexpr(3 if INTERPRETED else 11)
 _LINKED = tl.constexpr(2**_DOUBLINGS.value)  # regions at a time
 
@@ -68,9 +68,24 @@ def _milestones(tables_ptr, region):
 
 
 @triton.jit
-def _folds(tables_ptr, regions, shortest, band, bands):
+def _leave_milestone(tables_ptr, region, turn, pitch, cut, count):
+    """At each turn that is a multiple of `pitch`. Returns the pitch, which keeps them evenly spread.
+
+    It doubles when all places are taken. As their number is odd, new milestones then replace just those whose
+    turns are no longer a multiple.
+    """
+    if turn & (pitch - 1) == 0:
+        cuts_ptr, passed_ptr = _milestones(tables_ptr, region)
+        tl.store(cuts_ptr + turn % _MILESTONES, cut)
+        tl.store(passed_ptr + turn % _MILESTONES, count)
+        pitch = tl.where(turn == pitch * _MILESTONES, pitch * 2, pitch)
+    return pitch
+
+
+@triton.jit
+def _summaries(tables_ptr, regions, shortest, band, bands):
     ptr = (tables_ptr + regions * TABLE_WORDS + 1).to(tl.pointer_type(tl.int32))
-    return columns.Folds(ptr, shortest, band, bands)
+    return columns.Summaries(ptr, shortest, band, bands)
 
 
 @triton.jit
@@ -100,86 +115,6 @@ def _start_of(region, file, span):
     return tl.minimum(file.start + tl.maximum(region - file.first_region, 0) * span, file.stop)
 
 
-@triton.jit
-def _count_alike(hits, size, length, start, shortest, MOST: tl.constexpr):
-    """How many chunks in a row from `start` end with a hit at this length. It tries `MOST` at once.
-
-    A hit from `shortest` on would end one sooner. That is None if it is the length.
-    """
-    chunk = tl.arange(0, MOST)
-    last = tl.minimum(start + (chunk + 1) * length - 1, size)
-    alike = (last < size) & is_hit(hits[0], last)
-    if shortest is not None:
-        alike &= rank(hits[0], hits[1], last - (length - shortest)) == rank(hits[0], hits[1], last)
-    return tl.min(tl.where(alike, MOST, chunk)).to(tl.int64)
-
-
-@triton.jit
-def _next_chunks(hits, folds, size, shortest, longest, start, far, last_length, length_before):
-    """The length of the chunk from `start`, and how many in a row are sure to have that length.
-
-    Where every window is a hit, as in zeros, or none is, that passes the whole stretch in one step. If one
-    longer chunk has ended a run of the shortest, it tries those again without a search, and may find none.
-    With `folds`, it follows a long run down its column, up to `far`.
-    """
-    hit, resumes = start + shortest - 1, (length_before == shortest) & (last_length != shortest)
-    if resumes == 0:
-        hit = find_next(hits[0], hits[1], size, hit, True)
-    length, repeats = tl.maximum(hit + 1 - start, 1), tl.full((), 1, tl.int64)
-    is_long = tl.full((), False, tl.int1)
-    if length > longest:
-        length, repeats = longest.to(tl.int64), (hit - start) // longest
-    elif length == shortest:
-        first = tl.minimum(hit, size) // SEGMENT + 1
-        last = tl.minimum(start + length * _TRIED, size) // SEGMENT
-        ahead = density(hits[1], first, tl.maximum(last, first))
-        repeats = _count_alike(hits, size, length, start, None, _TRIED)
-        is_long = (repeats == _TRIED) & (ahead != SPARSE)
-        if is_long & (ahead == FULL):
-            miss = find_next(hits[0], hits[1], size, hit, False)
-            repeats = tl.maximum((miss - start) // shortest, repeats)
-    elif length == last_length:
-        repeats = _count_alike(hits, size, length, start, shortest, ptx.WARP)
-    if folds is not None:
-        next_hit = start + (repeats + 1) * length - 1
-        if is_long & (next_hit < far):
-            repeats += columns.count_down(folds, next_hit, tl.minimum(far, size))
-    repeats = tl.maximum(repeats, tl.where(resumes, 0, 1))
-    return tl.where(repeats > 0, length, 0), repeats
-
-
-@triton.jit
-def _starting_before(limit, start, length, repeats):
-    """How many of these chunks do, given that the first does."""
-    if start + (repeats - 1) * length >= limit:
-        repeats = tl.cdiv(limit - start, length)
-    return repeats
-
-
-@triton.jit
-def _walk(hits, folds, size, shortest, longest, start, border, limit, ends_ptr, room):
-    """Pass the chunks that start before `limit`, and return the next cut.
-
-    Those from `border` on write their ends. All have a place in `ends`, of which there are `room`.
-    """
-    count, length, earlier = tl.full((), 0, tl.int64), tl.full((), -1, tl.int64), tl.full((), -2, tl.int64)
-    while start < limit:
-        last = length
-        length, repeats = _next_chunks(hits, folds, size, shortest, longest, start, border, last, earlier)
-        earlier, repeats = last, _starting_before(limit, start, length, repeats)
-        if ends_ptr is not None:
-            done = tl.full((), 0, tl.int64)
-            if start < border:
-                done = _starting_before(border, start, length, repeats)
-            while done < repeats:
-                i = done + tl.arange(0, _WRITTEN)
-                end = tl.minimum(start + (i + 1) * length, size)
-                tl.store(ends_ptr + count + i, end, mask=i < tl.minimum(repeats, room - count))
-                done += _WRITTEN
-        start, count = tl.minimum(start + repeats * length, size), count + repeats
-    return start
-
-
 @kernel(any_alignment=["offsets_ptr"])
 def guess_entries(
     hits,
@@ -201,12 +136,12 @@ def guess_entries(
     jitter = tl.umulhi(scramble(region.to(tl.uint64)), (span >> 3).to(tl.uint64)).to(tl.int64)
     earlier = tl.maximum(_start_of(region - 1, file, span) - jitter, file.start)
     border = _start_of(region, file, span)
-    entry = _walk(hits, None, file.stop, shortest, longest, earlier, border, border, None, 0)
+    entry = walking.walk(hits, None, file.stop, shortest, longest, earlier, border, border, None, 0)
     tl.store(_tables(tables_ptr, regions)[0] + region, entry)
     place = tl.arange(0, ptx.WARP)
-    tl.store(_milestones(tables_ptr, region)[0] + place, 0, mask=place < _MILESTONES)
+    tl.store(_milestones(tables_ptr, region)[0] + place, 0, mask=place < 2 * _MILESTONES)
     if region < bands:
-        columns.fold(_folds(tables_ptr, regions, shortest, band, bands), hits, region)
+        columns.summarize(_summaries(tables_ptr, regions, shortest, band, bands), hits, region)
 
 
 @kernel(any_alignment=["offsets_ptr"])
@@ -224,15 +159,15 @@ def follow_guesses(
     band: tl.int64,
     bands: tl.int64,
 ):
-    """Of the regions that one step enters, only the first is compared. No jump passes the file's end.
+    """The walk aims at one region at a time, `jump`, and ends if its first cut from `border` on is `guess`.
 
-    A *turn* is a comparison that fails. Each multiple of `pitch` leaves a milestone, in place `turn % 7`.
-    When all are taken the pitch doubles, and new ones replace just those that are no longer a multiple.
+    If it isn't, the walk takes a *turn*: it aims at the region after the one that it has reached. So of the
+    regions that one step enters, only the first is compared. The file's end counts as a right guess.
     """
     guesses_ptr, jumps_ptr, counts_ptr = _tables(tables_ptr, regions)
     region = tl.program_id(0).to(tl.int64)
     file = _file_of(region, tables_ptr, offsets_ptr, status_ptr, size, num_files, span, regions, True)
-    folds = _folds(tables_ptr, regions, shortest, band, bands)
+    summaries = _summaries(tables_ptr, regions, shortest, band, bands)
     start, jump = tl.load(guesses_ptr + region), region + 1
     border = _start_of(jump, file, span)
     guess = tl.load(guesses_ptr + jump, mask=jump < file.next_region, other=file.stop)
@@ -246,19 +181,16 @@ def follow_guesses(
             border = _start_of(jump, file, span)
             guess = tl.load(guesses_ptr + jump, mask=jump < file.next_region, other=file.stop)
             turn += 1
-            if turn & (pitch - 1) == 0:
-                cuts_ptr, passed_ptr = _milestones(tables_ptr, region)
-                tl.store(cuts_ptr + turn % _MILESTONES, start)
-                tl.store(passed_ptr + turn % _MILESTONES, count)
-                pitch = tl.where(turn == pitch * _MILESTONES, pitch * 2, pitch)
+            pitch = _leave_milestone(tables_ptr, region, turn, pitch, start, count)
         else:
-            last, far = length, start + 16 * count * shortest  # only a jump that is long already looks far
-            length, repeats = _next_chunks(
-                hits, folds, file.stop, shortest, longest, start, far, last, earlier
+            last, far = length, start + count * _FORESIGHT * shortest
+            length, repeats = walking.next_run(
+                hits, summaries, file.stop, shortest, longest, start, far, last, earlier
             )
-            earlier, steps = last, _starting_before(border, start, length, repeats)
-            repeats = tl.where(tl.minimum(start + steps * length, file.stop) == guess, steps, repeats)
-            guess = tl.where(repeats > steps, -1, guess)  # to reach it by a later cut is not to enter there
+            # A run may cross the border. Stop at the entry if that was guessed, and else pass the whole run.
+            earlier, to_entry = last, walking.starting_before(border, start, length, repeats)
+            repeats = tl.where(tl.minimum(start + to_entry * length, file.stop) == guess, to_entry, repeats)
+            guess = tl.where(repeats > to_entry, -1, guess)  # a later cut is no entry, even if it was guessed
             start, count = tl.minimum(start + repeats * length, file.stop), count + repeats
     tl.store(jumps_ptr + region, jump)
     tl.store(counts_ptr + region, count)
@@ -336,11 +268,11 @@ def write_ends(
         nearer = (nearest < cut) & (cut <= border)
         nearest, before = tl.where(nearer, cut, nearest), tl.where(nearer, count, before)
     before += tl.load(counts_ptr + source)
-    folds = _folds(tables_ptr, regions, shortest, band, bands)
+    summaries = _summaries(tables_ptr, regions, shortest, band, bands)
     limit = _start_of(region + 1, file, span)
-    _walk(
+    walking.walk(
         hits,
-        folds,
+        summaries,
         file.stop,
         shortest,
         longest,
