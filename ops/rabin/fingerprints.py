@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bitwarp.ops.clmad.verdicts import assembler
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, named_scratch, new_vector
-from bitwarp.ops.rabin.hits import rabin_scan, rolling
+from bitwarp.ops.rabin.hits import rabin_launches, rolling
 from bitwarp.ops.rabin.offsets import PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.steps import TOTALS_PROGRAMS, TOTALS_STATE, RunningTotals
 from bitwarp.ops.tensors import aligned, to_bytes
@@ -52,7 +53,8 @@ class _Sampler(PacketSteps):
     def __init__(
         self, data: Tensor, offsets: Tensor, poly: str, window: int, mask_bits: int, cap: int
     ) -> None:
-        self._mark, self._rank = rabin_scan(data.device, poly, window, mask_bits), RunningTotals()
+        self._device = data.device
+        self._mark, self._rank = rabin_launches(poly, window, mask_bits), RunningTotals()
         self._kept, self._cap, self._window = scan.KEPT.value * (mask_bits >= _KEPT_FROM), cap, window
         self._count = Launch(collect.count_packets, num_warps=_COUNTED // 32, maxnreg=40)
         self._emit = Launch(collect.emit_fingerprints, R=rolling(poly, window))
@@ -65,7 +67,9 @@ class _Sampler(PacketSteps):
         """The hits are the bitmap, each segment's first rank and each packet's."""
         data, offsets, packets = aligned(data), as_int64(offsets), offsets.numel() - 1
         tiles = (size := data.numel()) // _TILE + 1  # the position just past the end has a rank too
-        segments = tiles * _SEGMENTS
+        segments, ptxas = tiles * _SEGMENTS, assembler(self._device)
+        # By table, to keep fingerprints takes as long as to read their windows again.
+        num_kept = 0 if ptxas is None else tiles * self._kept
         own = _scratch(
             data,
             bits=segments * _WORDS,
@@ -73,10 +77,11 @@ class _Sampler(PacketSteps):
             firsts=packets,
             ranking=TOTALS_STATE,
             state=TOTALS_STATE,
-            kept=tiles * self._kept,
+            kept=num_kept,
         )
         states, hits = (own.ranking, own.state), (own.bits, own.ranks, own.firsts)
-        kept = self._mark(tiles, data, own.bits, own.ranks, states, size, own.kept if self._kept else None)
+        kept = own.kept if num_kept else None
+        self._mark(ptxas)(tiles, data, own.bits, own.ranks, states, size, kept)
         if (rankers := segments // _SUMMED + 1) > _MOST_RANKERS:
             self._rank(own.ranks, segments + 1, own.ranking)
             rankers = 0

@@ -18,8 +18,8 @@ from bitwarp.triton_kernels.rabin.spec import Rolling
 
 _TILE, _SEGMENTS, _WORDS = scan.TILE.value, scan.THREADS.value, bitmap.WORDS_PER_SEGMENT.value
 
-Scan = Callable[..., Pointer]
-"""The launch that marks the hits. It takes room for their fingerprints, and returns that if it uses it."""
+Scan = Callable[[int, Tensor, Pointer, Pointer, tuple, int], None]
+"""The launch that marks the hits: of its tiles, the data, the bitmap, the ranks, the states and the size."""
 
 
 @functools.cache
@@ -34,33 +34,24 @@ def rolling(poly: str, window: int) -> Rolling:
     return Rolling(modulus, degree, window, -window % 16, leaving[0], inverse, (*images, *leaving))
 
 
-def rabin_scan(device: torch.device, poly: str, window: int, mask_bits: int) -> Scan:
+def rabin_launches(poly: str, window: int, mask_bits: int) -> Callable[[str | None], Launch]:
+    """The scan's launch for each answer of `assembler`."""
     spec, mask = rolling(poly, window), (1 << mask_bits) - 1
-    launch = functools.cache(
+    return functools.cache(
         lambda ptxas: Launch(scan.mark_hits, ptxas=ptxas, R=spec, MASK=mask, CLMAD=ptxas is not None)
     )
 
-    def mark(
-        tiles: int, data: Tensor, bits: Pointer, ranks: Pointer, states: tuple, size: int, kept: Pointer
-    ) -> Pointer:
-        if (ptxas := assembler(device)) is None:
-            kept = None  # by table, to keep them takes as long as to read their windows again
-        launch(ptxas)(tiles, data, bits, ranks, states, size, kept)
-        return kept
 
-    return mark
+def rabin_scan(device: torch.device, poly: str, window: int, mask_bits: int) -> Scan:
+    """It keeps no fingerprints."""
+    launch = rabin_launches(poly, window, mask_bits)
+    return lambda *args: launch(assembler(device))(*args, None)
 
 
 def gear_scan() -> Scan:
-    """It keeps no fingerprints. The table is sent in each call, so as to belong to its stream or graph."""
+    """The table is sent in each call, so as to belong to its stream or graph."""
     launch, table = Launch(gear.mark_gear_hits), np.array(xet.GEAR, np.uint64).view(np.int64)
-
-    def mark(
-        tiles: int, data: Tensor, bits: Pointer, ranks: Pointer, states: tuple, size: int, kept: None
-    ) -> None:
-        launch(tiles, data, bits, ranks, states, size, upload(table, torch.int64, data))
-
-    return mark
+    return lambda tiles, data, *args: launch(tiles, data, *args, upload(table, torch.int64, data))
 
 
 class FindHits:
@@ -78,6 +69,6 @@ class FindHits:
         state, bits, ranks, spare = self._scratch(
             data, TOTALS_STATE, segments * _WORDS, segments + 1, spare_size
         )
-        self._mark(tiles, data, bits, ranks, (state,), size, None)
+        self._mark(tiles, data, bits, ranks, (state,), size)
         self._totals(ranks, segments + 1, state)
         return bits, ranks, spare
