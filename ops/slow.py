@@ -5,6 +5,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from torch import Tensor
@@ -25,31 +26,45 @@ _warnings = itertools.count()
 
 def warn_once(message: str) -> None:
     if not next(_warnings):
-        warnings.warn(message, RuntimeWarning, stacklevel=_callers_level())
+        warnings.warn(message, RuntimeWarning, stacklevel=len(_frames_below_caller()) + 1)
 
 
 def warning_if_slow(name: str, reference: Callable) -> Callable:
     """Input that will take seconds gets the warning first. Small input that took as long gets it after."""
     pace = next((each for starts, each in _PACES.items() if name.startswith(starts)), _USUAL_PACE)
-    message = f"bitwarp's {name} takes seconds or more on CPU tensors, in plain Python; move them to a GPU"
+
+    def warn() -> None:
+        called = _called_function() or f"bitwarp's {name}"
+        warn_once(f"{called} takes seconds or more on CPU tensors, in plain Python; move them to a GPU")
 
     def run(*args: Any, **options: Any) -> Any:
         if (
             sum(each.nbytes for each in pytree.tree_leaves(args) if isinstance(each, Tensor))
             > _SECONDS * pace
         ):
-            warn_once(message)
+            warn()
         start, result = time.thread_time(), reference(*args, **options)
         if time.thread_time() - start > _SECONDS:
-            warn_once(message)
+            warn()
         return result
 
     return reference if name.startswith(_WITH_OWN_WARNING) else run
 
 
-def _callers_level() -> int:
-    """The `stacklevel` of the nearest frame outside bitwarp and torch."""
-    frame, level = sys._getframe(1), 1
+def _frames_below_caller() -> list[FrameType]:
+    """From that of the function that asks, up to the last one before code outside bitwarp and torch."""
+    frame, frames = sys._getframe(1), []
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("bitwarp", "torch"):
-        frame, level = frame.f_back, level + 1
-    return level
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _called_function() -> str | None:
+    """The outermost public one, such as `bitwarp.gf2.Field.dot`. Compiled code calls ops without any."""
+    for frame in reversed(_frames_below_caller()):
+        family, name = ".".join(frame.f_globals["__name__"].split(".")[:2]), frame.f_code.co_qualname
+        public = getattr(sys.modules.get(family), "__all__", ()) if family.startswith("bitwarp.") else ()
+        if name.partition(".")[0] in public:
+            return f"{family}.{name.partition('.<')[0]}"
+    return None

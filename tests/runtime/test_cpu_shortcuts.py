@@ -157,3 +157,11 @@ def test_a_slow_call_warns_once_and_a_fast_one_never(shortcuts, monkeypatch, sec
     assert [
         (each.filename, "gf2_dot" in str(each.message), "GPU" in str(each.message)) for each in caught
     ] == [(__file__, True, True)]
+
+
+def test_the_warning_names_the_function_that_was_called(shortcuts, monkeypatch):
+    monkeypatch.setattr(slow, "_SECONDS", -1)
+    field = gf2.Field(16)
+    with pytest.warns(RuntimeWarning, match=r"^bitwarp\.gf2\.Field\.square takes seconds") as caught:
+        field.square(field.tensor([1, 2], "cpu"))
+    assert [each.filename for each in caught] == [__file__]
