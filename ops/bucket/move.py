@@ -19,8 +19,8 @@ from bitwarp.ops.bucket.tuning import (
     SMALL_ROWS,
 )
 from bitwarp.ops.launch import Launch
-from bitwarp.ops.memory import Pointer, new_vector, seen_as
-from bitwarp.ops.tensors import INT_OF_SIZE, as_bytes, as_integers, ceil_div, contiguous, contiguous_like
+from bitwarp.ops.memory import Pointer, as_bytes, new_vector, seen_as
+from bitwarp.ops.tensors import INT_OF_SIZE, as_integers, ceil_div, contiguous, contiguous_like
 from bitwarp.reference import bucket as reference
 from bitwarp.triton_kernels.bucket import gather, small
 

@@ -86,22 +86,13 @@ class _EncodeBatch(EndSteps):
 
     def fill(self, status: Pointer, wire_size: Pointer, out: tuple, *args: Tensor) -> Any:
         """Find the matches, and fill the wire's offsets. Only `send` changes what the encoder remembers."""
-        (wire, wire_offsets), (ring, index, state) = out, args[2:]
-        batch = aligned(args[0]), as_int64(args[1])
-        size, packets, store_size, entries = (
-            batch[0].numel(),
-            batch[1].numel() - 1,
-            ring.numel(),
-            index.numel(),
-        )
-        data, offsets = (
-            seen_as(batch[0], torch.uint8),
-            seen_as(batch[1], torch.int64),
-        )  # for six launches each
+        (wire, wire_offsets), (data, offsets, ring, index, state) = out, args
+        data, offsets = batch = aligned(data), as_int64(offsets)
+        size, packets, store_size, entries = data.numel(), offsets.numel() - 1, ring.numel(), index.numel()
         pieces, cells, slots = count_pieces(packets, size), size // _CELL + 1, size // _SHORTEST
         tiles, blocks, tallied = size // _TILE + 1, (cells - 1) // _CELLS + 1, 2 * pieces + 1
         own = _scratch(
-            batch[0],
+            data,
             bitmap=tiles * _TILE // 32,
             counts=tiles * _SEGMENTS + 1,
             firsts=2 * cells,
@@ -113,6 +104,7 @@ class _EncodeBatch(EndSteps):
             distances=slots,
             tallies=tallied,
         )
+        data, offsets = seen_as(data, torch.uint8), seen_as(offsets, torch.int64)  # most launches take them
         notes, tables, matched = own.notes, (own.anchors, own.firsts), (own.spans, own.distances, own.tallies)
         scan = self._scan(assembler(self._device))
         scan(tiles, data, own.bitmap, own.counts, own.firsts, own.tallying, state, notes, size)
