@@ -256,9 +256,10 @@ def _bucket():
                 partition(zeros(rows, dtype=dtype), num_buckets=buckets)
                 route(zeros(rows, dtype=dtype), buckets)
     floats, slots = [each for each in _KEY_DTYPES if each.is_floating_point], zeros(3, 2, dtype=torch.int64)
-    for dtype, width, choices in itertools.product(floats, [5, 1024], [1, 2]):
+    for dtype, width, choices in itertools.product(floats, [5, 8, 1024], [1, 2]):
         for weights in None, slots[:, :choices].float():
             bucket.combine(zeros(3, width, dtype=dtype), slots[:, :choices], weights)
+    bucket.combine(zeros(6, 2048, dtype=torch.half)[:, ::2], slots)
     for dtype, buckets in itertools.product([torch.int32, torch.int64], [9, 512]):
         bucket.sort(zeros(4 * most, dtype=dtype), num_buckets=buckets)
     for size, buckets in (3, 9), (12, 512), (16, 512), (32, 9999):
