@@ -11,7 +11,7 @@ from bitwarp.ops.clmad.verdicts import assembler
 from bitwarp.ops.forms import syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
-from bitwarp.ops.memory import Pointer, named_scratch, new_vector
+from bitwarp.ops.memory import Pointer, named_scratch, new_vector, seen_as
 from bitwarp.ops.rabin.ends import (
     END_FORMS,
     NOTES,
@@ -104,6 +104,7 @@ class _EncodeBatch(EndSteps):
             distances=slots,
             tallies=tallied,
         )
+        data, offsets = seen_as(data, torch.uint8), seen_as(offsets, torch.int64)  # most launches take them
         notes, tables, matched = own.notes, (own.anchors, own.firsts), (own.spans, own.distances, own.tallies)
         scan = self._scan(assembler(self._device))
         scan(tiles, data, own.bitmap, own.counts, own.firsts, own.tallying, state, notes, size)
