@@ -3,6 +3,7 @@
 Each is here because torch has no public name for it, or because the public one costs host time.
 """
 
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -67,6 +68,14 @@ def is_transformed() -> bool:
 def is_being_traced() -> bool:
     """Unlike `torch.compiler.is_compiling`, it holds for this thread alone."""
     return torch._guards.TracingContext.try_get() is not None
+
+
+def is_within(function: str) -> bool:
+    """Whether this function of `torch.serialization` is a caller. Nothing else tells a file's format."""
+    return any(
+        frame.f_code.co_name == function and frame.f_globals is vars(torch.serialization)
+        for frame, _ in traceback.walk_stack(None)
+    )
 
 
 def version_of(tensor: Tensor) -> int:

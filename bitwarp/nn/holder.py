@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from bitwarp.nn.weight import Compressed, CompressedWeight, become, compressed, compressed_anyway
+from bitwarp.ops.private import is_within
 
 MAX_FEATURES = 1 << 30
 
@@ -86,6 +87,12 @@ class Holder(Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({name: value for name, value in state.items() if name != TO_COMPRESS})
+        if state.get(TO_COMPRESS) and is_within("_legacy_load"):  # it fills in the weights only after this
+            warnings.warn(
+                "layers saved with _use_new_zipfile_serialization=False load plain: call compress_model",
+                stacklevel=1,
+            )
+            return
         for name, turned in state.get(TO_COMPRESS, {}).items():
             weight: Any = self._parameters[name]
             if not isinstance(weight, Compressed) and (smaller := self._compress(weight, turned)) is not None:

@@ -1,6 +1,5 @@
 """What `Encoder` and `Decoder` share: their memory, their calls, and the checks of their arguments."""
 
-import traceback
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
@@ -11,6 +10,7 @@ from torch.compiler import is_compiling
 from bitwarp._checks import check_buffer, check_int
 from bitwarp._devices import Device, gpu_by_default
 from bitwarp.ops.plans import planned
+from bitwarp.ops.private import is_within
 from bitwarp.ops.rabin.ends import Batch, receipts
 from bitwarp.ops.rabin.turns import Turns, alone, is_capturing
 from bitwarp.ops.register import Op
@@ -83,12 +83,12 @@ class End:
         return f"{type(self).__name__}({self.store_bytes}, '{self.device}')"
 
     def __getstate__(self) -> dict[str, Any]:
-        if _is_within("_legacy_save"):
+        if is_within("_legacy_save"):
             raise ValueError(_OLD_FORMAT)
         return self._between_calls(lambda: pack(self._whole_memory(), self._owed))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if isinstance(state, dict) and "sha256" in state and _is_within("_legacy_load"):
+        if isinstance(state, dict) and "sha256" in state and is_within("_legacy_load"):
             raise ValueError(_OLD_FORMAT)
         with torch.inference_mode(False):
             self._hold(*unpack(state, self._INDEXED))
@@ -182,14 +182,6 @@ def _plan(op: Op, data: Tensor, offsets: Tensor, device: torch.device) -> Callab
     """All ends on a device have memory of one kind, which no argument can overlap."""
     check_packets(data, offsets, device, (op.tensor_names[0], op.tensor_names[1]))
     return op.plan_for_owner(data, offsets)
-
-
-def _is_within(function: str) -> bool:
-    """Whether this function of torch's is a caller. Nothing else tells an object the file's format."""
-    return any(
-        frame.f_code.co_name == function and frame.f_globals is vars(torch.serialization)
-        for frame, _ in traceback.walk_stack(None)
-    )
 
 
 def _copies(tensors: list[Tensor]) -> list[Tensor]:
