@@ -1,5 +1,6 @@
 """The public interface, and results that users have saved, stay as they were released."""
 
+import importlib
 import inspect
 import io
 import pickle
@@ -22,7 +23,12 @@ from support import FAMILIES, ROOT, uninterpreted
 BLOBS = ROOT / "tests" / "blobs"
 TEXT = torch.tensor(list(b"to be or not to be, that is the question; " * 9), dtype=torch.uint8)
 
-
+# The changelog has their upgrade steps.
+CHANGED = {
+    "nn.CompressedLinear.weight",
+    "rabin.Decoder.reset(self, epoch=0)",
+    "rabin.Encoder.reset(self, epoch=0)",
+}
 FOREIGN_BASES = torch.nn.Module, torch.nn.Linear, *transformers.BitwarpConfig.__bases__
 
 
@@ -84,7 +90,8 @@ def test_attributes_that_the_list_cannot_see_are_there(tmp_path):
     assert distributed.StorageWriter(tmp_path).path == distributed.StorageReader(tmp_path).path == tmp_path
 
 
-def test_every_call_of_the_first_release_still_binds():
+@pytest.mark.parametrize("release", ["v1", "v1.1"])
+def test_every_call_of_an_earlier_release_still_binds(release):
     """A signature may gain parameters with defaults, as long as no old one moves."""
 
     def parameters(line):
@@ -92,7 +99,7 @@ def test_every_call_of_the_first_release_still_binds():
         return inspect.signature(eval(f"lambda {line.partition('(')[2][:-1]}: 0", names)).parameters
 
     today = {line.partition("(")[0]: line for line in interface()}
-    for line in (BLOBS / "v1-interface.txt").read_text().splitlines():
+    for line in set((BLOBS / f"{release}-interface.txt").read_text().splitlines()) - CHANGED:
         if (new_line := today[line.partition("(")[0]]) != line:
             old, new = parameters(line), parameters(new_line)
             by_position = [name for name, each in old.items() if each.kind != each.KEYWORD_ONLY]
@@ -127,6 +134,13 @@ assign = lambda x: bitwarp.bucket.assign(x, num_buckets=2).ids
 print(torch.compile(assign, fullgraph=True, backend="eager")(torch.arange(3)).tolist())
 """
     assert in_new_process(program) == "[] True 8 ['bitwarp.gf2']\n[0, 0, 1]\n"
+
+
+def test_the_extra_for_transformers_is_named(monkeypatch):
+    monkeypatch.delitem(sys.modules, "bitwarp.nn.transformers")
+    monkeypatch.setitem(sys.modules, "transformers.quantizers", None)
+    with pytest.raises(ModuleNotFoundError, match=re.escape("pip install '.[transformers]'")):
+        importlib.import_module("bitwarp.nn.transformers")
 
 
 def test_saved_results_open_before_their_families_are_loaded():

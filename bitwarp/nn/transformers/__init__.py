@@ -3,11 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
-from transformers.quantizers import register_quantization_config, register_quantizer
-from transformers.utils.quantization_config import QuantizationConfigMixin
-
 from bitwarp._checks import check_iterable, check_type
-from bitwarp.nn.transformers.quantizer import Quantizer
+from bitwarp.ops.extras import how_to_install
+
+try:
+    from transformers.quantizers import register_quantization_config, register_quantizer
+    from transformers.utils.quantization_config import QuantizationConfigMixin
+
+    from bitwarp.nn.transformers.quantizer import Quantizer
+except ImportError as error:  # an older transformers lacks some of these names
+    error.add_note(f"{__name__} needs transformers 5.17 or later: {how_to_install('transformers')}")
+    raise
 
 __all__ = ["BitwarpConfig"]
 
