@@ -10,6 +10,7 @@ from torch import Tensor
 from bitwarp._checks import check_buffer, check_int, check_tensor
 from bitwarp._devices import Device, as_device, gpu_by_default
 from bitwarp.ops.plans import planned
+from bitwarp.ops.private import is_within
 from bitwarp.ops.rabin.digests import SIZE
 from bitwarp.ops.rabin.home import Arrays, Home
 from bitwarp.ops.rabin.index import add_into_op, find_op, plan_add
@@ -101,6 +102,8 @@ class Index:
         return f"<Index of {len(self):,} digests on {self.device}>"
 
     def __getstate__(self) -> dict[str, Any]:
+        if is_within("_legacy_save"):  # torch would load the digests too late for their checksum
+            raise ValueError("an index can't be saved with _use_new_zipfile_serialization=False")
         digests = self.digests
         return {"version": _VERSION, "digests": digests, "sha256": _checksum(digests)}
 

@@ -60,6 +60,11 @@ def test_layers_in_torchs_oldest_format_keep_their_values(cpu):
     assert_same(outputs(loaded), outputs(model))
 
 
+def test_an_index_refuses_torchs_oldest_format(cpu):
+    with pytest.raises(ValueError, match="_use_new_zipfile_serialization=False"):
+        torch.save(rabin.Index(cpu), io.BytesIO(), _use_new_zipfile_serialization=False)
+
+
 def test_a_pickled_mixture_holds_the_released_names(cpu):
     """These must stay where they are. A sample would also depend on transformers' own classes."""
     nn.compress_model(model := language_model("mixtral", num_local_experts=2))
