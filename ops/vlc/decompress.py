@@ -12,9 +12,9 @@ from torch import Tensor
 
 from bitwarp.ops.compiling import use_compiled
 from bitwarp.ops.mailbox import mailbox
-from bitwarp.ops.memory import Pointer
+from bitwarp.ops.memory import Pointer, as_bytes
 from bitwarp.ops.status import BAD_DATA, OK, blank_statuses, fake_nothing, fake_status, status_of, worst_of
-from bitwarp.ops.tensors import aligned, as_bytes, from_bytes, to_bytes
+from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import DTYPES, NAMES, contents_of, order_of, widths_of
 from bitwarp.ops.vlc.headers import check_base, check_rows, read_headers
 from bitwarp.ops.vlc.jobs import Job, batches, paired, reachable

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from bitwarp.ops import copies
-from bitwarp.ops.tensors import aligned, as_bytes, contiguous
+from bitwarp.ops.memory import as_bytes
+from bitwarp.ops.tensors import aligned, contiguous
 from support import ON_GPU
 
 # A shape, its strides, and where it starts.

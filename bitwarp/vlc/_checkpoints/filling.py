@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from bitwarp._overlaps import overlapping_groups
-from bitwarp.ops.tensors import as_bytes, as_integers
+from bitwarp.ops.memory import as_bytes
+from bitwarp.ops.tensors import as_integers
 from bitwarp.vlc._checkpoints import leaves, memory
 from bitwarp.vlc._checkpoints.decoding import Request, decode
 from bitwarp.vlc._checkpoints.file import OpenFile

@@ -16,8 +16,9 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from bitwarp._virtual import Virtual, address_of, memory_of
+from bitwarp.ops.memory import as_bytes
 from bitwarp.ops.private import version_of
-from bitwarp.ops.tensors import as_bytes, as_integers
+from bitwarp.ops.tensors import as_integers
 
 _MOST_FILES = 64
 _LEAST_SAMPLED, _ONE_IN = 256, 8192  # elements
