@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from bitwarp import _saved
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 __all__ = ["Status", "bucket", "clmad", "gf2", "nn", "rabin", "sfft", "vlc"]
 
 
