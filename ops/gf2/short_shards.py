@@ -14,6 +14,7 @@ from bitwarp.ops.gf2.tuning import (
     MANY_STRIPES,
     SHORT_IN_WORDS,
     SHORT_SHARD,
+    WIDEST_STEP,
 )
 from bitwarp.ops.gpu import most_shared_memory, opted_in
 from bitwarp.ops.tensors import ceil_div, contiguous
@@ -35,11 +36,11 @@ def plan_tiles(kernel: Any, arithmetic: Arithmetic, like: Tensor) -> Callable[..
         columns, shape = _choose_tile(rows, most_memory)
         shards = shards.flatten(0, -3)
         stripes, given, size = shards.shape
-        reach = columns * shards.stride(0) + given * shards.stride(1)  # within a tile, offsets are int32s
-        strides = shards.stride(1), shards.stride(0)
-        if reach >= 1 << 31 or (size > 1 and shards.stride(2) != 1):
-            shards, strides = contiguous(shards), (size, given * size)
-        unit = 4 if math.gcd(size, shards.data_ptr(), *strides) % 4 == 0 else 1
+        strides = shards.stride(0), shards.stride(1), shards.stride(2) if size > 1 else 1
+        reach = columns * strides[0] + given * strides[1] + size * strides[2]  # a tile's offsets are int32s
+        if reach >= 1 << 31 or min(strides[2], strides[1] or strides[2]) > WIDEST_STEP:
+            shards, strides = contiguous(shards), (given * size, size, 1)
+        unit = 4 if strides[2] == 1 and math.gcd(size, shards.data_ptr(), *strides[:2]) % 4 == 0 else 1
         width = ceil_div(size, ceil_div(size, columns // AT_ONCE.value) * unit) * unit
         per_tile = columns // width
         programs = ceil_div(stripes, per_tile) * ceil_div(size, width)

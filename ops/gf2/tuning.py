@@ -40,10 +40,15 @@ IN_FLIGHT = 4 << 20  # bytes of partial results that keep a large GPU's memory b
 IN_A_ROW = 64  # bytes that neighbouring threads should read together
 LEAST_STEPS = 64  # terms in a partial result, which keeps those few beside the input
 LARGE_FOLD = 2 << 20  # bytes, from which reading whole sectors of memory repays a further pass
-FEW_STEPS = 6  # terms in a partial result for that
+FEW_STEPS = 12  # terms in a partial result for that, at most
 SHORT_ROW = 16  # terms. So few stay in the cache while one thread reads them
+CROWDED_FOLD = 8 << 20  # bytes, from which shorter rows repay a pass too, if they crowd the cache
+CACHED_BYTES = 16 << 10  # a program's share of the L1 cache
+CROSSED_STEPS = 6  # terms in a partial result of a dot product with a transpose, at least
 CROSSED_ROWS = 8192  # bytes in a column, from which a dot product with a transpose has work for the whole GPU
 JOINED_PARTS = 64 << 20  # bytes of a message's parts that are copied together. Hashing one more takes as long
+JOINED_MESSAGE = 160 << 20  # bytes of a message that is copied whole, however long its parts are
+LONG_PART = 8 << 20  # bytes in the average part, from which a copy of each is quicker than `torch.cat`
 
 # The additive FFT
 
@@ -73,6 +78,7 @@ LEAST_SQUARES = 8  # of b, in such a part
 PANELS_FROM = 64  # rows and columns of a matrix that is eliminated by panels,
 MOST_ASPECT = 64  # unless it is longer than so many times its width: one program searches it for pivots
 PIVOT_THREADS = 256
+GATHERED = 512  # elements of a solution, by one program
 UNSIFTED_TURNS = 2  # of those threads through a matrix's rows, beyond which missing pivots are sifted for
 COMBINING_PROGRAMS, COMBINING_REGISTERS = 16, 128  # that a multiprocessor runs at once, and what lets it
 
@@ -81,7 +87,11 @@ COMBINING_PROGRAMS, COMBINING_REGISTERS = 16, 128  # that a multiprocessor runs 
 SHORT_SHARD = 512  # bytes. A batch of shorter ones is joined in shared memory,
 MANY_STRIPES = 2048  # if it has at least so many
 SHORT_IN_WORDS = 1536  # the limit for whole words that aren't whole vectors, which spans load more slowly
+WIDEST_STEP = 4  # bytes, along shards or across them, that joining takes with no copy first
 JOINED_PADDING = 20  # bytes after a joined row, which spread the rows over the banks
 JOINING_REGISTERS = 80  # of a thread, so that a multiprocessor holds 24 warps
 # Up to so many rows: a tile's columns with that many, a thread's words, and the warps. The first to fit wins.
 JOINED_TILES = [(16, 2048, 4, 4), (259, 256, 2, 8), (259, 128, 1, 8)]
+OWN_STRIPES = 128  # with so many that each lost other shards, short ones get no recipes
+RECIPE_BYTES = 8  # added to `SHORT_SHARD` for each of their k, as a recipe's time grows with k squared
+OWN_JOBS = 512  # for a program's threads, which repay the filling of its tables

@@ -117,7 +117,9 @@ def test_short_stripes_are_joined(device, few_are_many, launches, k, m, size, st
     check_short_stripes(code, data, list(range(k + m))[:0:-1][: k + size % 2], launches)
 
 
-@pytest.mark.parametrize("layout", ["misaligned", "gaps", "by shard", "by column", "repeated"])
+@pytest.mark.parametrize(
+    "layout", ["misaligned", "gaps", "by shard", "by column", "repeated", "strided", "far apart"]
+)
 def test_short_stripes_of_any_layout(device, few_are_many, launches, layout):
     data = random_bytes(2000, device).as_strided(
         (9, 3, 8),
@@ -127,9 +129,20 @@ def test_short_stripes_of_any_layout(device, few_are_many, launches, layout):
             "by shard": [(8, 72, 1)],
             "by column": [(24, 1, 3)],
             "repeated": [(0, 9, 1)],
+            "strided": [(48, 16, 2)],
+            "far apart": [(1, 9, 27)],
         }[layout],
     )
     check_short_stripes(gf2.ReedSolomon(3, 2), data, [2, 0, 1], launches)
+
+
+@pytest.mark.parametrize(("k", "size"), [(4, 301), *on_gpu((4, 100), (200, 77))])
+def test_transposed_short_stripes_are_read_in_place(device, few_are_many, k, size):
+    code, data = gf2.ReedSolomon(k, 2), random_bytes(9 * size * k, device).view(9, size, k).mT
+    parity = code.encode(data)
+    assert torch.equal(parity, code.encode(data.contiguous()))
+    parity[4, 1, -1] ^= 1
+    assert code.verify(torch.cat([data.mT, parity.mT], 2).mT).tolist() == [i != 4 for i in range(9)]
 
 
 def test_short_stripes_with_the_least_shared_memory(device, few_are_many, launches, monkeypatch):

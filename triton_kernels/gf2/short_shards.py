@@ -51,53 +51,59 @@ def _own_tile(memory, stripes, size, per_tile, width, pitch):
 
 
 @triton.jit
-def _divide(a, b):
+def divide(a, b):
     """Without signs, it takes fewer instructions."""
     quotient = (a.to(tl.uint32) // b.to(tl.uint32)).to(tl.int32)
     return quotient, a - quotient * b
 
 
 @triton.jit
-def _locate(tile, byte, rows):
-    """A byte's stripe, row and column, and the stripes from there on, or 0 past the first bundle."""
-    row, column = _divide(byte, tile.width)
-    stripe, row = _divide(row, rows)
-    return stripe, row, column, tl.where(stripe < tile.bundle, tile.stripes - stripe, 0)
+def _locate(tile, byte, lines, length):
+    """A byte's stripe, line and place in that, and the stripes from there on, or 0 past the first bundle."""
+    line, place = divide(byte, length)
+    stripe, line = divide(line, lines)
+    return stripe, line, place, tl.where(stripe < tile.bundle, tile.stripes - stripe, 0)
 
 
 @triton.jit
-def _join(tile, shards_ptr, rows, shard_stride, stripe_stride, UNIT: tl.constexpr, WARPS: tl.constexpr):
-    """Fill the first `rows` rows. It ends with a barrier."""
+def _locate_source(tile, byte, rows, strides, UNIT: tl.constexpr):
+    """The same with a row and a column, and then its offset. Bytes are counted in the order of memory."""
+    if UNIT == 4:
+        stripe, row, column, left = _locate(tile, byte, rows, tile.width)
+        return stripe, row, column, left, stripe * strides[0] + row * strides[1] + column
+    else:
+        by_rows = strides[2] <= tl.maximum(strides[1], 1)
+        lines, length = tl.where(by_rows, rows, tile.width), tl.where(by_rows, tile.width, rows)
+        stripe, line, place, left = _locate(tile, byte, lines, length)
+        row, column = tl.where(by_rows, line, place), tl.where(by_rows, place, line)
+        return stripe, row, column, left, stripe * strides[0] + row * strides[1] + column * strides[2]
+
+
+@triton.jit
+def _join(tile, shards_ptr, rows, strides, UNIT: tl.constexpr, WARPS: tl.constexpr):
+    """Fill the first `rows` rows. The strides are a stripe's, shard's and byte's. It ends with a barrier."""
     THREADS: tl.constexpr = WARPS * ptx.WARP
     thread, end = tl.arange(0, THREADS), tile.bundle * rows * tile.width
-    shards_ptr += tile.first * stripe_stride + tile.start
+    shards_ptr += tile.first * strides[0] + tile.start * strides[2]
 
     done = tl.zeros_like(end)
     while done < end:  # the loads alone would have too few bytes on their way
-        stripe, row, column, left = _locate(tile, done + thread * _SECTOR, rows)
+        stripe, row, column, left, at = _locate_source(tile, done + thread * _SECTOR, rows, strides, UNIT)
         for i in tl.static_range(AT_ONCE):
-            at = (stripe + tile.bundle * i) * stripe_stride + row * shard_stride + column
-            ptx.prefetch(shards_ptr + tl.where(left > tile.bundle * i, at, 0))
+            ptx.prefetch(shards_ptr + tl.where(left > tile.bundle * i, at + tile.bundle * i * strides[0], 0))
         done += THREADS * _SECTOR
 
     done = tl.zeros_like(end)
     while done < end:
-        stripe, row, column, left = _locate(tile, done + thread * UNIT, rows)
-        source_ptr, values = shards_ptr + (stripe * stripe_stride + row * shard_stride + column), ()
+        stripe, row, column, left, at = _locate_source(tile, done + thread * UNIT, rows, strides, UNIT)
+        source_ptr, values = shards_ptr + at, ()
         for i in tl.static_range(AT_ONCE):
-            live = left > tile.bundle * i
-            if UNIT == 4:
-                values += (ptx.load_word_if(live, source_ptr.to(tl.pointer_type(tl.int32))),)
-            else:
-                values += (tl.load(source_ptr, mask=live).to(tl.int32),)
-            source_ptr += tile.bundle * stripe_stride
+            values += (ptx.load_low_bytes_if(left > tile.bundle * i, source_ptr, UNIT),)
+            source_ptr += tile.bundle * strides[0]
         ptx.sync_warp()  # or ptxas would wait for some loads before it starts the others
         target = tile.memory + row * tile.pitch + stripe * tile.width + column
         for i in tl.static_range(AT_ONCE):
-            if UNIT == 4:
-                ptx.store_shared_if(left > tile.bundle * i, target, values[i])
-            else:
-                ptx.store_shared_byte_if(left > tile.bundle * i, target, values[i])
+            ptx.store_shared_low_bytes_if(left > tile.bundle * i, target, values[i], UNIT)
             target += tile.bundle * tile.width
         done += THREADS * UNIT
     tl.debug_barrier()
@@ -111,7 +117,7 @@ def _part(tile, out_ptr, sources_ptr, rows, size, UNIT: tl.constexpr, WARPS: tl.
     out_ptr += tile.first * rows * size + tile.start
     done = tl.zeros_like(end)
     while done < end:
-        stripe, row, column, left = _locate(tile, done + thread * UNIT, rows)
+        stripe, row, column, left = _locate(tile, done + thread * UNIT, rows, tile.width)
         source, values = tile.memory + ptx.load_word(sources_ptr + row) * tile.pitch + column, ()
         for i in tl.static_range(AT_ONCE):
             inside = tl.minimum(stripe + tile.bundle * i, tile.stripes - 1)
@@ -150,7 +156,7 @@ def _add_rows(totals, recipe_ptr, address, pitch, ROWS: tl.constexpr, F: tl.cons
 @triton.jit
 def _sum_rows(tile, job, recipe_ptr, rows, groups, WORDS: tl.constexpr, F: tl.constexpr):
     """A job's group, each thread's first column, and the `totals` of the first `rows` rows."""
-    span, group = _divide(job, groups)
+    span, group = divide(job, groups)
     column = (span * (WORDS * ptx.WARP) + tl.arange(0, ptx.WARP)) * 4
     address, totals = tile.memory + column, repeat(tl.zeros([ptx.WARP], tl.uint32), WORDS * F.lanes)
     recipe_ptr += group * rows
@@ -173,8 +179,9 @@ def rebuild_short_shards(
     groups: tl.int32,
     stripes: tl.int64,
     size: tl.int32,
-    shard_stride: tl.int32,
     stripe_stride: tl.int32,
+    shard_stride: tl.int32,
+    byte_stride: tl.int32,
     per_tile: tl.int32,
     width: tl.int32,
     pitch: tl.int32,
@@ -186,7 +193,7 @@ def rebuild_short_shards(
 ):
     """The sums become joined rows after the `given` ones. The recipe ends with each wanted shard's row."""
     tile = _own_tile(ptx.shared_of_any_size(MEMORY), stripes, size, per_tile, width, pitch)
-    _join(tile, shards_ptr, given, shard_stride, stripe_stride, UNIT, WARPS)
+    _join(tile, shards_ptr, given, (stripe_stride, shard_stride, byte_stride), UNIT, WARPS)
     job = _first_job(WARPS)
     while job < _count_jobs(tile, groups, WORDS):
         group, column, totals = _sum_rows(tile, job, recipe_ptr, given, groups, WORDS, F)
@@ -210,8 +217,9 @@ def verify_short_shards(
     groups: tl.int32,
     stripes: tl.int64,
     size: tl.int32,
-    shard_stride: tl.int32,
     stripe_stride: tl.int32,
+    shard_stride: tl.int32,
+    byte_stride: tl.int32,
     per_tile: tl.int32,
     width: tl.int32,
     pitch: tl.int32,
@@ -223,7 +231,7 @@ def verify_short_shards(
 ):
     """A stripe's byte of `sound` is cleared if the sums of its first k shards aren't its spare ones."""
     tile = _own_tile(ptx.shared_of_any_size(MEMORY), stripes, size, per_tile, width, pitch)
-    _join(tile, shards_ptr, k + spares, shard_stride, stripe_stride, UNIT, WARPS)
+    _join(tile, shards_ptr, k + spares, (stripe_stride, shard_stride, byte_stride), UNIT, WARPS)
     job = _first_job(WARPS)
     while job < _count_jobs(tile, groups, WORDS):
         group, column, totals = _sum_rows(tile, job, recipe_ptr, k, groups, WORDS, F)
@@ -238,7 +246,7 @@ def verify_short_shards(
                 wrong = more
         for i in tl.static_range(WORDS):
             for byte in tl.static_range(0, 4, UNIT):
-                stripe = _divide(column + (4 * ptx.WARP * i + byte), tile.width)[0]
+                stripe = divide(column + (4 * ptx.WARP * i + byte), tile.width)[0]
                 differs = wrong[i] >> 8 * byte << 32 - 8 * UNIT != 0
                 verdict_ptr = sound_ptr + tile.first + stripe
                 ptx.store_low_bytes_if(differs & (stripe < tile.stripes), verdict_ptr, stripe * 0, 1)
