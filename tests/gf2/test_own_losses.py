@@ -6,9 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitwarp import Status, gf2
+from bitwarp.ops.gf2 import stripes
 from support import by_reference, misaligned, on_gpu
 
 CODE = gf2.ReedSolomon(3, 2)
+
+
+@pytest.fixture(params=["by recipes", "as short stripes"])
+def both_ways(request, monkeypatch):
+    monkeypatch.setattr(stripes, "OWN_STRIPES", 1 << 62 if request.param == "by recipes" else 1)
 
 
 def damaged(code, batch, rows, size, device):
@@ -23,14 +29,14 @@ def damaged(code, batch, rows, size, device):
 @pytest.mark.parametrize(
     ("k", "m", "rows"), [(1, 0, 1), (3, 2, 3), (5, 9, 10), *on_gpu((128, 128, 140), (255, 1, 256))]
 )
-def test_each_stripe_comes_back(anywhere, matrix, k, m, rows):
+def test_each_stripe_comes_back(anywhere, both_ways, matrix, k, m, rows):
     code = gf2.ReedSolomon(k, m, matrix)
     data, shards, indices = damaged(code, [2], rows, 19, anywhere)
     assert torch.equal(code.decode(shards, indices), data)
 
 
 @given(st.data())
-def test_any_batch_and_layout(device, draw):
+def test_any_batch_and_layout(device, both_ways, draw):
     most = 20 if device.type == "cuda" else 3
     k, m = draw.draw(st.integers(1, most)), draw.draw(st.integers(0, most))
     batch, size = (
@@ -57,7 +63,7 @@ def test_any_batch_and_layout(device, draw):
     ],
 )
 @pytest.mark.parametrize("size", [0, 9])
-def test_an_impossible_index_is_refused_by_its_stripe(anywhere, bad, message, size):
+def test_an_impossible_index_is_refused_by_its_stripe(anywhere, both_ways, bad, message, size):
     data, shards, indices = damaged(CODE, [3], 3, size, anywhere)
     indices[1] = torch.tensor(bad)
     assert CODE.decode_into(data, shards, indices) == Status.BAD_DATA
@@ -66,7 +72,7 @@ def test_an_impossible_index_is_refused_by_its_stripe(anywhere, bad, message, si
 
 
 @pytest.mark.parametrize("row", [0, 3])
-def test_spare_shards_show_damage(anywhere, row):
+def test_spare_shards_show_damage(anywhere, both_ways, row):
     data, shards, indices = damaged(CODE, [3], 4, 9, anywhere)
     shards[2, row, 8] ^= 1
     assert CODE.decode_into(data, shards, indices) == Status.BAD_DATA
@@ -74,7 +80,44 @@ def test_spare_shards_show_damage(anywhere, row):
         CODE.decode(shards, indices)
 
 
-def test_no_stripes_and_no_bytes(anywhere):
+def check_short_stripes(code, count, rows, size, device, launches):
+    """The last stripe's last byte is then damaged, and then all its indices are the same."""
+    data = torch.randint(256, (count, code.k, size), dtype=torch.uint8, device=device)
+    indices = torch.rand(count, code.k + code.m, device=device).topk(rows).indices
+    parity = code.encode(data.transpose(0, 1).flatten(1)).view(code.m, count, size).transpose(0, 1)
+    shards = torch.cat([data, parity], 1).take_along_dim(indices[..., None], 1)
+    assert torch.equal(code.decode(shards, indices), data)
+    assert (launches["decode_short_stripes"], launches["write_recipes"]) == (1, 0)
+    if rows > code.k:
+        shards[-1, -1, -1] ^= 0x80
+        with pytest.raises(ValueError, match=f"shards must agree .* in stripe {count - 1}:"):
+            code.decode(shards, indices)
+    indices[-1], out = code.k + code.m - 1, torch.empty_like(data)
+    assert code.decode_into(out, shards, indices) == (Status.BAD_DATA if rows > 1 else Status.OK)
+    assert torch.equal(out[:-1], data[:-1])
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("k", "m", "rows", "size", "count"),
+    [(4, 2, 4, 100, 130), (2, 1, 3, 1, 300), (3, 7, 9, 20, 128), (33, 3, 34, 3, 128)],
+)
+def test_short_stripes_need_no_recipes(device, launches, k, m, rows, size, count):
+    check_short_stripes(gf2.ReedSolomon(k, m), count, rows, size, device, launches)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [1, 8, 12, 33, 100, 511])
+@pytest.mark.parametrize(
+    ("k", "m", "rows"),
+    [(1, 1, 1), (4, 2, 4), (10, 4, 12), (223, 32, 223), (256, 0, 256), (128, 128, 256), (3, 253, 7)],
+)
+def test_many_short_stripes(device, launches, k, m, rows, size):
+    code = gf2.ReedSolomon(k, m, "cauchy" if size % 2 else "vandermonde")
+    check_short_stripes(code, 129 + (1 << 22) // ((k + m) * size), rows, size, device, launches)
+
+
+def test_no_stripes_and_no_bytes(anywhere, both_ways):
     for batch, size in ([0], 9), ([2], 0):
         data, shards, indices = damaged(CODE, batch, 4, size, anywhere)
         assert CODE.decode(shards, indices).shape == data.shape

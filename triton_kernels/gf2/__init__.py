@@ -10,6 +10,7 @@ and back. `unrolled` multiplies in small fields, and `leaves` in large ones, whe
     fold               sums, dot products and polynomial values along a dimension
     matmul, erasure    constants times long rows, which a warp holds as `spans` and looks up by `nibbles`
     short_shards       the same for many short stripes, which a program joins in shared memory
+    own_losses         many short stripes that each lost other shards, whose weights come from logarithms
     fragments          larger matrix products in small fields, as products of bits on the tensor cores
     elimination        ranks and solutions, in a working copy of the `rows`
     panels             the same for large matrices in small fields, by such products
