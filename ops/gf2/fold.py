@@ -21,7 +21,10 @@ from bitwarp.ops.gf2.packed import (
 )
 from bitwarp.ops.gf2.strides import Steps, if_aligned, in_elements, layout_of, merge, steps_of
 from bitwarp.ops.gf2.tuning import (
+    CACHED_BYTES,
     CROSSED_ROWS,
+    CROSSED_STEPS,
+    CROWDED_FOLD,
     FEW_STEPS,
     IN_A_ROW,
     IN_FLIGHT,
@@ -37,6 +40,7 @@ from bitwarp.triton_kernels.gf2 import fold as kernels
 from bitwarp.triton_kernels.strided import hide
 
 _SECTOR = 32  # bytes, the least that memory serves
+_VECTOR = 16
 
 
 @op("gf2_sum")
@@ -109,7 +113,7 @@ class Passes:
             self._first if self._horner else addition(n).variants(kernels.fold_rows, "STEPS", OP="sum")
         )
         self._blocks, self._limbs, self._dtype = arithmetic.blocks, ceil_div(n, 64), dtype_of(n)
-        self._kind = self._horner, element_size(n), arithmetic.run
+        self._kind = operation, element_size(n), arithmetic.run, arithmetic.blocks[False]
 
     def __call__(self, like: Tensor, a: Pointer, b: Pointer, out: Pointer, *shape_and_strides: tuple) -> None:
         """The shape, and the strides of a and of b, are in elements."""
@@ -136,12 +140,19 @@ class _Pass(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _choose_passes(
-    shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], keeps_b: bool, size: int, run: int
+    shape: tuple[int, ...],
+    a: tuple[int, ...],
+    b: tuple[int, ...],
+    operation: str,
+    size: int,
+    run: int,
+    block: int,
 ) -> list[_Pass]:
-    passes = [_choose_pass(shape, a, b, size, run)]
+    passes = [_choose_pass(shape, a, b, operation == "dot", size, run, block)]
     while (last := passes[-1]).ways > 1:
         a = last.out_strides
-        passes.append(_choose_pass((*shape[:-1], last.ways), a, b if keeps_b else a, size, run))
+        b = b if operation == "horner" else a
+        passes.append(_choose_pass((*shape[:-1], last.ways), a, b, False, size, run, block))
     return passes
 
 
@@ -151,8 +162,23 @@ def _lies_along_rows(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     return strides[-1] <= min(apart, default=strides[-1])
 
 
+def _ways_for_cache(length: int, program_bytes: int, size: int) -> int:
+    """A thread comes back to a sector for each of its terms, unless the ways span one.
+
+    So a program's rows, which take `program_bytes` with one way, must stay in the cache. And a thread has 8
+    neighbouring results of up to 2 bytes: if each has a multiple of 4 terms, a warp's loads share few banks.
+    """
+    ways = 1
+    while ways * size < _SECTOR:
+        terms, clashes = length // ways, size <= 2 and ways * size < _VECTOR and length % (4 * ways) == 0
+        if program_bytes <= CACHED_BYTES * ways and terms <= (4 if clashes else FEW_STEPS):
+            break
+        ways *= 2
+    return ways
+
+
 def _choose_ways(
-    shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], size: int
+    shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], reads_b: bool, size: int, block: int
 ) -> tuple[int, bool]:
     """The most ways to deal a row out to, and whether neighbouring threads take the ways of one row."""
     rows, length = max(1, math.prod(shape[:-1])), shape[-1]
@@ -163,20 +189,31 @@ def _choose_ways(
     wastes_sectors = max(stored) * size >= LARGE_FOLD and length > SHORT_ROW and size < _SECTOR // 2
     if all(along) and a[-1]:
         ways = min(max(wanted, min(IN_A_ROW // size, per_row // LEAST_STEPS)), most)
-        for_sectors = min(_SECTOR // size, per_row // FEW_STEPS) if wastes_sectors else 1
-        return max(ways, for_sectors), True
+        least = 1
+        if max(stored) * size >= CROWDED_FOLD and size < _SECTOR // 2:
+            read = sum(stored) // rows if reads_b else per_row
+            least = _ways_for_cache(per_row, read * size * block, size)
+        while wastes_sectors and least * size < _SECTOR and per_row // least > FEW_STEPS:
+            least *= 2
+        return max(ways, least), True
     if any(along) and wastes_sectors and min(stored) == rows * length and rows * size >= CROSSED_ROWS:
         # One operand is transposed. With no more ways, a program has rows enough for whole sectors of that.
-        return min(size * _SECTOR // 2, IN_A_ROW, length // FEW_STEPS), True
+        return min(size * _SECTOR // 2, IN_A_ROW, length // CROSSED_STEPS), True
     return min(wanted, most), False
 
 
 def _choose_pass(
-    shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...], size: int, run: int
+    shape: tuple[int, ...],
+    a: tuple[int, ...],
+    b: tuple[int, ...],
+    reads_b: bool,
+    size: int,
+    run: int,
+    block: int,
 ) -> _Pass:
-    """For operands with strides a and b, and elements of `size` bytes."""
+    """For operands with strides a and b, and elements of `size` bytes. A program owns `block` results."""
     rows, length = math.prod(shape[:-1]), shape[-1]
-    most, along_rows = _choose_ways(shape, a, b, size)
+    most, along_rows = _choose_ways(shape, a, b, reads_b, size, block)
     doublings = max(1, most).bit_length() - 1
     ways = 1 << doublings
 

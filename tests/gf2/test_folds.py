@@ -61,6 +61,19 @@ def test_short_rows_of_large_operands(device, launches, monkeypatch, n, layout):
     assert torch.equal(field.evaluate(a, b[:, 0]).cpu(), by_reference(field.evaluate, a, b[:, 0]))
 
 
+@pytest.mark.parametrize(
+    ("n", "terms", "passes"), [(8, 7, 1), (8, 16, 2), (64, 7, 2), *on_gpu((16, 8, 2), (8, 96, 3))]
+)
+def test_rows_that_would_crowd_the_cache(device, launches, monkeypatch, n, terms, passes):
+    monkeypatch.setattr(fold, "CROWDED_FOLD", 0)
+    monkeypatch.setattr(fold, "_choose_passes", fold._choose_passes.__wrapped__)
+    field = gf2.Field(n)
+    a, b = (random_tensor(field, (5, terms), device, i) for i in range(2))
+    assert torch.equal(field.dot(a, b).cpu(), by_reference(field.dot, a, b))
+    assert launches["fold_rows"] == passes
+    assert torch.equal(field.evaluate(a, b[:, 0]).cpu(), by_reference(field.evaluate, a, b[:, 0]))
+
+
 @given(st.lists(st.integers(0, 31), max_size=30), st.lists(st.integers(0, 31), min_size=1, max_size=5))
 def test_one_polynomial_at_many_points(device, short_steps, coefficients, points):
     field = gf2.Field(5)
