@@ -8,7 +8,7 @@ from torch import Tensor
 from bitwarp.ops.gf2.arithmetic import field_arithmetic
 from bitwarp.ops.gf2.fold import Passes
 from bitwarp.ops.gf2.power import chain_to, plan_chain
-from bitwarp.ops.gf2.tuning import JOINED_PARTS
+from bitwarp.ops.gf2.tuning import JOINED_MESSAGE, JOINED_PARTS, LONG_PART
 from bitwarp.ops.memory import Pointer, new_vector, seen_as
 from bitwarp.ops.register import op
 from bitwarp.ops.steps import Prepare
@@ -51,6 +51,8 @@ def _(key: Tensor, message: Tensor, state: Tensor | None, *, kind: str) -> Calla
                 key.new_zeros(BLOCK) if state is None else state.clone(memory_format=torch.contiguous_format)
             )
         point = multiply(key, send(_POLYVAL_SCALE, key)) if kind == "polyval" else aligned(key)
+        if (whole, rest) == (1, 0):  # as GCM's lengths are. The state then needs no power of the point
+            return multiply(message if state is None else message ^ state, point)
         if whole:
             blocks, hashed = _limbs(message[:-rest] if rest else message), new_vector(key, BLOCK, torch.uint8)
             evaluate(key, blocks, _limbs(point), _limbs(hashed), (whole,), (1,), (0,))
@@ -72,6 +74,8 @@ def group_parts(parts: Sequence[Tensor]) -> list[list[Tensor]]:
     """Runs of parts that are quicker to copy together than to hash apart."""
     if torch.compiler.is_compiling():  # each test of a size would be a reason to compile again
         return [[part] for part in parts]
+    if sum(part.numel() for part in parts) <= JOINED_MESSAGE:
+        return [list(parts)]
     groups: list[list[Tensor]] = []
     room = -1
     for part in parts:
@@ -95,7 +99,13 @@ def join(parts: list[Tensor]) -> Tensor:
         if missing := -part.numel() % BLOCK:
             zeros = part.new_zeros(BLOCK) if zeros is None else zeros
             pieces.append(zeros[:missing])
-    return torch.cat(pieces)
+    sizes = [piece.numel() for piece in pieces]
+    if sum(sizes) < LONG_PART * len(parts):
+        return torch.cat(pieces)
+    joined = parts[0].new_empty(sum(sizes))
+    for place, piece in zip(joined.split(sizes), pieces, strict=True):
+        place.copy_(piece)
+    return joined
 
 
 def _limbs(blocks: Tensor) -> Pointer:

@@ -44,12 +44,23 @@ def test_parts_are_padded_and_chained(fast_device, kind, key, parts):
     assert bits(result) == getattr(reference, kind)(key, padded)
 
 
-def test_small_parts_are_hashed_together(fast_device, monkeypatch):
+@pytest.mark.parametrize("long_part", [1, 1 << 20])
+def test_small_parts_are_hashed_together(fast_device, monkeypatch, long_part):
+    monkeypatch.setattr("bitwarp.ops.gf2.hash.LONG_PART", long_part)
+    monkeypatch.setattr("bitwarp.ops.gf2.hash.JOINED_MESSAGE", 154)
     monkeypatch.setattr("bitwarp.ops.gf2.hash.JOINED_PARTS", 64)
     key, *parts = random_bytes(171, fast_device).split([16, 5, 0, 32, 27, 1, 33, 0, 16, 41])
     assert list(map(len, group_parts(parts))) == [4, 1, 1, 2, 1]
+    assert len(group_parts(parts[1:])) == 1
     padded = b"".join(bits(part) + bytes(-len(part) % 16) for part in parts)
     assert bits(gf2.ghash(key, *parts)) == reference.ghash(bits(key), padded)
+
+
+@both_hashes
+def test_one_block_after_a_state(device, kind):
+    key, state, block = random_bytes(49, device)[1:].view(16, 3).T
+    hashed = getattr(gf2, kind)(key, block, state=state)
+    assert bits(hashed) == getattr(reference, kind)(bits(key), bits(block), bits(state))
 
 
 @pytest.mark.gpu
