@@ -21,7 +21,7 @@ from bitwarp.ops.gpu import multiprocessors
 from bitwarp.ops.memory import Pointer, Scratch
 from bitwarp.ops.register import op
 from bitwarp.ops.steps import Prepare
-from bitwarp.ops.tensors import ceil_div, contiguous_like
+from bitwarp.ops.tensors import ceil_div, contiguous, contiguous_like
 from bitwarp.reference.gf2 import linear as reference
 from bitwarp.triton_kernels.gf2 import elimination
 from bitwarp.triton_kernels.gf2.spec import Spec
@@ -153,8 +153,8 @@ class Elimination:
             self._prepare(team, counters, status)
 
         tensors = (
-            a.contiguous(),
-            None if b is None else b.contiguous(),
+            contiguous(a),
+            None if b is None else contiguous(b),
             out,
             status,
             work,

@@ -29,7 +29,7 @@ from bitwarp.ops.gpu import has_bit_products
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, seen_as
 from bitwarp.ops.register import op
-from bitwarp.ops.tensors import ceil_div, distinct
+from bitwarp.ops.tensors import aligned, ceil_div, contiguous, distinct
 from bitwarp.reference.gf2 import field as reference
 from bitwarp.triton_kernels.gf2 import fragments, parity, spans
 from bitwarp.triton_kernels.gf2 import matmul as kernels
@@ -96,7 +96,7 @@ def _by_rows(matrices: Tensor, rank: int) -> Tensor:
     """With each row's elements side by side."""
     if matrices.stride(rank + 1) == math.prod(matrices.shape[rank + 2 :]):
         return matrices
-    return _each_once(matrices, rank).contiguous().expand_as(matrices)
+    return contiguous(_each_once(matrices, rank)).expand_as(matrices)
 
 
 def _in_pairs(matrices: Tensor) -> Tensor:
@@ -104,8 +104,11 @@ def _in_pairs(matrices: Tensor) -> Tensor:
     if matrices.stride(-1) == 1 and has_whole_vectors(matrices, _PAIR):
         return matrices
     own, columns = _each_once(matrices, matrices.ndim - 2), matrices.shape[-1]
-    padded = own.new_empty((*own.shape[:-1], columns + -columns % (_PAIR // own.itemsize)))
-    padded[..., :columns] = own
+    if missing := -columns % (_PAIR // own.itemsize):
+        padded = own.new_empty((*own.shape[:-1], columns + missing))
+        padded[..., :columns] = own
+    else:
+        padded = aligned(own)
     return padded.expand(*matrices.shape[:-1], -1)
 
 

@@ -9,18 +9,23 @@ from torch import Tensor
 from bitwarp.ops.gf2.arithmetic import field_arithmetic
 from bitwarp.ops.gf2.packed import element_size
 from bitwarp.ops.gf2.power import pow_op
-from bitwarp.ops.gf2.tuning import COMBINING_PROGRAMS, COMBINING_REGISTERS, PIVOT_THREADS, UNSIFTED_TURNS
+from bitwarp.ops.gf2.tuning import (
+    COMBINING_PROGRAMS,
+    COMBINING_REGISTERS,
+    GATHERED,
+    PIVOT_THREADS,
+    UNSIFTED_TURNS,
+)
 from bitwarp.ops.gpu import all_multiprocessors
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, Scratch
 from bitwarp.ops.steps import Prepare
-from bitwarp.ops.tensors import ceil_div
+from bitwarp.ops.tensors import ceil_div, contiguous
 from bitwarp.triton_kernels.gf2 import fragments
 from bitwarp.triton_kernels.gf2 import panels as kernels
 
 _BLOCK_ROWS, _ROW_BITS = fragments.BLOCK_ROWS.value, fragments.ROW_BITS.value
 _COPIED_ROWS, _ROW_WORDS = kernels.COPIED_ROWS.value, fragments.ROW_WORDS.value
-_GATHERED = 512
 
 
 class Panels:
@@ -43,7 +48,7 @@ class Panels:
         ]
         self._scale = launch(kernels.mix_rows, num_warps=1, CLEARS=False)
         self._clear = launch(kernels.mix_rows, num_warps=1, maxnreg=COMBINING_REGISTERS, CLEARS=True)
-        self._gather = Launch(kernels.gather_solution, BLOCK=_GATHERED, BITS=bits)
+        self._gather = Launch(kernels.gather_solution, BLOCK=GATHERED, BITS=bits)
         self._prepare, self._scratch = Prepare(), Scratch(*[torch.int32] * 7)
 
     def __call__(self, status: Pointer, out: Tensor, a: Tensor, b: Tensor | None) -> None:
@@ -63,10 +68,10 @@ class Panels:
             matrices * panels * side * _ROW_WORDS,
         )
         self._prepare(used, matrices * height, status)
-        self._cut(matrices * bands * a_panels, a.contiguous(), work, rows, columns, *steps, 0, panels)
+        self._cut(matrices * bands * a_panels, contiguous(a), work, rows, columns, *steps, 0, panels)
         if b is not None:
             shape_and_steps = rows, b_columns, b_columns, 1
-            self._cut(matrices * bands * b_panels, b.contiguous(), work, *shape_and_steps, a_panels, panels)
+            self._cut(matrices * bands * b_panels, contiguous(b), work, *shape_and_steps, a_panels, panels)
 
         notes = used, listed, skipped, pivots, inverse, self._inverses(a), out if b is None else None, status
         arrays, at_once = (work, pivots, inverse, units), COMBINING_PROGRAMS * all_multiprocessors(a)
@@ -81,7 +86,7 @@ class Panels:
                     combine(later * ceil_div(length, band), *arrays, height, band, panel, panels)
         if b is not None:
             count = b.numel()
-            self._gather(ceil_div(count, _GATHERED), work, pivots, out, count, rows, b_columns, panels)
+            self._gather(ceil_div(count, GATHERED), work, pivots, out, count, rows, b_columns, panels)
 
     def _inverses(self, like: Tensor) -> Tensor | None:
         """Of all the field's elements. GF(2) needs none."""

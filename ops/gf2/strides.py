@@ -12,6 +12,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from bitwarp.ops.gf2.packed import batch_shape
+from bitwarp.ops.tensors import contiguous
 from bitwarp.triton_kernels.strided import divisor, hide
 
 Layout = tuple | None
@@ -36,7 +37,7 @@ def in_elements(packed: Tensor, n: int) -> tuple[Tensor, tuple[int, ...]]:
         math.gcd(*outer) % limbs
         and any(s % limbs for s, size in zip(outer, packed.shape, strict=False) if size > 1)
     ):
-        packed = packed.contiguous()
+        packed = contiguous(packed)
         outer = packed.stride()[:-1]
     return packed, tuple([stride // limbs for stride in outer])
 
@@ -110,5 +111,5 @@ def pair_up(a: Tensor, b: Tensor, n: int, run: int) -> tuple[Tensor, Tensor, int
 @functools.lru_cache(maxsize=1024)
 def describe(shape: Sequence[int], a: Sequence[int], b: Sequence[int], run: int) -> tuple[Layout, Steps]:
     dimensions = merge(shape, a, b)
-    contiguous = len(dimensions) == 1 and dimensions[0].strides == (1, 1)
-    return None if contiguous else layout_of(dimensions), steps_of(dimensions, run)
+    is_flat = len(dimensions) == 1 and dimensions[0].strides == (1, 1)
+    return None if is_flat else layout_of(dimensions), steps_of(dimensions, run)
