@@ -132,6 +132,10 @@ def short_stripes(k, size):
     gf2.ReedSolomon(k, 1).verify(zeros(2048, k + 1, size))
 
 
+def own_losses(m, size):
+    gf2.ReedSolomon(1, m).decode_into(zeros(128, 1, size), zeros(128, m + 1, size), zeros(128, m + 1))
+
+
 def solve(field, size):
     """As if on a GPU with room for a team."""
     a = elements(field, size, size)
@@ -197,6 +201,7 @@ def every_kernel():
     divide(gf2.Field(8))
     divide(small)
     short_stripes(1, 1)
+    own_losses(1, 1)
     gf2.Field(8).square(data)
     gf2.Field(8).sum(data)
     gf2.ghash(data[:16], data[:32])
@@ -337,6 +342,8 @@ def _gf2_jobs():
         gf2.ReedSolomon(1, 1).verify(zeros(2, size))
     for k, size in itertools.product([1, 99], [1, 4]):
         short_stripes(k, size)
+    for m, size in itertools.product([1, 3], [1, 12]):
+        own_losses(m, size)
     divide(gf2.Field(16))
     for m, dtype in (1, torch.uint8), (255, torch.int64):
         gf2.ReedSolomon(1, m).decode_into(zeros(1, 1, 9), zeros(1, 2, 9), zeros(1, 2, dtype=dtype))
