@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bitwarp.ops.tensors import INT_OF_SIZE, as_bytes, ceil_div, from_bytes, to_bytes
+from bitwarp.ops.memory import as_bytes
+from bitwarp.ops.tensors import INT_OF_SIZE, ceil_div, from_bytes, to_bytes
 
 
 def dtype_of(n: int) -> torch.dtype:
