@@ -13,7 +13,7 @@ from bitwarp.ops.vlc.compress import _run_reference, compress_op
 from bitwarp.ops.vlc.contents import NAMES
 from bitwarp.ops.vlc.decompress import decompress_op
 from bitwarp.reference.vlc import blob as reference
-from support import bits
+from support import ON_GPU, bits
 
 LAYOUTS = {
     "misaligned": lambda new: new(3 * 7 + 1)[1:].view(3, 7),
@@ -35,10 +35,11 @@ def random_bits(dtype, device):
 
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_copies_in_common_keep_every_bit(fast_device, monkeypatch, layout):
+def test_copies_in_common_keep_every_bit(monkeypatch, layout):
+    device = "cuda" if ON_GPU else "cpu"  # the fixture would insist on a kernel of ours
     monkeypatch.setattr(lists, "COPIED_AT_ONCE", 1000)
     monkeypatch.setattr(lists, "LARGEST_COPIED_TOGETHER", 500)
-    tensors = [LAYOUTS[layout](random_bits(dtype, fast_device)) for _ in range(19) for dtype in NAMES]
+    tensors = [LAYOUTS[layout](random_bits(dtype, device)) for _ in range(19) for dtype in NAMES]
     for tensor, copy in zip(tensors, lists.all_aligned(tensors), strict=True):
         assert (copy.dtype, copy.shape, copy.is_contiguous()) == (tensor.dtype, tensor.shape, True)
         assert copy.data_ptr() % 16 == 0
