@@ -248,6 +248,7 @@ def test_a_lack_of_memory_is_blamed_only_if_the_records_are_sound(cpu, monkeypat
 
     sound, damaged = byte_tensor(sample("bfloat16")[2], cpu), with_zeroed_records(1 << 20, 1 << 19)
     monkeypatch.setattr(torch.Tensor, "new_empty", no_memory)
+    monkeypatch.setattr(headers, "new_tensor", no_memory)
     with pytest.raises(ValueError, match="blob is damaged: tile 0"):
         vlc.decompress(damaged)
     with pytest.raises(torch.OutOfMemoryError):
