@@ -37,7 +37,8 @@ _QUOTED: dict = {"color": "black", "marker": "x", "linestyle": "none"}
 def draw(path: Path, machine: Machine, rows: list[Row]) -> None:
     figure = Figure(figsize=(12, 10.5), layout="constrained")
     figure.suptitle(f"{machine.gpu}, torch {machine.versions['torch']}, Triton {machine.versions['Triton']}")
-    top, bottom = figure.subfigures(2, height_ratios=[1.1, 2])
+    grid = figure.add_gridspec(2, height_ratios=[1.1, 2])
+    top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     for axes, (title, start, peer) in zip(top.subplots(1, 2), _PANELS_BY_TOKENS, strict=True):
         axes.set(title=f"{title}, as a graph", xlabel="tokens", ylabel=f"speed over {peer} on plain weights")
         if chosen := [row for row in rows if row.input.startswith(start) and peer in row.peer_seconds]:
