@@ -1,8 +1,11 @@
 """Tensors that have no plain memory, such as `nn`'s compressed weights, as other families must know them."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
+
+from bitwarp.ops.overlaps import overlapping_groups
 
 if TYPE_CHECKING:
     from bitwarp.ops.nn.form import Form
@@ -46,6 +49,11 @@ class Virtual(Tensor):
 def memory_of(tensor: Tensor) -> Tensor:
     """The ordinary tensor that a write to this one changes."""
     return tensor.packed if isinstance(tensor, Virtual) else tensor
+
+
+def sharing_memory(tensors: Iterable[Tensor]) -> list[list[int]]:
+    """`overlapping_groups`, in which all views of one virtual tensor count as overlapping."""
+    return overlapping_groups(list(map(memory_of, tensors)))
 
 
 def address_of(tensor: Tensor) -> int:

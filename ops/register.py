@@ -17,6 +17,7 @@ from torch.compiler import is_compiling
 from bitwarp.ops import private
 from bitwarp.ops.gpu import check_gpu
 from bitwarp.ops.log import LOG, is_logging, logged_calls
+from bitwarp.ops.overlaps import extent, overlapping
 from bitwarp.ops.plans import Keyed, find, key_of
 from bitwarp.ops.private import is_watched
 from bitwarp.ops.slow import warning_if_slow
@@ -28,6 +29,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 # `torch.library.custom_op` would do too, but its wrappers cost more time than many of our kernels take.
 _LIBRARY = torch.library.Library("bitwarp", "DEF")
+_SHARED = "out must not share memory with any other argument, or between its parts"
 _TENSORS = Tensor, Tensor | None, list[Tensor], list[Tensor | None]
 
 
@@ -208,18 +210,18 @@ def _plan_on_device(tensor: Tensor, make: Callable[[], Any]) -> Any:
 
 
 def _writing(run: Callable[..., _R], written: list[bool]) -> Callable[..., _R]:
-    """Tell autograd about the buffers, and refuse one that overlaps an input or another buffer.
-
-    Strided inputs don't matter here, as ops work on copies of them.
-    """
+    """Tell autograd about the buffers, and refuse one that overlaps an input or another buffer."""
 
     def check_and_run(*args: Any) -> _R:
-        spans, buffers = [], []
+        spans, buffers, strided = [], [], []
         for arg, is_buffer in zip(args, written):  # noqa: B905, as numbers follow the tensors
             for tensor in arg if type(arg) is list else (arg,):
                 if is_buffer:
                     buffers.append(tensor)
-                elif tensor is None or not tensor.is_contiguous():
+                elif tensor is None:
+                    continue
+                elif not tensor.is_contiguous():
+                    strided.append(tensor)
                     continue
                 if size := tensor.nbytes:
                     spans.append((start := tensor.data_ptr(), start + size, is_buffer))
@@ -227,12 +229,26 @@ def _writing(run: Callable[..., _R], written: list[bool]) -> Callable[..., _R]:
         used_upto = written_upto = 0
         for start, end, is_buffer in spans:
             if start < (used_upto if is_buffer else written_upto):
-                raise ValueError("out must not share memory with any other argument, or between its parts")
+                raise ValueError(_SHARED)
             if end > used_upto:
                 used_upto = end
             if is_buffer:
                 written_upto = end
+        if strided and _meet(buffers, strided):
+            raise ValueError(_SHARED)
         private.increment_versions(buffers)
         return run(*args)
 
     return check_and_run
+
+
+def _meet(buffers: list[Tensor], strided: list[Tensor]) -> bool:
+    """The exact test is slow, so it gets only those that reach in among the buffers."""
+    low = min([each.data_ptr() for each in buffers])
+    high = max([each.data_ptr() + each.nbytes for each in buffers])
+    near = [
+        each
+        for each in strided
+        if low - extent(each.shape, each.stride()) * each.itemsize < each.data_ptr() < high
+    ]
+    return len(near) > 0 and any(i < len(buffers) for i, _ in overlapping(buffers + near))

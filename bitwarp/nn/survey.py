@@ -11,10 +11,10 @@ from torch.nn import Embedding, Module, Parameter
 from torch.nn.parameter import is_lazy
 
 from bitwarp._checks import check_type
-from bitwarp._overlaps import extent
 from bitwarp.nn.holder import Holder, is_frozen, why_unfit
 from bitwarp.nn.kinds import kind_of, needs_subclass
 from bitwarp.nn.weight import Compressed, size_of
+from bitwarp.ops.overlaps import extent
 
 Homes = list[tuple[Module, str, torch.device]]
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from bitwarp._overlaps import overlapping
 from bitwarp.ops import private
 from bitwarp.ops.memory import as_bytes
+from bitwarp.ops.overlaps import overlapping
 from bitwarp.ops.status import BAD_DATA
 from bitwarp.ops.tensors import as_integers, contiguous_like
 from bitwarp.vlc.arguments import check_bases

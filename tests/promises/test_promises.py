@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.errors import InterpreterError
 
-from bitwarp import bucket, clmad, rabin, vlc
+from bitwarp import bucket, clmad, gf2, rabin, vlc
 from bitwarp.ops import launch, plans
 from bitwarp.triton_kernels.vlc import histogram
 from job_inputs import packets, tones
@@ -97,6 +97,15 @@ def test_a_buffer_that_overlaps_an_input_is_refused():
     buffer = torch.zeros(999, dtype=torch.uint8)
     with pytest.raises(ValueError, match="out must not share memory"):
         vlc.compress_into(buffer[99:], buffer[:100])
+
+
+def test_a_buffer_that_overlaps_a_strided_input_is_refused(fast_device):
+    code, buffer = gf2.ReedSolomon(2, 1), torch.zeros(400, dtype=torch.uint8, device=fast_device)
+    indices = torch.tensor([[2, 0]] * 2, device=fast_device)
+    shards = buffer.view(2, 2, 100)[..., :8]
+    with pytest.raises(ValueError, match="out must not share memory"):
+        code.decode_into(buffer[107:139].view(2, 2, 8), shards, indices)
+    assert code.decode_into(buffer[108:140].view(2, 2, 8), shards, indices) == 0  # it lies in a gap
 
 
 def test_buffers_that_overlap_each_other_are_refused(cpu):

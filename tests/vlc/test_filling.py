@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bitwarp import Status, vlc
-from bitwarp._overlaps import overlapping
+from bitwarp.ops.overlaps import overlapping
 from support import ROOT, gaussian, strided, uninterpreted
 
 VIEWS = st.tuples(

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bitwarp._overlaps import overlapping_groups
+from bitwarp._virtual import sharing_memory
 from bitwarp.ops.memory import as_bytes
 from bitwarp.ops.tensors import as_integers
 from bitwarp.vlc._checkpoints import leaves, memory
@@ -48,7 +48,7 @@ def fill_all(
 ) -> None:
     """Each blob is decoded twice: to find any damage or wrong base, and then to be written."""
     decode(file, requests, None, advance)
-    for group in overlapping_groups([each.tensor for each in targets]):
+    for group in sharing_memory([each.tensor for each in targets]):
         _check_agreement(file, requests, [targets[i] for i in group])
     _write(file, _safe_from_writes(requests, targets), targets, advance)
 
@@ -96,7 +96,7 @@ def _check_agreement(file: OpenFile, requests: list[Request], group: list[Target
             got = as_bytes(as_integers(each.tensor).contiguous())
             if not torch.equal(got, as_bytes(tensor).to(model.device)):
                 others = (other for other in doubles if other is not each)
-                other = next(other for other in others if overlapping_groups([each.tensor, other.tensor]))
+                other = next(other for other in others if sharing_memory([each.tensor, other.tensor]))
                 both = " and ".join(spell("out", one.keys) for one in (each, other))
                 raise ValueError(
                     f"{both} must not be tied or overlap, as the file has different values for them"
@@ -112,7 +112,7 @@ def _safe_from_writes(requests: list[Request], targets: list[Target]) -> list[Re
     unless it overlaps a base."""
     bases = [Target(each.number, each.keys, each.base) for each in requests if each.base is not None]
     everything, threatened, entangled = bases + targets, set(), set()
-    for group in overlapping_groups([each.tensor for each in everything]):
+    for group in sharing_memory([each.tensor for each in everything]):
         readers = {everything[i].number for i in group if i < len(bases)}
         writers = {everything[i].number for i in group if i >= len(bases)}
         threatened |= {number for number in readers if writers and writers != {number}}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from bitwarp._overlaps import Footprint
+from bitwarp.ops.overlaps import Footprint
 from bitwarp.vlc._checkpoints.memory import View
 
 

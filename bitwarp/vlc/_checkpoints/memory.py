@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bitwarp._overlaps import extent
 from bitwarp._virtual import Virtual, address_of
+from bitwarp.ops.overlaps import extent
 from bitwarp.ops.private import negated_view
 from bitwarp.ops.tensors import as_integers
 

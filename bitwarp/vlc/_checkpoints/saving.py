@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from bitwarp._files import as_path
-from bitwarp._overlaps import overlapping_groups
 from bitwarp._progress import progress_bar
+from bitwarp._virtual import sharing_memory
 from bitwarp.ops.vlc.packing import rehearse_packing
 from bitwarp.vlc._checkpoints import container, file, leaves, memory, sightings
 from bitwarp.vlc._checkpoints.bases import lasting
@@ -72,7 +72,7 @@ def save(obj: Any, path: FilePath, base: Any = None, *, progress: bool = True) -
     records = [Record(each.tensor.dtype, each.tensor.shape, each.tensor.device) for each in sources]
     shared = [
         dict(zip(group, memory.views_of([sources[i].tensor for i in group]), strict=True))
-        for group in overlapping_groups([each.tensor for each in sources])
+        for group in sharing_memory([each.tensor for each in sources])
     ]
     file.describe(structure, records, shared, version)  # to refuse too large a header before long work
     blobs = [np.empty(0)] * len(sources)
@@ -149,7 +149,7 @@ def _separate_bases(sources: list[_Source], base: Any) -> dict[int, Tensor]:
         if found is not None and not (copied or any(leaves.is_copied(find(base, keys)) for keys, _ in uses)):
             bases[number] = found
     numbers = list(bases)
-    for group in overlapping_groups([*bases.values(), *(each.tensor for each in sources)]):
+    for group in sharing_memory([*bases.values(), *(each.tensor for each in sources)]):
         if group[-1] >= len(numbers):
             for i in filter(len(numbers).__gt__, group):
                 del bases[numbers[i]]

@@ -9,8 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from bitwarp._virtual import memory_of
-
 
 class Footprint(NamedTuple):
     """Where a tensor lies, in bytes."""
@@ -46,11 +44,7 @@ def overlapping(tensors: Sequence[Tensor]) -> Iterator[tuple[int, int]]:
 
 
 def overlapping_groups(tensors: Sequence[Tensor]) -> list[list[int]]:
-    """The numbers of those that overlaps join, directly or through others, in order. On any devices.
-
-    All views of one virtual tensor count as overlapping.
-    """
-    tensors = list(map(memory_of, tensors))
+    """The numbers of those that overlaps join, directly or through others, in order. On any devices."""
     storages = sorted([(each.data_ptr(), each.nbytes()) for each in map(Tensor.untyped_storage, tensors)])
     if all(start + size <= following for (start, size), (following, _) in itertools.pairwise(storages)):
         return []
