@@ -5,6 +5,7 @@
 A program counts its steps from 0, through all its shares: that is a step's *turn*. A slot has two barriers,
 which pass a phase for each of its turns: `ready` when its operands are there, and `done` when they have been
 read. A slot is always filled by the same team, so a warp that waits at a barrier sees its every phase.
+Each lane arrives for itself: if one spoke for its warp, racecheck would take the others' accesses for races.
 
 A tile lies as its lanes hold it, in vectors of four pairs: 8 columns of one row. `vector_at` has the order.
 """
@@ -39,8 +40,8 @@ def set_up(warp, T: tl.constexpr):
     ring = ptx.opted_in_memory(shared_bytes(T.batch, T.slots)) + _ALIGNMENT - 1 & -_ALIGNMENT
     lane = tl.arange(0, ptx.WARP)
     mask = (warp == 0) & (lane < T.slots)
-    ptx.set_up_barrier_if(mask, _ready(ring, lane, T), 1 + 4)  # x, and each tile
-    ptx.set_up_barrier_if(mask, _done(ring, lane, T), 4 * T.multipliers)  # each of their warps
+    ptx.set_up_barrier_if(mask, _ready(ring, lane, T), 1 + 4 * ptx.WARP)  # x, and the team
+    ptx.set_up_barrier_if(mask, _done(ring, lane, T), 4 * ptx.WARP * T.multipliers)
     tl.debug_barrier()
     return ring
 
@@ -108,7 +109,7 @@ def request_x(ring, turn, map_ptr, token, column, T: tl.constexpr):
 @triton.jit
 def report_tile(ring, turn, T: tl.constexpr):
     ptx.sync_warp()
-    ptx.arrive_if(tl.arange(0, ptx.WARP) == 0, _ready(ring, turn, T))
+    ptx.arrive_if(tl.arange(0, ptx.WARP) >= 0, _ready(ring, turn, T))
 
 
 @triton.jit
@@ -118,5 +119,5 @@ def wait_until_ready(ring, turn, T: tl.constexpr):
 
 @triton.jit
 def report_done_if(mask, ring, turn, T: tl.constexpr):
-    ptx.sync_warp()  # the first lane reports for all
-    ptx.arrive_if(mask & (tl.arange(0, ptx.WARP) == 0), _done(ring, turn, T))
+    ptx.sync_warp()
+    ptx.arrive_if(mask & (tl.arange(0, ptx.WARP) >= 0), _done(ring, turn, T))
