@@ -19,6 +19,7 @@ from bitwarp.ops.gf2.tuning import (
     COPY_USES,
     EMULATION_COST,
     LEAST_BITS,
+    LEAST_BITS_IF_EMULATED,
     LEAST_SQUARES,
     SQUARE_ROWS,
     WIDE_COLUMNS,
@@ -68,7 +69,9 @@ def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
     arithmetic = field_arithmetic(modulus, a.device)
     n, multiply_wide, fold = arithmetic.n, _plan_wide(arithmetic), plan_fold("dot", arithmetic)
     multiply_bits, multiply_blocks, lanes = _plan_bits(), _plan_blocks(arithmetic), arithmetic.lanes
-    slowdown = 1 if has_bit_products(a) else EMULATION_COST
+    slowdown, least_bits = (
+        (1, LEAST_BITS) if has_bit_products(a) else (EMULATION_COST, LEAST_BITS_IF_EMULATED)
+    )
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
         *batch, rows, inner = batch_shape(a, n)
@@ -76,7 +79,7 @@ def _(a: Tensor, b: Tensor, *, modulus: str) -> Binary:
         if matrices * rows * inner * columns > 0:
             # The other ways don't share out the inner dimension, so the result must make their job large.
             is_shallow, wide_gain = inner <= rows * columns, _wide_gain(matrices, rows, columns, lanes)
-            if is_shallow and n == 1 and min(rows, inner, columns) >= LEAST_BITS:
+            if is_shallow and n == 1 and min(rows, inner, columns) >= least_bits:
                 return multiply_bits(a, b)
             blocks_gain = _blocks_gain(matrices, rows, inner, columns, lanes) / slowdown if lanes > 1 else 0
             if blocks_gain > max(wide_gain, 1):

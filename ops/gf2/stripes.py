@@ -11,7 +11,7 @@ from bitwarp.ops.forms import Steps, syncing
 from bitwarp.ops.gf2 import erasure
 from bitwarp.ops.gf2.arithmetic import field_arithmetic
 from bitwarp.ops.gf2.matmul import has_whole_vectors, span_options
-from bitwarp.ops.gf2.tuning import OWN_JOBS, OWN_STRIPES, RECIPE_BYTES, SHORT_SHARD
+from bitwarp.ops.gf2.tuning import OWN_JOBS, OWN_SHARD, OWN_STRIPES, RECIPE_BYTES
 from bitwarp.ops.memory import Pointer, new_vector, seen_as
 from bitwarp.ops.status import BAD_DATA
 from bitwarp.ops.tensors import ceil_div, contiguous
@@ -87,7 +87,7 @@ class _DecodeEach(Steps):
         k, given, batch = self._k, indices.shape[-1], shards.shape[:-2]
         if 0 in batch:
             return None
-        if 0 < shards.shape[-1] < SHORT_SHARD + RECIPE_BYTES * k and math.prod(batch) >= OWN_STRIPES:
+        if 0 < shards.shape[-1] < OWN_SHARD + RECIPE_BYTES * k and math.prod(batch) >= OWN_STRIPES:
             return self._fill_short(status, out[0], shards, indices)
 
         def recipes_for(spares: bool, groups: int, words: int) -> Tensor:

@@ -65,7 +65,9 @@ WIDE_COLUMNS = 512  # with fewer columns, most of a program would idle
 WIDE_GAIN = 8  # the wide kernel's speed over a fold's, when its spans are full
 WIDE_PROGRAMS = 1024  # fewer take as long
 COPY_USES = 16  # an operand is copied into a better layout if each entry takes part in so many products
-LEAST_BITS = 64  # rows, columns and terms of a product over GF(2) that goes to the tensor cores
+# The rows, columns and terms from which a product over GF(2) goes by 8-bit integers. A narrower one is bound
+# by its copies, so bit products are faster where the GPU has them.
+LEAST_BITS, LEAST_BITS_IF_EMULATED = 512, 64
 
 # Products and elimination on the tensor cores, in fields of up to 16 bits. From instruction counts.
 
@@ -93,5 +95,5 @@ JOINING_REGISTERS = 80  # of a thread, so that a multiprocessor holds 24 warps
 # Up to so many rows: a tile's columns with that many, a thread's words, and the warps. The first to fit wins.
 JOINED_TILES = [(16, 2048, 4, 4), (259, 256, 2, 8), (259, 128, 1, 8)]
 OWN_STRIPES = 128  # with so many that each lost other shards, short ones get no recipes
-RECIPE_BYTES = 8  # added to `SHORT_SHARD` for each of their k, as a recipe's time grows with k squared
+OWN_SHARD, RECIPE_BYTES = 1536, 8  # what is short for them, and more for each k: a recipe takes k squared
 OWN_JOBS = 512  # for a program's threads, which repay the filling of its tables

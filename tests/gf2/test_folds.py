@@ -261,8 +261,9 @@ def test_square_tall_deep_and_batched_products_go_in_blocks(device, launches, n,
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("shape", [(64, 128, 64), (130, 131, 65), *on_gpu(((1000, 3000, 1111),))])
-def test_matmul_over_gf2_is_the_parity_of_the_integer_product(device, launches, shape):
+def test_matmul_over_gf2_is_the_parity_of_the_integer_product(device, launches, monkeypatch, shape):
     """Only the lowest bit of a byte counts."""
+    monkeypatch.setattr("bitwarp.ops.gf2.matmul.LEAST_BITS", 64)
     rows, inner, columns = shape
     a, b = (
         random_bytes(2 * rows * inner, device).view(2, rows, inner),
@@ -270,3 +271,12 @@ def test_matmul_over_gf2_is_the_parity_of_the_integer_product(device, launches, 
     )
     assert torch.equal(gf2.Field(1).matmul(a, b), ((a & 1).double() @ (b & 1).double() % 2).byte())
     assert launches["multiply_bits"] == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 70, 64, 65), *on_gpu(((1, 50_000, 64, 64),), ((300, 511, 130, 200),))])
+def test_a_narrow_matmul_over_gf2_gives_that_parity_too(device, launches, shape):
+    batch, rows, inner, columns = shape
+    a = random_bytes(batch * rows * inner, device).view(batch, rows, inner)
+    b = random_bytes(inner * columns, device).view(inner, columns)
+    assert torch.equal(gf2.Field(1).matmul(a, b), ((a & 1).double() @ (b & 1).double() % 2).byte())
+    assert launches["multiply_bits"] == (not has_bit_products(a))

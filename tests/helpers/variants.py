@@ -196,7 +196,7 @@ def every_kernel():
     long.unbitslice(long.bitslice(long.inv(long.tensor([1]))))
     gf2.clmul(rows, rows)
     gf2.Field(8).matmul(data[:2], data.expand(2, -1))
-    gf2.Field(1).matmul(zeros(64, 64), zeros(64, 64))
+    gf2.Field(1).matmul(zeros(512, 512), zeros(512, 512))
     gf2.Field(8).matmul(zeros(512, 32, 32), zeros(32, 32))
     divide(gf2.Field(8))
     divide(small)
