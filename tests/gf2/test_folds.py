@@ -259,8 +259,13 @@ def test_square_tall_deep_and_batched_products_go_in_blocks(device, launches, n,
     assert launches["multiply_blocks"] == 1 or not has_bit_products(a)
 
 
-@pytest.mark.sanitize
-@pytest.mark.parametrize("shape", [(64, 128, 64), (130, 131, 65), *on_gpu(((1000, 3000, 1111),))])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        *(pytest.param(each, marks=pytest.mark.sanitize) for each in [(64, 128, 64), (130, 131, 65)]),
+        *on_gpu(((1000, 3000, 1111),)),  # racecheck would take minutes
+    ],
+)
 def test_matmul_over_gf2_is_the_parity_of_the_integer_product(device, launches, monkeypatch, shape):
     """Only the lowest bit of a byte counts."""
     monkeypatch.setattr("bitwarp.ops.gf2.matmul.LEAST_BITS", 64)
