@@ -40,7 +40,7 @@ def draw(path: Path, machine: Machine, rows: list[Row]) -> None:
     grid = figure.add_gridspec(2, height_ratios=[1.1, 2])
     top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     for axes, (title, start, peer) in zip(top.subplots(1, 2), _PANELS_BY_TOKENS, strict=True):
-        axes.set(title=f"{title}, as a graph", xlabel="tokens", ylabel=f"speed over {peer} on plain weights")
+        axes.set(title=f"{title}, as a graph", xlabel="tokens", ylabel=f"speed over {peer}")
         if chosen := [row for row in rows if row.input.startswith(start) and peer in row.peer_seconds]:
             _draw_by_tokens(axes, chosen, peer)
     for axes, (title, pattern, counted) in zip(bottom.subplots(2, 3).flat, _PANELS, strict=True):
