@@ -107,7 +107,7 @@ def test_short_stripes_need_no_recipes(device, launches, k, m, rows, size, count
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("size", [1, 8, 12, 33, 100, 1540])
+@pytest.mark.parametrize("size", [1, 8, 12, 33, 100, 511, 1540])
 @pytest.mark.parametrize(
     ("k", "m", "rows"),
     [(1, 1, 1), (4, 2, 4), (10, 4, 12), (223, 32, 223), (256, 0, 256), (128, 128, 256), (3, 253, 7)],
