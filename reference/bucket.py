@@ -52,6 +52,11 @@ def route(ids: Sequence[int], num_buckets: int, block: int = 1) -> tuple[list[in
     return order + rows[bounds[-2] :], offsets, slots
 
 
+def spread(tokens: Sequence[Sequence[float]], order: Sequence[int], choices: int) -> list[Sequence[float]]:
+    """For each slot, the token that chose it. `order` numbers the choices, token by token."""
+    return [tokens[choice // choices] for choice in order]
+
+
 def combine(
     rows: Sequence[Sequence[float]],
     slots: Sequence[Sequence[int]],

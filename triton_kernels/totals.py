@@ -70,4 +70,5 @@ def accumulate(counts_ptr, state_ptr, total_ptr, status_ptr, size, share, ticket
 
 @kernel(any_alignment=["counts_ptr", "total_ptr"])
 def running_totals(counts_ptr, state_ptr, total_ptr, status_ptr, size: tl.int64, share: tl.int64):
+    """A program owns `share` counts: those that its ticket names."""
     accumulate(counts_ptr, state_ptr, total_ptr, status_ptr, size, share, take_ticket(state_ptr), SUMMED)

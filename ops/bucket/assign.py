@@ -50,6 +50,7 @@ def _(keys: Tensor, *, num_buckets: int) -> Callable:
     dtype, slices = keys.dtype, ceil_div(num_buckets, assign.COUNTERS.value)
     scratch, find_ranges = Scratch(bounds_dtype(dtype)), Launch(assign.find_ranges, num_warps=WARPS)
     assign_ids = functools.cache(lambda kind: Launch(assign.assign_ids, num_warps=WARPS, KIND=kind))
+    count_slices = Launch(assign.count_slices, num_warps=WARPS)
 
     def run(keys: Tensor, lo: float | None, hi: float | None) -> tuple[Tensor, Tensor]:
         keys, rows = contiguous(keys), keys.numel()
@@ -59,9 +60,10 @@ def _(keys: Tensor, *, num_buckets: int) -> Callable:
         (kind, bounds), (ranges,) = bounds_of_keys(dtype, lo, hi), scratch(keys, RANGES_SIZE)
         found, searched = ranges_to_find(rows, bounds)
         find_ranges(found, keys, ranges, counts, searched, num_buckets)
-        assign_ids(kind)(
-            slices, keys, ranges, ids, counts, found, rows, num_buckets, *bounds, rows=count_shares(rows)
-        )
+        shares = count_shares(rows)
+        assign_ids(kind)(1, keys, ranges, ids, counts, found, rows, num_buckets, *bounds, rows=shares)
+        if slices > 1:  # fewer shares, as each program clears and adds up a whole slice
+            count_slices(slices - 1, ids, counts, rows, num_buckets, rows=ceil_div(shares, slices - 1))
         return ids, counts
 
     return run

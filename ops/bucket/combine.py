@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitwarp.ops.bucket.tuning import COMBINED_AT_ONCE, LONGEST_COLUMN_STEP, NARROW_COLUMNS
+from bitwarp.ops.bucket.tuning import COMBINED_AT_ONCE, LONGEST_COLUMN_STEP
 from bitwarp.ops.gpu import can_start_early
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.register import op
@@ -15,12 +15,7 @@ from bitwarp.ops.tensors import aligned, ceil_div, contiguous
 from bitwarp.reference import bucket as reference
 from bitwarp.triton_kernels.bucket import combine
 
-_VALUES, _VECTOR = combine.VALUES.value, 8  # values
-_NARROW = _VALUES // 2  # the most in a row that shares its program
-_COLUMNS_BY_WIDTH = [
-    next((each for each in NARROW_COLUMNS if each >= width), NARROW_COLUMNS[-1])
-    for width in range(_NARROW + 1)
-]
+_THREADS, _VALUES = combine.THREADS.value, combine.VALUES.value
 
 
 @op("bucket_combine")
@@ -51,12 +46,16 @@ def _(rows: Tensor, slots: Tensor, weights: Tensor | None, status: Tensor | None
     return rows.new_empty((slots.shape[0], rows.shape[1]))
 
 
+@op("bucket_spread")
+def spread_op(x: Tensor, order: Tensor, slots: Tensor) -> Tensor:
+    """`order` and `slots` are a routing of (tokens, k) ids with no padding. A failed one gives any rows."""
+    rows = reference.spread(x.tolist(), order.clamp(0, slots.numel() - 1).tolist(), slots.shape[1])
+    return x.new_tensor(rows).view(len(order), x.shape[1]).clone()
+
+
+@spread_op.shortcut
 def spread_in_torch(x: Tensor, order: Tensor, slots: Tensor) -> Tensor:
-    """`x[order // k]`, of a routing of (tokens, k) ids with no padding. A failed routing gives any rows."""
     return x[order.clamp(0, slots.numel() - 1) // max(slots.shape[1], 1)].contiguous()
-
-
-spread_op = op("bucket_spread")(spread_in_torch)
 
 
 @spread_op.fake
@@ -68,13 +67,12 @@ def _for_reading(rows: Tensor, width: int, are_reread: bool) -> tuple[Tensor, in
     """The rows or a copy, their strides, and the kernel's `MULTIPLE`.
 
     One pass over a view costs less than a copy, even value by value, if a row's values lie close together.
-    That takes wide rows: given several strided ones, Triton may lay a warp across them.
     """
-    row_step, column_step = rows.stride()
-    if column_step == 1 and not (width % _VECTOR or row_step % _VECTOR or rows.data_ptr() % 16):
-        return rows, row_step, 1, _VECTOR
-    if are_reread or width <= _NARROW or column_step > LONGEST_COLUMN_STEP:
-        return aligned(rows), width, 1, 1 if width % _VECTOR else _VECTOR
+    (row_step, column_step), vector = rows.stride(), 16 // rows.element_size()
+    if column_step == 1 and not (width % vector or row_step % vector or rows.data_ptr() % 16):
+        return rows, row_step, 1, vector
+    if are_reread or column_step > LONGEST_COLUMN_STEP:
+        return aligned(rows), width, 1, 1 if width % vector else vector
     return rows, row_step, column_step, 1
 
 
@@ -82,20 +80,17 @@ def _plan(rows: Tensor) -> Callable:
     early = can_start_early(rows)
 
     @functools.cache
-    def launch(columns: int, step: int, multiple: int, at_once: int) -> Launch:
-        # Two threads a token at least, or Triton passes the slots through shared memory, a row at a time.
-        warps = max(4, 2 * (_VALUES // columns) // 32)
+    def launch(step: int, multiple: int, at_once: int) -> Launch:
         constants: dict[str, Any] = {"COLUMN_STEP": step, "MULTIPLE": multiple, "AT_ONCE": at_once}
-        return Launch(combine.combine_rows, num_warps=warps, early=early, COLUMNS=columns, **constants)
+        return Launch(combine.combine_rows, num_warps=_THREADS // 32, early=early, **constants)
 
     def run(rows: Tensor, slots: Tensor, weights: Any, status: Any, choices: int, copies: int = 1) -> Tensor:
         (num_rows, width), tokens = rows.shape, slots.shape[0]
         y = rows.new_empty(size=(tokens, width))
         rows, row_step, column_step, multiple = _for_reading(rows, width, tokens * choices > num_rows)
-        columns = _COLUMNS_BY_WIDTH[width] if width <= _NARROW else _VALUES
-        chosen = launch(columns, column_step, multiple, COMBINED_AT_ONCE if choices > 1 else 1)
+        chosen = launch(column_step, multiple, COMBINED_AT_ONCE if choices > 1 else 1)
         operands = rows, contiguous(slots), None if weights is None else contiguous(weights), status
-        programs = ceil_div(tokens, _VALUES // columns) * ceil_div(width, columns)
+        programs = ceil_div(tokens * ceil_div(width, _VALUES), _THREADS)
         chosen(programs, *operands, y, num_rows, width, row_step, tokens, choices, copies)
         return y
 

@@ -35,5 +35,4 @@ GATHERED_WORDS = 64  # of up to 8 bytes, in a row. torch gathers longer rows wel
 # Combining rows
 
 COMBINED_AT_ONCE = 4  # rows that a thread has on their way
-NARROW_COLUMNS = 8, 16, 32, 64  # unless rows are wide, a program takes so many of several tokens
-LONGEST_COLUMN_STEP = 4  # wide rows whose values lie further apart, as in a transpose, are copied first
+LONGEST_COLUMN_STEP = 4  # rows whose values lie further apart, as in a transpose, are copied first

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from bitwarp import bucket
+from bitwarp.ops.bucket.combine import spread_op
 from bitwarp.reference import bucket as reference
 from support import ON_GPU, bits, misaligned, on_gpu, small_integers, strided
 
@@ -44,6 +45,14 @@ def test_any_shape(anywhere, count, width, shape, weighted):
     assert torch.equal(bucket.combine(rows, slots, weights), terms.sum(-2).bfloat16())
 
 
+@given(st.integers(1, 5), st.integers(1, 3), st.integers(1, 20))
+def test_spread_repeats_each_token_in_the_order_of_its_slots(anywhere, tokens, choices, width):
+    x, order = small_integers(tokens, width), torch.randperm(tokens * choices)
+    slots, repeated = order.argsort().view(tokens, choices), x.repeat_interleave(choices, 0)[order].tolist()
+    assert reference.spread(x.tolist(), order.tolist(), choices) == repeated
+    assert spread_op(*(each.to(anywhere) for each in (x, order, slots))).tolist() == repeated
+
+
 @pytest.mark.sanitize
 def test_minus_one_adds_nothing_and_a_stray_slot_spoils_only_its_token(anywhere):
     rows = torch.tensor([[1.0], [2.0], [torch.nan]], device=anywhere)
@@ -59,7 +68,7 @@ def test_views_and_narrow_slots(device, view):
     assert torch.equal(bucket.combine(*map(view, [rows, slots, weights])), expected(rows, slots, weights))
 
 
-@pytest.mark.parametrize("width", [3, 8, 16, 32, 72])
+@pytest.mark.parametrize("width", [3, 8, 16, 32, 72, 100])
 @pytest.mark.parametrize("tokens", [130, *on_gpu(100_001)])
 def test_narrow_rows_in_several_programs(device, width, tokens):
     rows, slots = small_integers(99, width).to(device), torch.randint(99, (tokens, 3)).to(device)

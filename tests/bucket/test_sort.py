@@ -153,6 +153,7 @@ def test_payloads_of_any_dtype_and_shape(anywhere):
 @pytest.mark.parametrize(
     ("dtype", "num_buckets"), [(torch.int16, 7), (torch.float32, 9000), (torch.int64, 65536)]
 )
+@pytest.mark.sanitize
 def test_assign(anywhere, dtype, num_buckets):
     keys = (torch.randn(5000, device=anywhere) ** 3 * 300).to(dtype)
     ids, counts = bucket.assign(keys, num_buckets=num_buckets, lo=-900)

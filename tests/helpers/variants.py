@@ -175,7 +175,7 @@ def every_kernel():
     route(rows)
     route(rows, 9999)
     bucket.assign(rows)
-    bucket.assign(rows.double())
+    bucket.assign(rows.double(), num_buckets=9999)
     bucket.combine(rows.bfloat16()[None], rows[None])
     bucket.assign(zeros(1 << 23)[::2])
 
@@ -261,7 +261,7 @@ def _bucket():
                 partition(zeros(rows, dtype=dtype), num_buckets=buckets)
                 route(zeros(rows, dtype=dtype), buckets)
     floats, slots = [each for each in _KEY_DTYPES if each.is_floating_point], zeros(3, 2, dtype=torch.int64)
-    for dtype, width, choices in itertools.product(floats, [5, 8, 1024], [1, 2]):
+    for dtype, width, choices in itertools.product(floats, [5, 8], [1, 2]):
         for weights in None, slots[:, :choices].float():
             bucket.combine(zeros(3, width, dtype=dtype), slots[:, :choices], weights)
     bucket.combine(zeros(6, 2048, dtype=torch.half)[:, ::2], slots)

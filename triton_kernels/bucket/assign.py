@@ -164,21 +164,32 @@ def assign_ids(
     given: tl.int32,
     KIND: tl.constexpr,
 ):
-    """Program (s, p) counts share p of the blocks into slice s of the buckets. Slice 0 writes the ids.
+    """A program writes the ids of its share of the blocks, and counts those of the first slice."""
+    least, greatest = settle(merge_ranges(ranges_ptr, num_ranges), (lo, hi, given))
+    _count_slice(keys_ptr, ids_ptr, counts_ptr, 0, num_rows, (least, greatest, num_buckets), KIND)
 
-    Counting in shared memory takes the same time however skewed the keys are.
-    """
+
+@kernel
+def count_slices(ids_ptr, counts_ptr, num_rows: tl.int64, num_buckets: tl.int32):
+    """Program (s, p) counts share p of the blocks into slice s + 1. Ids cost less to read than to find."""
+    _count_slice(ids_ptr, None, counts_ptr, tl.program_id(0) + 1, num_rows, (0, 0, num_buckets), "ids")
+
+
+@triton.jit
+def _count_slice(keys_ptr, ids_ptr, counts_ptr, number, num_rows, buckets, KIND: tl.constexpr):
+    """A *slice* is `COUNTERS` buckets. In shared memory, counting takes no longer if the keys are skewed."""
+    least, greatest, num_buckets = buckets
     counters = ptx.shared_memory(4 * (COUNTERS + 1))  # the spare one takes the other slices' rows
     bucket = tl.arange(0, COUNTERS)
     ptx.store_shared(counters + 4 * bucket, tl.zeros([COUNTERS], tl.int32))
-    least, greatest = settle(merge_ranges(ranges_ptr, num_ranges), (lo, hi, given))
     tl.debug_barrier()
-    lowest, first = tl.program_id(0) * COUNTERS, tl.program_id(1).to(tl.int64) * BLOCK
+    lowest, first = number * COUNTERS, tl.program_id(1).to(tl.int64) * BLOCK
     while first < num_rows:
         row = tl.arange(0, BLOCK)
         live = row < tl.minimum(num_rows - first, BLOCK).to(tl.int32)
         ids = bucket_of(load_block(keys_ptr, first, num_rows, BLOCK), least, greatest, num_buckets, KIND)
-        tl.store(ids_ptr + first + row, ids, mask=live & (lowest == 0))
+        if ids_ptr is not None:
+            tl.store(ids_ptr + first + row, ids, mask=live)
         counted = live & (ids >= lowest) & (ids < lowest + COUNTERS)
         ptx.increment_shared(counters + 4 * tl.where(counted, ids - lowest, COUNTERS))
         first += tl.num_programs(1) * BLOCK

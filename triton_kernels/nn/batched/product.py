@@ -28,7 +28,10 @@ def multiply_batches(
     experts: tl.int32,
     T: tl.constexpr,
 ):
-    """x's rows are padded with zeros to whole vectors. `maps` has room for a map of x for each program."""
+    """A program owns the shares of y that `shares` deals to it, and takes them one after another.
+
+    x's rows are padded with zeros to whole vectors. `maps` has room for a map of x for each program.
+    """
     FOR_UNPACKERS: tl.constexpr = 88 if T.multipliers == 2 else 112
     FOR_MULTIPLIERS: tl.constexpr = 168 if T.multipliers == 2 else 176
     rows, columns = (depth, outputs) if T.transposed else (outputs, depth)
