@@ -6,7 +6,8 @@ finds the same plan. A plan must hold none of the tensors that it was made from.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -25,6 +26,8 @@ _T = TypeVar("_T")
 _VALUES = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device])
 # These have no gradient or conjugate.
 _INTEGERS = frozenset([torch.uint8, torch.int16, torch.int32, torch.int64])
+# All that the checks of a list's tensors look at.
+_KIND = operator.attrgetter("dtype", "device", "ndim", "is_nested")
 
 _plans: dict[tuple, Any] = {}
 
@@ -62,6 +65,20 @@ def key_of(args: Iterable[Any], *key: Any) -> tuple | None:
     return key
 
 
+def kinds_of(tensors: Collection[Any], kind: Callable[[Tensor], Any] = _KIND) -> frozenset | None:
+    """`key_of` for any number of tensors. It leaves out their order, and how each lies in memory."""
+    try:
+        for each in tensors:
+            if type(each) is not Tensor and type(each) is not Parameter:
+                return None
+            each.data_ptr()
+            if each.dtype not in _INTEGERS and (each.is_conj() or each.is_neg()):
+                return None
+    except RuntimeError:  # it has no memory of its own
+        return None
+    return frozenset(map(kind, tensors))
+
+
 def find(key: tuple | None, make: Callable[..., _T], *args: Any) -> _T:
     """The plan under this key, or else `make(*args)`. The oldest plan makes room for it."""
     if key is None:
@@ -92,3 +109,16 @@ def planned(make: Callable[_P, _T]) -> Callable[_P, _T]:
         return _plans.get(key) or find(key, make, *args)  # type: ignore[arg-type]
 
     return look_up  # type: ignore[return-value]
+
+
+def planned_for_many(make: Callable[[dict[str, Any]], _T]) -> Callable[[dict[str, Any]], _T]:
+    """`planned`, for a function of one tensor or more, each under its name for messages."""
+
+    @functools.wraps(make)
+    def look_up(tensors: dict[str, Any]) -> _T:
+        if is_compiling() or is_watched() or (kinds := kinds_of(tensors.values())) is None:
+            return make(tensors)
+        key = make, kinds, len(tensors) > 1
+        return _plans.get(key) or find(key, make, tensors)
+
+    return look_up

@@ -28,6 +28,8 @@ set_stream: Any = getattr(_C, "_cuda_setStream", None)
 sync_debug_mode: Any = getattr(_C, "_cuda_get_sync_debug_mode", None)
 # Inductor's allocator, in half the time of `new_empty`. It doesn't fill memory in deterministic mode.
 empty_cuda: Any = getattr(_C._dynamo.guards, "_empty_strided_cuda", None)
+# Inductor's `as_strided`, in half the time of a slice. It checks no bounds, and skips the dispatcher.
+reinterpreted: Any = _C._dynamo.guards._reinterpret_tensor
 
 is_deterministic: Callable[[], bool] = _C._get_deterministic_algorithms
 increment_versions: Callable[[list[Tensor]], None] = _C._increment_version

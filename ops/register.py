@@ -6,6 +6,7 @@ which are keyword-only. Ints must fit in 63 bits, so polynomials and exponents a
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -18,7 +19,7 @@ from bitwarp.ops import private
 from bitwarp.ops.gpu import check_gpu
 from bitwarp.ops.log import LOG, is_logging, logged_calls
 from bitwarp.ops.overlaps import extent, overlapping
-from bitwarp.ops.plans import Keyed, find, key_of
+from bitwarp.ops.plans import Keyed, find, key_of, kinds_of
 from bitwarp.ops.private import is_watched
 from bitwarp.ops.slow import warning_if_slow
 from bitwarp.triton_kernels.interpreter import INTERPRETED
@@ -31,6 +32,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _LIBRARY = torch.library.Library("bitwarp", "DEF")
 _SHARED = "out must not share memory with any other argument, or between its parts"
 _TENSORS = Tensor, Tensor | None, list[Tensor], list[Tensor | None]
+_DTYPE = operator.attrgetter("dtype")
 
 
 def runs_kernels(tensor: Tensor) -> bool:
@@ -135,6 +137,15 @@ class Op(Keyed, Generic[_P, _R]):
         return _writing(run, self._written) if any(self._written) else run
 
 
+class _ListOp(Op):
+    def _key(self, tensors: tuple, options: dict[str, Any]) -> tuple | None:
+        lists = [each for each in tensors if type(each) is list]
+        dtypes = [kinds_of([tensor for tensor in each if tensor is not None], _DTYPE) for each in lists]
+        if None in dtypes:
+            return None
+        return key_of(tensors[len(lists) :], self, lists[0][0].device, len(lists[0]) > 1, *dtypes)
+
+
 def op(
     name: str, *, mutates: Sequence[str] = (), syncs: bool = False
 ) -> Callable[[Callable[_P, _R]], Op[_P, _R]]:
@@ -143,6 +154,13 @@ def op(
     `syncs` keeps `torch.compile` from capturing it in a CUDA graph.
     """
     return lambda reference: Op(name, reference, mutates, syncs)
+
+
+def list_op(
+    name: str, *, mutates: Sequence[str] = (), syncs: bool = False
+) -> Callable[[Callable[_P, _R]], Op[_P, _R]]:
+    """`op`, for one that starts with lists and has no options. A plan serves lists of any length."""
+    return lambda reference: _ListOp(name, reference, mutates, syncs)
 
 
 def plan_if_plain(planner: Callable[[Tensor], _F], tensor: Tensor) -> _F | None:

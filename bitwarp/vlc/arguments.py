@@ -16,6 +16,8 @@ from bitwarp.reference.vlc.blob import MAX_DIMENSIONS
 
 def flatten(name: str, value: Any) -> dict[str, Any]:
     """Each tensor, under a name to use in messages."""
+    if isinstance(value, Tensor):  # first, as the test for a Mapping is slow
+        return {name: value}
     if isinstance(value, Mapping):
         return {f"{name}[{key!r}]": each for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -25,13 +27,15 @@ def flatten(name: str, value: Any) -> dict[str, Any]:
 
 def rebuild(like: Any, tensors: list[Tensor]) -> Any:
     """A state dict's `_metadata` holds its modules' versions, without which some load wrong values."""
+    if isinstance(like, Tensor):
+        return tensors[0]
     if isinstance(like, Mapping) and hasattr(like, "_metadata"):
         state: Any = OrderedDict(zip(like, tensors, strict=True))
         state._metadata = like._metadata
         return state
     if isinstance(like, Mapping):
         return dict(zip(like, tensors, strict=True))
-    return tensors if isinstance(like, list | tuple) else tensors[0]
+    return tensors
 
 
 def matched(name: str, value: Any, like_name: str, like: Any) -> dict[str, Any]:

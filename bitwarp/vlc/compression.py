@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bitwarp._checks import check_buffer, check_tensor
-from bitwarp.ops.plans import planned
+from bitwarp.ops.plans import planned, planned_for_many
 from bitwarp.ops.tensors import detached
 from bitwarp.ops.vlc.compress import compress_into_op, compress_op
 from bitwarp.ops.vlc.contents import contents_of
@@ -53,15 +53,15 @@ def compress(tensor: Any, /, base: Bases = None) -> Any:
         >>> len(compress(weights, base=weights))
         128
     """
-    if isinstance(tensor, Tensor) and base is None:
-        return _plan_compress(tensor)([detached(tensor)], [])[0]
+    if base is None and (named := flatten("tensor", tensor)):
+        return rebuild(tensor, _plan_compress(named)(list(map(detached, named.values())), []))
     tensors, bases = _check_sources(tensor, base)
     return rebuild(tensor, compress_op(tensors, bases) if tensors else [])
 
 
-@planned
-def _plan_compress(tensor: Tensor) -> Callable:
-    return compress_op.plan(*_check_sources(tensor, None))
+@planned_for_many
+def _plan_compress(tensors: dict[str, Tensor]) -> Callable:
+    return compress_op.plan(_checked(tensors), [])
 
 
 def compress_into(out: Tensors, tensor: Tensors, *, base: Bases = None) -> Tensor:
@@ -100,13 +100,17 @@ def compressed_size(blob: Tensor) -> Tensor:
     return blob[8:16].clone(memory_format=torch.contiguous_format).view(torch.int64)[0]
 
 
-def _check_sources(tensor: Any, base: Any) -> tuple[list[Tensor], list[Tensor | None]]:
-    tensors = flatten("tensor", tensor)
+def _checked(tensors: dict[str, Tensor]) -> list[Tensor]:
     device = first_device(tensors.values())
     for name, each in tensors.items():
         check_data(name, each, device)
-    check_bases(bases := bases_of(base, "tensor", tensor, device), tensors)
-    return [detached(each) for each in tensors.values()], bases
+    return [detached(each) for each in tensors.values()]
+
+
+def _check_sources(tensor: Any, base: Any) -> tuple[list[Tensor], list[Tensor | None]]:
+    tensors = _checked(named := flatten("tensor", tensor))
+    check_bases(bases := bases_of(base, "tensor", tensor, first_device(tensors)), named)
+    return tensors, bases
 
 
 def _check_into(out: Any, tensor: Any, base: Any) -> tuple[list[Tensor], list[Tensor | None], list[Tensor]]:

@@ -10,18 +10,10 @@ from torch.compiler import is_compiling
 
 from bitwarp._checks import check_int, check_no_grad, check_tensor
 from bitwarp._limits import check_result
-from bitwarp.ops.plans import planned
+from bitwarp.ops.plans import kinds_of, planned, planned_for_many
 from bitwarp.ops.register import plan_if_plain
-from bitwarp.ops.vlc.decompress import decompress_into_op, decompress_op
-from bitwarp.ops.vlc.fresh import plan_fresh
-from bitwarp.ops.vlc.headers import (
-    allocate,
-    check_base,
-    count_rows,
-    read_headers,
-    read_lone_header,
-)
-from bitwarp.ops.vlc.lists import dtypes_if_plain
+from bitwarp.ops.vlc.decompress import decompress_into_op, decompress_op, plan_allocating
+from bitwarp.ops.vlc.headers import allocate, check_base, count_rows, read_headers
 from bitwarp.vlc.arguments import (
     bases_of,
     check_blob,
@@ -95,16 +87,17 @@ def decompress(
     """
     if max_bytes is not None:
         check_int("max_bytes", max_bytes, 0)
+    is_whole_and_new = out is None and base is None and rows is None
+    if is_whole_and_new and (blobs := flatten("blob", blob)) and (run := _plan_allocating(blobs)):
+        sources = list(blobs.values())
+        return rebuild(blob, run(sources, list(blobs), partial(check_result, max_bytes, sources[0])))
     if (
         isinstance(blob, Tensor)
         and base is None
         and (rows is None or _is_index(rows, blob if out is None else out))
     ):
         if out is None:
-            check = partial(check_result, max_bytes, blob)
-            if rows is None and (run := _plan_fresh(blob)):
-                return run([blob], ["blob"], check)[0]
-            headers = _plan_header(blob)(blob)
+            headers, check = _plan_header(blob)([blob], ["blob"]), partial(check_result, max_bytes, blob)
             if rows is not None:
                 count_rows(headers[0], "blob")
             (out,) = allocate([blob], headers, ["blob"], check, None if rows is None else (rows.numel(),))
@@ -119,16 +112,13 @@ def decompress(
         return rebuild(blob, [])
     names, sources, like = list(blobs), list(blobs.values()), next(iter((outs or blobs).values()))
     check = partial(check_result, max_bytes, like)
-    is_fresh = out is None and base is None and rows is None
-    if is_fresh and (run := _plan_fresh(like)) and dtypes_if_plain(sources):
-        return rebuild(blob, run(sources, names, check))
     headers, count = [], None
     if like.is_cpu:
         wait_for_pinned(sources)
     if not outs or (isinstance(rows, slice) and not is_compiling()):
         if like.is_cuda and not sources[0].is_cuda:  # the GPU may still be writing one
             torch.cuda.current_stream(like.device).synchronize()
-        headers = _plan_header(blob)(blob) if isinstance(blob, Tensor) else read_headers(sources, names)
+        headers = (_plan_header(blob) if isinstance(blob, Tensor) else read_headers)(sources, names)
         for header, each, name in zip(headers, bases or [None] * len(names), names, strict=True):
             check_base(header, each, name)
         if rows is not None:
@@ -171,21 +161,26 @@ def decompress_into(out: Tensors, blob: Tensors, *, base: Bases = None, rows: Ro
     return fill(decompress_into_op, outs, list(blobs.values()), bases, chosen)
 
 
-@planned
-def _plan_fresh(blob: Tensor) -> Any:
-    check_blob("blob", blob, None)
-    return plan_if_plain(plan_fresh, blob) or False  # None would be looked for anew
+@planned_for_many
+def _plan_allocating(blobs: dict[str, Tensor]) -> Any:
+    """False unless it is a plain eager call that goes to the kernels. None would be looked for anew."""
+    home = first_device(blobs.values())
+    for name, each in blobs.items():
+        check_tensor(name, each, [torch.uint8], ndim=1, device=home)
+    run = plan_if_plain(plan_allocating, next(iter(blobs.values())))
+    return run is not None and kinds_of(blobs.values()) is not None and run
 
 
 @planned
 def _plan_header(blob: Tensor) -> Callable:
     check_blob("blob", blob, None)
-    return (blob.is_cuda and plan_if_plain(lambda _: read_lone_header, blob)) or _read_header
+    read = partial(read_headers, plain=True)
+    return (blob.is_cuda and plan_if_plain(lambda _: read, blob)) or _wait_and_read
 
 
-def _read_header(blob: Tensor) -> list:
-    wait_for_pinned([blob])
-    return read_headers([blob], ["blob"])
+def _wait_and_read(blobs: list[Tensor], names: list[str]) -> list:
+    wait_for_pinned(blobs)
+    return read_headers(blobs, names)
 
 
 def _is_index(rows: Any, like: Any) -> bool:

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from bitwarp.ops.compiling import use_compiled
 from bitwarp.ops.gpu import can_start_early
+from bitwarp.ops.register import list_op
 from bitwarp.ops.status import blank_statuses, copy_what_fits, fake_status, worst_of
 from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import contents_of
 from bitwarp.ops.vlc.jobs import Job, batches, paired, reachable
-from bitwarp.ops.vlc.lists import all_aligned, list_op
+from bitwarp.ops.vlc.lists import all_aligned
 from bitwarp.ops.vlc.packing import Packer, guessed_from, rehearse_packing
 from bitwarp.reference.vlc import blob as reference
 

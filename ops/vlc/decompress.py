@@ -3,9 +3,8 @@
 With `rows`, each `out` gets `span` rows from each of them: its first dimension is their product.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from torch import Tensor
@@ -13,15 +12,15 @@ from torch import Tensor
 from bitwarp.ops.compiling import use_compiled
 from bitwarp.ops.mailbox import mailbox
 from bitwarp.ops.memory import Pointer, as_bytes
+from bitwarp.ops.register import list_op
 from bitwarp.ops.status import BAD_DATA, OK, blank_statuses, fake_nothing, fake_status, status_of, worst_of
 from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import DTYPES, NAMES, contents_of, order_of, widths_of
-from bitwarp.ops.vlc.headers import check_base, check_rows, read_headers
+from bitwarp.ops.vlc.headers import allocate, check_base, check_rows, read_headers
 from bitwarp.ops.vlc.jobs import Job, batches, paired, reachable
-from bitwarp.ops.vlc.lists import list_op
 from bitwarp.ops.vlc.unpacking import Unpacker, rehearse_unpacking
 from bitwarp.reference.vlc import blob as reference
-from bitwarp.reference.vlc.blob import MOST_STRIPES
+from bitwarp.reference.vlc.blob import MOST_STRIPES, VERSION, Contents
 from bitwarp.triton_kernels.vlc import decompress
 
 _WRONG_BASE = decompress.WRONG_BASE.value
@@ -57,58 +56,89 @@ decompress_into_op.fake(fake_status)
 
 @decompress_op.planner
 def _(*tensors: Any) -> Callable:
-    fill = _plan_filling(tensors, exact=True)
-
-    def run(
-        outs: list[Tensor],
-        blobs: list[Tensor],
-        bases: list[Tensor | None],
-        rows: Tensor | None,
-        span: int,
-        names: str,
-    ) -> None:
-        with mailbox(outs[0], count := len(outs)) as box:
-            short = fill(box.statuses, outs, blobs, bases, rows, span)
-            flags = box.read()[1][:count].tolist()
-        if short is not None or any(flags):
-            i = next(i for i in range(count) if flags[i]) if short is None else short
-            name, own = names.split("\n")[i], flags[i] if short is None else BAD_DATA
-            refuse(outs[i], blobs[i], paired(outs, bases)[i], rows, span, name, own)
-
-    return run
+    return _Filler(exact=True).fill_or_refuse
 
 
 @decompress_into_op.planner
 def _(*tensors: Any) -> Callable:
-    fill = _plan_filling(tensors, exact=False)
+    fill = _Filler(exact=False).fill
 
-    def run(outs: list[Tensor], *args: object) -> Tensor:
+    def run(outs: list[Tensor], *args: Any) -> Tensor:
         short = fill(statuses := blank_statuses(outs[0], len(outs)), outs, *args)
         return worst_of(statuses) if short is None else status_of(BAD_DATA, outs[0])
 
     return run
 
 
-def _plan_filling(tensors: tuple, exact: bool) -> Callable[..., int | None]:
-    """It launches nothing if a blob is too short for its header, and then returns that one's number."""
-    outs, _, bases, rows = tensors
-    pairs = itertools.zip_longest(outs, bases)
-    rehearse_unpacking(outs[0], {(out.dtype, base is not None, rows is not None) for out, base in pairs})
-    unpackers: dict[tuple[int, bool], Unpacker] = {}
+def plan_allocating(like: Tensor) -> Callable[..., list[Tensor]]:
+    """`decompress_op` into new tensors, for whole blobs with no bases on the device of `like`.
 
-    def unpacker(job: Job) -> Unpacker:
-        kind = job.contents.width, job.base is not None
-        return unpackers.get(kind) or unpackers.setdefault(kind, Unpacker(job.data, *kind))
+    It can't be an op, as the results' dtypes come from the blobs.
+    """
+    fill = _Filler(exact=True).fill_or_refuse
+
+    def run(blobs: list[Tensor], names: Sequence[str], check_size: Callable) -> list[Tensor]:
+        headers = read_headers(blobs, names, plain=True)
+        for slot, header in enumerate(headers):
+            if header.order:
+                check_base(header, None, names[slot])
+        outs = allocate(blobs, headers, names, check_size, plain=True)
+        fill(outs, blobs, [], None, 1, "\n".join(names), headers)
+        return outs
+
+    return run
+
+
+class _Filler:
+    """The launches of every call.
+
+    `headers` are given if `outs` were allocated from them. Then nothing needs a copy but a blob, and the
+    width of integers is known.
+    """
+
+    def __init__(self, exact: bool) -> None:
+        self._exact = exact
+        self._unpackers: dict[tuple[int, bool], Unpacker] = {}
+
+    def fill_or_refuse(
+        self,
+        outs: list[Tensor],
+        blobs: list[Tensor],
+        bases: list[Tensor | None],
+        rows: Tensor | None,
+        span: int,
+        names: str,
+        headers: Sequence[Contents] = (),
+    ) -> None:
+        with mailbox(outs[0], count := len(outs)) as box:
+            short = self.fill(box.statuses, outs, blobs, bases, rows, span, headers)
+            flags = box.read()[1][:count].tolist()
+        if short is not None or any(flags):
+            i = next(i for i in range(count) if flags[i]) if short is None else short
+            name, own = names.split("\n")[i], flags[i] if short is None else BAD_DATA
+            refuse(outs[i], blobs[i], paired(outs, bases)[i], rows, span, name, own)
 
     def fill(
+        self,
         statuses: Pointer,
         outs: list[Tensor],
         blobs: list[Tensor],
         bases: list[Tensor | None],
         rows: Tensor | None,
         span: int,
+        headers: Sequence[Contents] = (),
     ) -> int | None:
-        turns: tuple[list[Job], list[Job]] = [], []
+        """It launches nothing if a blob is too short for its header, and then returns that one's number."""
+        if headers:
+            jobs = []
+            for slot, header in enumerate(headers):
+                out = outs[slot]
+                contents = header if header.version == VERSION else contents_of(out, False, header.width)
+                jobs.append(Job(contents, out, None, aligned(blobs[slot]), slot))
+            self._launch(jobs, statuses, rows, span, False)
+            return None
+
+        turns: tuple[list[Job], list[Job]] = [], []  # an integer's blob may have either of two widths
         for slot, base in enumerate(paired(outs, bases)):
             target, blob = aligned(outs[slot]), reachable(blobs[slot], outs[slot])
             known, based = (target, False) if base is None else (base, True)
@@ -117,23 +147,31 @@ def _plan_filling(tensors: tuple, exact: bool) -> Callable[..., int | None]:
                 turns[nth].append(Job(contents, target, base, blob, slot))
             if blob.numel() < contents.header_size:
                 return slot
-
-        for second, turn in enumerate(turns if turns[1] else turns[:1]):
-            if rows is None:
-                for batch in batches(turn):
-                    unpacker(batch[0]).whole(batch, statuses, exact, second > 0)
-            else:
-                for job in turn:
-                    row_size = math.prod(job.data.shape[1:]) * job.data.itemsize // job.contents.width
-                    unpacker(job).rows(
-                        _of_any_length(job), rows.contiguous(), row_size, span, statuses, exact, second > 0
-                    )
+        self._launch(turns[0], statuses, rows, span, False)
+        if turns[1]:
+            self._launch(turns[1], statuses, rows, span, True)
         for job in turns[0]:
             if job.data is not outs[job.slot]:
                 as_bytes(outs[job.slot]).copy_(as_bytes(job.data))
         return None
 
-    return fill
+    def _launch(
+        self, jobs: list[Job], statuses: Pointer, rows: Tensor | None, span: int, second: bool
+    ) -> None:
+        for batch in batches(jobs) if rows is None else [[job] for job in jobs]:
+            job = batch[0]
+            unpacker = self._unpackers.get(kind := (job.contents.width, job.base is not None))
+            if unpacker is None:
+                every = {(each.data.dtype, each.base is not None, rows is not None) for each in jobs}
+                rehearse_unpacking(job.data, every)
+                unpacker = self._unpackers[kind] = Unpacker(job.data, *kind)
+            if rows is None:
+                unpacker.whole(batch, statuses, self._exact, second)
+            else:
+                row_size = math.prod(job.data.shape[1:]) * job.data.itemsize // job.contents.width
+                unpacker.rows(
+                    _of_any_length(job), rows.contiguous(), row_size, span, statuses, self._exact, second
+                )
 
 
 def _of_any_length(job: Job) -> Job:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bitwarp.ops.mailbox import mailbox
 from bitwarp.ops.memory import new_tensor
+from bitwarp.ops.private import reinterpreted
 from bitwarp.ops.tensors import joined
 from bitwarp.ops.vlc.contents import DTYPES, order_of, widths_of
 from bitwarp.reference.vlc.blob import FIXED, MAX_HEADER_SIZE, VERSION, BlobError, Contents, key, read_header
@@ -25,21 +26,16 @@ _MOST_KNOWN = 1024
 _known: dict[tuple, Contents] = {}
 
 
-def read_headers(blobs: Sequence[Tensor], names: Sequence[str]) -> list[Contents]:
-    """Each blob's checked header. One sync fetches them all."""
+def read_headers(blobs: Sequence[Tensor], names: Sequence[str], plain: bool = False) -> list[Contents]:
+    """Each blob's checked header, in one sync. A plan may ask for the `plain` way, past the dispatcher."""
+    if plain and len(blobs) == 1 and (blob := blobs[0]).is_cuda and blob.is_contiguous():
+        available = blob.numel()
+        with mailbox(blob, MAX_HEADER_SIZE // 8) as box:
+            start = box.fetch(blob, min(available, MAX_HEADER_SIZE))
+        return [parse_header(start, available, names[0])]
     sizes = list(map(Tensor.numel, blobs))
-    starts = _fetch(blobs, [min(size, MAX_HEADER_SIZE) for size in sizes])
+    starts = _fetch(blobs, [size if size < MAX_HEADER_SIZE else MAX_HEADER_SIZE for size in sizes], plain)
     return list(map(parse_header, starts, sizes, names))
-
-
-def read_lone_header(blob: Tensor, name: str = "blob") -> list[Contents]:
-    """`read_headers` of one blob, for a plan. On a GPU it takes half the time."""
-    if not (blob.is_cuda and blob.is_contiguous()):
-        return read_headers([blob], [name])
-    available = blob.numel()
-    with mailbox(blob, MAX_HEADER_SIZE // 8) as box:
-        start = box.fetch(blob, min(available, MAX_HEADER_SIZE))
-    return [parse_header(start, available, name)]
 
 
 def parse_header(start: bytes, available: int, name: str) -> Contents:
@@ -121,20 +117,21 @@ def allocate(
     are left to the kernels, which check the records too. A plan may ask for `plain` tensors, which skip the
     dispatcher.
     """
-    size, results, like = 0, [], blobs[0]
-    for each in headers:
+    size, held, results, like = 0, 0, [], blobs[0]
+    for slot, each in enumerate(headers):
         shape, dtype = each.shape if rows is None else rows + each.shape[1:], DTYPES[each.dtype_name]
         size += each.size if rows is None else math.prod(shape) * dtype.itemsize
+        held += blobs[slot].numel()
         results.append((shape, dtype))
     check_size("the result of blob", size)
-    if size > _MOST_BY_CODING * sum(map(Tensor.numel, blobs)):
-        _check_records(blobs, headers, names)
+    if size > _MOST_BY_CODING * held:
+        _check_records(blobs, headers, names, plain)
     try:
         if plain:
             return [new_tensor(like, shape, _strides(shape), dtype) for shape, dtype in results]
         return [like.new_empty(size=shape, dtype=dtype) for shape, dtype in results]
     except RuntimeError:  # the CPU's allocator raises nothing more specific
-        _check_records(blobs, headers, names)
+        _check_records(blobs, headers, names, plain)
         raise
 
 
@@ -143,9 +140,11 @@ def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(filter(None, shape[i + 1 :])) for i in range(len(shape)))
 
 
-def _check_records(blobs: Sequence[Tensor], headers: Sequence[Contents], names: Sequence[str]) -> None:
+def _check_records(
+    blobs: Sequence[Tensor], headers: Sequence[Contents], names: Sequence[str], plain: bool
+) -> None:
     """In one sync, raise `ValueError` unless each blob's tiles end in order, at sizes that tiles can have."""
-    starts = _fetch(blobs, [each.header_size + each.record_size * each.tiles for each in headers])
+    starts = _fetch(blobs, [each.header_size + each.record_size * each.tiles for each in headers], plain)
     alike: dict[bytes, list[int]] = {}
     for i, each in enumerate(headers):
         alike.setdefault(each.header, []).append(i)
@@ -166,8 +165,9 @@ def _check_records(blobs: Sequence[Tensor], headers: Sequence[Contents], names: 
             raise ValueError(f"{name} is damaged: tile {tile} can't end at byte {end}, as its record says")
 
 
-def _fetch(blobs: Sequence[Tensor], sizes: list[int]) -> list[bytes]:
+def _fetch(blobs: Sequence[Tensor], sizes: list[int], plain: bool) -> list[bytes]:
     """The first bytes of each, which it must have."""
-    parts = [blob[:size] for blob, size in zip(blobs, sizes, strict=True)]
+    pairs = zip(blobs, sizes, strict=True)
+    parts = [reinterpreted(blob, (size,), blob.stride(), 0) if plain else blob[:size] for blob, size in pairs]
     data, at = joined(parts).numpy(force=True).tobytes(), 0
     return [data[at : (at := at + size)] for size in sizes]

@@ -68,10 +68,10 @@ def blank_job(width: int, based: bool) -> Job:
     return Job(contents_with("uint8", (0,), width, 0), blank, blank if based else None, blank, 0)
 
 
-def batches(every: Sequence[Job]) -> list[list[Job]]:
+def batches(every: list[Job]) -> list[list[Job]]:
     """Jobs that can share launches."""
     if len(every) == 1:
-        return [list(every)]
+        return [every]
     found = []
     groups: dict[tuple[int, bool], list[Job]] = {}
     for job in every:

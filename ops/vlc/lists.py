@@ -1,53 +1,15 @@
-"""What keeps the host's time low for lists of many tensors."""
+"""Copying the tensors of a list that the kernels can't read as they lie."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
 
-from bitwarp.ops.plans import key_of
-from bitwarp.ops.register import Op
 from bitwarp.ops.tensors import aligned, as_integers
 from bitwarp.ops.vlc.tuning import COPIED_AT_ONCE, LARGEST_COPIED_TOGETHER, LEAST_COPIED_TOGETHER
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
-
-_PLAIN = Tensor, Parameter
-
-
-class _ListOp(Op):
-    """An op whose plan serves all lists of the same dtypes, however long, and however their tensors lie."""
-
-    def _key(self, tensors: tuple, options: dict[str, Any]) -> tuple | None:
-        lists = [each for each in tensors if type(each) is list]
-        kinds = [dtypes_if_plain([tensor for tensor in each if tensor is not None]) for each in lists]
-        if None in kinds:
-            return None
-        return key_of(tensors[len(lists) :], self, lists[0][0].device, len(lists[0]) > 1, *kinds)
-
-
-def list_op(
-    name: str, *, mutates: Sequence[str] = (), syncs: bool = False
-) -> Callable[[Callable[_P, _R]], Op[_P, _R]]:
-    """`op`, for one whose first parameters are lists, and which has no options."""
-    return lambda reference: _ListOp(name, reference, mutates, syncs)
-
-
-def dtypes_if_plain(tensors: Sequence[Tensor]) -> frozenset[torch.dtype] | None:
-    """None if one must pass the dispatcher. `key_of` would find the same, more slowly."""
-    dtypes = set()
-    try:
-        for each in tensors:
-            if type(each) not in _PLAIN or each.is_conj() or each.is_neg():
-                return None
-            each.data_ptr()
-            dtypes.add(each.dtype)
-    except RuntimeError:  # it has no memory of its own
-        return None
-    return frozenset(dtypes)
+# torch copies these bit for bit, so they need no view as integers.
+_COPIED_EXACTLY = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
 
 def all_aligned(tensors: list[Tensor]) -> list[Tensor]:
@@ -74,7 +36,8 @@ def _copies(alike: list[Tensor]) -> Sequence[Tensor]:
     first = alike[0]
     if len(alike) < LEAST_COPIED_TOGETHER or not first.ndim:
         return list(map(aligned, alike))
-    rows = torch.cat(list(map(as_integers, alike))).contiguous().view(len(alike), -1)
+    sources = alike if first.dtype in _COPIED_EXACTLY else list(map(as_integers, alike))
+    rows = torch.cat(sources).contiguous().view(len(alike), -1)
     if padding := -first.nbytes % 16 // first.itemsize:
         padded = rows.new_empty(len(alike), first.numel() + padding)
         rows = padded[:, :-padding].copy_(rows)

@@ -46,6 +46,19 @@ def test_copies_in_common_keep_every_bit(monkeypatch, layout):
         assert bits(copy) == bits(as_integers(tensor))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_copies_in_common_keep_the_bits_of_nans(layout, dtype):
+    device = "cuda" if ON_GPU else "cpu"
+    infinity = as_integers(torch.tensor(torch.inf, dtype=dtype, device=device))
+
+    def nans(count):
+        return (as_integers(random_bits(dtype, device)(count)) | infinity).view(dtype)
+
+    tensors = [LAYOUTS[layout](nans) for _ in range(19)]
+    assert list(map(bits, lists.all_aligned(tensors))) == [bits(as_integers(each)) for each in tensors]
+
+
 def test_rows_of_one_tensor_give_the_blobs_that_each_would_alone(device):
     rows = [*torch.randn(10, 33, device=device).bfloat16(), torch.arange(5, device=device)]
     blobs = vlc.compress(rows)
@@ -76,11 +89,40 @@ def test_lists_of_any_length_share_a_plan(monkeypatch):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda good: None, "be a torch.Tensor"),
+        (lambda good: good.to("meta"), "be on"),
+        (lambda good: good.to_sparse(), "be a plain dense"),
+        (lambda good: torch.nested.nested_tensor([good[0]]), "be a plain dense"),
+        (lambda good: good.view([1] * 64 + [-1]), "(have at most|be 1-dimensional)"),
+    ],
+)
+def test_a_warm_list_has_each_tensor_checked(device, spoil, message):
+    blob = _run_reference(torch.arange(9, device=device), None)
+    for call, name in (vlc.compress, "tensor"), (vlc.decompress, "blob"):
+        call([blob, blob])
+        with pytest.raises((TypeError, ValueError), match=rf"{name}\['late'\] must {message}"):
+            call({"first": blob, "late": spoil(blob)})
+
+
+def test_headers_are_read_from_blobs_as_they_lie(device):
+    tensors = [torch.arange(9, device=device), torch.zeros(9000, device=device)]
+    blobs = [_run_reference(each, None) for each in tensors]
+    for lay in lambda blob: blob.repeat_interleave(3)[1::3], lambda blob: torch.cat([blob[:3], blob])[3:]:
+        assert all(map(torch.equal, vlc.decompress(list(map(lay, blobs))), tensors))
+    for size in 0, 20, len(blobs[1]) - 16:
+        with pytest.raises(ValueError, match=r"blob\[1\] is cut short"):
+            vlc.decompress([blobs[0], blobs[1][:size]])
+
+
 def test_a_conjugate_late_in_a_long_list_is_resolved(cpu):
     tensors = [torch.randn(3, dtype=torch.cfloat) for _ in range(70)]
     vlc.compress(tensors)
     tensors[-1] = tensors[-1].conj()
-    assert lists.dtypes_if_plain(tensors) is None
+    assert plans.kinds_of(tensors) is None
     assert all(map(torch.equal, vlc.decompress(vlc.compress(tensors)), tensors))
 
 
