@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from triton import knobs
@@ -11,15 +12,17 @@ from triton.runtime import driver
 from bitwarp.ops.log import LOG, logged_calls
 from bitwarp.ops.memory import Address
 from bitwarp.ops.notice import telling_if_slow
-from bitwarp.ops.threads import undisturbed
+from bitwarp.ops.threads import Workers, holds_locks, undisturbed
 from bitwarp.ops.triton_private import (
     FLAT,
     QUICK,
     assembling_with,
+    build_launcher,
     cache_key,
     give_shared_memory,
     launcher_of,
     typed_scalar,
+    watching_front_end,
 )
 from bitwarp.triton_kernels.entry import declared_ints
 from bitwarp.triton_kernels.interpreter import INTERPRETED
@@ -102,6 +105,8 @@ class Launch:
         kind = self.kernel.fn, self._ptxas, *self._options.values(), *self._constants.values(), _kind_of(args)
         with contextlib.nullcontext() if kind in _met else telling_if_slow(self.kernel.__name__):
             self.settle_key()
+            if QUICK and kind not in _met:
+                self.compile(args)
             compiled = self._run(args, grid, warmup=bool(self._shared))
         _met.add(kind)
         if self._shared and compiled is not None:
@@ -115,9 +120,19 @@ class Launch:
             undisturbed(cache_key, self.kernel)
             _hashed.add(self.kernel.fn)
 
-    def compile(self, args: tuple) -> None:
+    def compile(self, args: tuple, after_front_end: Callable[[], object] = int) -> None:
         """Compile the kernel for arguments like these, and launch nothing. Its key must be settled."""
-        self._run(args, None, warmup=True)
+        if not QUICK:
+            after_front_end()  # there is no telling when
+            return self._run(args, None, warmup=True)
+
+        def go_on(source: Any) -> None:
+            if FLAT:
+                worker.submit(build_launcher, source)  # if that fails, so will the launch
+            after_front_end()
+
+        with Workers(0 if holds_locks() else 1) as worker:
+            watching_front_end(self.kernel, functools.partial(self._run, args, None, warmup=True), go_on)
 
     def _run(self, args: tuple, grid: tuple[int, int] | None, warmup: bool) -> Any:
         keywords = self._options | self._constants | {"grid": grid, "warmup": warmup}

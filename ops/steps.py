@@ -29,8 +29,8 @@ _known_table = functools.lru_cache(maxsize=256)(as_table)
 class Prepare:
     """Set memory up for the kernels that follow. Every call must set up the same parts."""
 
-    def __init__(self) -> None:
-        self._launch = Launch(prepare.prepare)
+    def __init__(self, launch: type[Launch] = Launch) -> None:
+        self._launch = launch(prepare.prepare)
 
     def __call__(
         self,

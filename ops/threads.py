@@ -30,7 +30,7 @@ def _threads_run(process: int) -> bool:
     return os.getpid() == process and not sys.is_finalizing()
 
 
-class _Latch:
+class Latch:
     """An event that is set once. An interrupt can leave a `threading.Event` locked for good."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class Task(Generic[_T]):
     def __init__(self, function: Callable[[], _T]) -> None:
         self._function = function
         self._error: BaseException | None = None
-        self._finished = _Latch()
+        self._finished = Latch()
 
     def done(self) -> bool:
         return self._finished.is_set
@@ -90,12 +90,12 @@ class _Crew:
 
     def __init__(self) -> None:
         self.queue: SimpleQueue[object] = SimpleQueue()  # tasks, and then anything else to end the threads
-        self.seats: dict[int, _Latch] = {}  # set when the thread in that seat ends
+        self.seats: dict[int, Latch] = {}  # set when the thread in that seat ends
         self.stopping = False
 
     def work(self, seat: int, _owner: weakref.ref) -> None:
         # A thread takes its seat before it reads `stopping`, so it is either waited for or runs nothing.
-        if self.seats.setdefault(seat, ended := _Latch()) is not ended:
+        if self.seats.setdefault(seat, ended := Latch()) is not ended:
             return  # an interrupt made `submit` start this thread twice
         while isinstance(task := self.queue.get(), Task):
             task._run(self.stopping)
@@ -114,7 +114,7 @@ class Workers:
     def __init__(self, count: int) -> None:
         self._count, self._started, self._process = count, 0, os.getpid()
         self._crew = _Crew()
-        self._open: list[_Latch] = []
+        self._open: list[Latch] = []
 
     def submit(self, function: Callable[..., _T], *args: Any) -> Task[_T]:
         task = Task(functools.partial(function, *args))

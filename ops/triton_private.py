@@ -5,13 +5,14 @@ import functools
 import hashlib
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
 import triton
 import triton.language as tl
 from triton import knobs
-from triton.compiler import make_backend
+from triton.compiler import ASTSource, make_backend
 from triton.runtime import driver
 from triton.runtime.jit import JITCallable
 
@@ -24,7 +25,8 @@ FLAT = triton.__version__.startswith("3.6.")  # later launchers take a kernel's 
 _T = TypeVar("_T")
 
 _chosen: ContextVar[Any] = ContextVar("ptxas", default=None)
-_keyed: set[Callable] = set()
+_after_front_end: ContextVar[Any] = ContextVar("after_front_end", default=None)
+_sizes: dict[Callable, int] = {}  # of the functions whose keys are settled
 
 
 def launcher_of(compiled: Any) -> tuple[Callable, tuple] | None:
@@ -79,6 +81,45 @@ def _compiler() -> Any:
     return compiler
 
 
+def watching_front_end(kernel: Any, compile: Callable[[], object], after: Callable[[Any], object]) -> None:
+    """Call `compile`. If it misses the caches, `after` gets the kernel's source when the front end is done.
+
+    That is the part in Python. The rest of a compilation leaves the GIL to other threads.
+    """
+
+    def run() -> None:
+        _after_front_end.set(after)
+        kernel.device_caches[driver.active.get_current_device()]  # its first use sets `ASTSource`
+        kernel.ASTSource = _Source
+        compile()
+
+    copy_context().run(run)
+
+
+class _Source(ASTSource):
+    def make_ir(self, *args: Any) -> Any:
+        module = super().make_ir(*args)
+        if after := _after_front_end.get():
+            after(self)
+        return module
+
+    # Python keeps its frames in blocks of 16 KiB, and maps or unmaps one whenever the stack crosses an edge.
+    # The front end's recursion does that thousands of times. A huge frame gets a block with room to spare.
+    make_ir.__code__ = make_ir.__code__.replace(co_stacksize=1 << 16)
+
+
+def build_launcher(source: Any) -> None:
+    """Triton 3.6 has gcc build a launcher for each signature. This leaves one in its disk cache."""
+    unused = ["global_scratch_size", "global_scratch_align", "profile_scratch_size", "profile_scratch_align"]
+    unused += ["launch_cooperative_grid", "launch_pdl"]
+    driver.active.launcher_cls(source, SimpleNamespace(**dict.fromkeys(unused)))
+
+
+def inlined_size(function: Any) -> int:
+    """The nodes of its syntax tree, with those of a helper for each call. Its key must be settled."""
+    return _sizes[function.fn]
+
+
 def cache_key(function: Any) -> str:
     """Have Triton work out a kernel's key in its disk cache, from the helpers up.
 
@@ -92,15 +133,18 @@ def cache_key(function: Any) -> str:
 
 def _settle_key(function: Any) -> None:
     """A function that calls itself comes here again, and mustn't be asked for its key before its helpers."""
-    if function.fn in _keyed:
+    if function.fn in _sizes:
         return
-    _keyed.add(function.fn)
+    _sizes[function.fn] = size = 0
     constants = []
     for node in ast.walk(function.parse()):
+        size += 1
         if isinstance(named := _named(node, function), JITCallable):
             _settle_key(named)
+            size += _sizes[named.fn]
         elif isinstance(named, tl.constexpr) and isinstance(node, ast.Attribute):
             constants.append(named)
+    _sizes[function.fn] = size
     function.hash = hashlib.sha256(f"{function.cache_key}{constants}".encode()).hexdigest()
 
 

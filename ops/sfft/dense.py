@@ -38,13 +38,14 @@ def _half_spectrum(x: Tensor, norm: str | None = None) -> Tensor:
 
 
 class Dense:
-    def __init__(self, dtype: torch.dtype, transform: Transform) -> None:
-        self._transform, self._real = transform, (real := float_of(dtype))
-        self._largest, self._mirror = Largest(self._real.to_complex()), Launch(mirror.add_images, num_warps=1)
+    def __init__(self, x: Tensor, transform: Transform, launch: type[Launch]) -> None:
+        self._transform, self._real = transform, (real := float_of(x.dtype))
+        self._largest = Largest(self._real.to_complex(), launch)
+        self._mirror = launch(mirror.add_images, num_warps=1)
         self._scratch = Scratch(torch.int64, real, real, torch.int64, INT_OF_SIZE[real.itemsize])
         warps = tuning.cutting(LONGEST, counts=True)[0]
         self._in_one_launch = functools.cache(
-            lambda length: Launch(short.cut_and_add_images, num_warps=warps, PLACED=32 * warps, LENGTH=length)
+            lambda length: launch(short.cut_and_add_images, num_warps=warps, PLACED=32 * warps, LENGTH=length)
         )
 
     def __call__(self, x: Tensor, k: int) -> Result:
@@ -66,8 +67,8 @@ class Dense:
         *lists, kept_indices, kept_bits = self._scratch(x, listed, 2 * listed, rows, listed, listed)
         largest, out = (*lists, is_sparse), (indices, seen_as(values, real), residuals)
         if stored <= LONGEST and tuning.counting_is_faster(rows, count, 1):
-            launch = self._in_one_launch(length_for(stored))
-            launch(rows, source, (kept_indices, kept_bits), largest, out, n, k, inverse)
+            cut = self._in_one_launch(length_for(stored))
+            cut(rows, source, (kept_indices, kept_bits), largest, out, n, k, inverse)
         else:
             self._largest.fill(Job(x, source, rows, stored, count), largest)
             self._mirror(rows, source, largest, out, n, k, inverse)
@@ -75,14 +76,14 @@ class Dense:
 
 
 class DenseTones:
-    def __init__(self, dtype: torch.dtype) -> None:
-        self._real, real = float_of(dtype), not dtype.is_complex
-        self._largest, self._fft = Largest(self._real), _half_spectrum if real else torch.fft.fft
+    def __init__(self, x: Tensor, launch: type[Launch]) -> None:
+        self._real, real = float_of(x.dtype), not x.is_complex()
+        self._largest, self._fft = Largest(self._real, launch), _half_spectrum if real else torch.fft.fft
         self._scratch = Scratch(*[self._real] * 4, torch.int64, *[torch.float64] * 3)
-        self._window = Launch(window.apply_window, num_warps=2, REAL=real)
-        self._measure = Launch(heights.measure_peaks, num_warps=2, REAL=real)
+        self._window = launch(window.apply_window, num_warps=2, REAL=real)
+        self._measure = launch(heights.measure_peaks, num_warps=2, REAL=real)
         self._choose = functools.cache(
-            lambda lanes: Launch(
+            lambda lanes: launch(
                 choose.choose_tones,
                 num_warps=lanes // 32,
                 maxnreg=16 * self._real.itemsize if lanes == 32 else None,
@@ -92,7 +93,7 @@ class DenseTones:
             )
         )
         self._subtract = functools.cache(
-            lambda contiguous: Launch(leftover.subtract_tones, num_warps=2, CONTIGUOUS=contiguous)
+            lambda contiguous: launch(leftover.subtract_tones, num_warps=2, CONTIGUOUS=contiguous)
         )
 
     def __call__(self, x: Tensor, k: int) -> Found:

@@ -32,25 +32,26 @@ class Job(NamedTuple):
 
 
 class Largest:
-    def __init__(self, dtype: torch.dtype) -> None:
+    def __init__(self, dtype: torch.dtype, launch: type[Launch] = Launch) -> None:
         self._dtype, self._real, self._parts = dtype, dtype.to_real(), 2 if dtype.is_complex else 1
-        real, parts, self._prepare = self._real, self._parts, Prepare()
+        real, parts, self._prepare = self._real, self._parts, Prepare(launch)
+        self._launch = launch
         self._scratch = Scratch(torch.int64, torch.int64, INT_OF_SIZE[real.itemsize])
         self._group_scratch = Scratch(real, real, real, torch.float64, torch.int64, torch.int64, real, real)
         warps = dense.THREADS.value // 32
-        self._select = Launch(dense.select_largest, num_warps=warps, cooperative=True, PARTS=parts)
+        self._select = launch(dense.select_largest, num_warps=warps, cooperative=True, PARTS=parts)
         self._take = functools.cache(
-            lambda length: Launch(
+            lambda length: launch(
                 short.take_largest, num_warps=max(1, length >> 10), LENGTH=length, PARTS=parts
             )
         )
-        self._cut = functools.cache(functools.partial(_cutting, parts))
+        self._cut = functools.cache(functools.partial(_cutting, launch, parts))
         self._sort = functools.cache(
-            lambda size, warps: Launch(order.sort_kept, num_warps=warps, SIZE=size, PARTS=parts)
+            lambda size, warps: launch(order.sort_kept, num_warps=warps, SIZE=size, PARTS=parts)
         )
         self._grouping = functools.cache(
             lambda group: [
-                Launch(kernel, GROUP=group, PARTS=parts)
+                launch(kernel, GROUP=group, PARTS=parts)
                 for kernel in (groups.sum_up_groups, groups.gather_groups, groups.widen)
             ]
         )
@@ -93,6 +94,8 @@ class Largest:
         if self._real == torch.float32 and k <= _MOST_SORTED:
             size = max(128, 1 << (k - 1).bit_length())
             return self._sort(size, tuning.sorting_warps(rows, size))(rows, source, kept, out[:2], n, k)
+        if self._launch is not Launch:  # in a rehearsal, no kernel has written the indices
+            return None
         indices, bits = (as_tensor(each, rows, k) for each in kept)
         self._write(job, indices.gather(-1, bits.argsort(descending=True, stable=True)), out)
 
@@ -116,7 +119,7 @@ class Largest:
 
     @functools.cached_property
     def _of_maxima(self) -> "Largest":
-        return Largest(self._real) if self._dtype.is_complex else self
+        return Largest(self._real, self._launch) if self._dtype.is_complex else self
 
     def _by_torch(self, job: Job, out: tuple) -> None:
         """For a large share of many long rows. Energies are relative to the largest, so none overflows."""
@@ -142,9 +145,9 @@ def length_for(n: int) -> int:
     return max(_SHORTEST, 1 << (n - 1).bit_length())
 
 
-def _cutting(parts: int, length: int, counts: bool) -> Launch:
+def _cutting(launch: type[Launch], parts: int, length: int, counts: bool) -> Launch:
     warps, registers = tuning.cutting(length, counts)
     placed = 32 * warps if counts else 0
-    return Launch(
+    return launch(
         short.cut_largest, num_warps=warps, maxnreg=registers, PLACED=placed, LENGTH=length, PARTS=parts
     )

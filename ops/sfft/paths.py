@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import seen_as
 from bitwarp.ops.register import op
+from bitwarp.ops.rehearsal import rehearsed
 from bitwarp.ops.sfft import on_cpu
 from bitwarp.ops.sfft import tuning as rules
 from bitwarp.ops.sfft.dense import Dense
 from bitwarp.ops.sfft.noisy import NoisyBins
-from bitwarp.ops.sfft.sketch import Sketch, in_slices, needs_slices
+from bitwarp.ops.sfft.sketch import Sketch, Verdict, in_slices, needs_slices
 from bitwarp.ops.sfft.sparse import Sparse
 from bitwarp.ops.sfft.transform import Result, Transform, float_of, new_result
 from bitwarp.ops.sfft.tuning import Tuning
@@ -57,7 +59,7 @@ auto_op.fake(new_result)
 @fft_op.planner
 def _(x: Tensor, *, sparse: bool, tuning: Sequence[int], edge: float, **options: Any) -> Callable:
     transform = Transform(**options)
-    run_dense, run_sparse = Dense(x.dtype, transform), Sparse(x.dtype, transform, syncs=False)
+    run_dense, run_sparse = rehearsed(Dense, x, transform), rehearsed(Sparse, x, transform, False)
     given = Tuning._make([*tuning, edge]) if tuning else None
 
     def run(x: Tensor, k: int, seed: int) -> Result:
@@ -68,11 +70,27 @@ def _(x: Tensor, *, sparse: bool, tuning: Sequence[int], edge: float, **options:
     return run
 
 
+def _checked(x: Tensor, transform: Transform, launch: type[Launch]) -> Callable:
+    """The sparse path, with the verdict of its check on each signal."""
+    run_sparse, sketch, real = (
+        Sparse(x, transform, True, launch),
+        Sketch(x, transform, launch),
+        float_of(x.dtype),
+    )
+
+    def run(x: Tensor, k: int, seed: int, tolerance: float) -> tuple[Result, list[Verdict]]:
+        folded = sketch.start(x, k, seed)
+        indices, values, residuals, _ = result = run_sparse(x, k, None, seed)
+        return result, sketch.finish(folded, (indices, seen_as(values, real)), residuals, tolerance)
+
+    return run
+
+
 @auto_op.planner
 def _(x: Tensor, **options: Any) -> Callable:
     transform = Transform(**options)
-    run_dense, run_sparse = Dense(x.dtype, transform), Sparse(x.dtype, transform, syncs=True)
-    run_noisy, sketch, real = NoisyBins(x.dtype, transform), Sketch(x, transform), float_of(x.dtype)
+    run_dense, run_checked = rehearsed(Dense, x, transform), rehearsed(_checked, x, transform)
+    run_noisy, real = NoisyBins(x.dtype, transform), float_of(x.dtype)
     shortening = 1 if x.is_complex() else 2  # a real FFT is as quick as a complex one half as long
 
     def run(x: Tensor, k: int, seed: int, tolerance: float) -> Result:
@@ -81,9 +99,7 @@ def _(x: Tensor, **options: Any) -> Callable:
         if rules.sparse_is_faster(n := x.shape[-1] // shortening, k):
             if needs_slices(x):
                 return in_slices(run, x, k, seed, tolerance)
-            folded = sketch.start(x, k, seed)
-            indices, values, residuals, _ = result = run_sparse(x, k, None, seed)
-            verdicts = sketch.finish(folded, (indices, seen_as(values, real)), residuals, tolerance)
+            result, verdicts = run_checked(x, k, seed, tolerance)
             if all(each.residual <= tolerance for each in verdicts):
                 return result
             may_dominate = all(each.residual * k < 1 for each in verdicts)

@@ -11,10 +11,10 @@ from bitwarp.triton_kernels.sfft import peaks
 
 
 class Peaks:
-    def __init__(self, real: bool) -> None:
+    def __init__(self, real: bool, launch: type[Launch] = Launch) -> None:
         self._scratch = Scratch(torch.float64, torch.float64, torch.float64)
-        self._fit = Launch(peaks.fit_peaks, REAL=real)
-        self._list = Launch(peaks.list_tones, SIDELOBES=SIDELOBES)
+        self._fit = launch(peaks.fit_peaks, REAL=real)
+        self._list = launch(peaks.list_tones, SIDELOBES=SIDELOBES)
 
     def __call__(self, out: tuple[Tensor, ...], indices: Tensor, values: Tensor, n: int) -> None:
         """Fill in the cycles, amplitudes and phases. The lists are contiguous, and at least as long."""

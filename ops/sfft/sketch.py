@@ -67,7 +67,7 @@ def _layout(n: int, signals: int, parts: int, programs: int) -> tuple[int, int, 
 class Sketch:
     """With a `transform` it checks bins, and without one it checks tones."""
 
-    def __init__(self, x: Tensor, transform: Transform | None) -> None:
+    def __init__(self, x: Tensor, transform: Transform | None, launch: type[Launch] = Launch) -> None:
         real, self._parts = float_of(x.dtype), 2 if x.is_complex() else 1
         self._roots, self._inverse = (transform.roots, int(transform.inverse)) if transform else (0, 0)
         self._programs, early = (
@@ -76,9 +76,9 @@ class Sketch:
         )
         self._folding = Scratch(real, real, torch.int64)
         self._checking = Scratch(torch.int64, real, real, torch.float64)
-        self._fold_tones = Launch(sketch.fold_tones, early=early, BINS=transform is not None)
-        self._fold = functools.cache(lambda vectors: Launch(sketch.fold_signal, CONTIGUOUS=vectors))
-        self._compare = Launch(sketch.compare, early=early, BINS=transform is not None)
+        self._fold_tones = launch(sketch.fold_tones, early=early, BINS=transform is not None)
+        self._fold = functools.cache(lambda vectors: launch(sketch.fold_signal, CONTIGUOUS=vectors))
+        self._compare = launch(sketch.compare, early=early, BINS=transform is not None)
 
     def start(self, x: Tensor, k: int, seed: int) -> Folded:
         """Read the signals. That needs no tones, so the GPU does it while the host launches their search."""

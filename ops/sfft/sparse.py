@@ -39,10 +39,14 @@ def _kept_table(device: torch.device, *job: Any) -> Tensor:
 class Sparse:
     """A caller that `syncs` is in no CUDA graph and leaves no kernel behind, so its table can be kept."""
 
-    def __init__(self, dtype: torch.dtype, transform: Transform, syncs: bool) -> None:
-        self._transform, self._real, self._complex = transform, float_of(dtype), float_of(dtype).to_complex()
-        self._scratch, self._prepare, self._syncs = Scratch(torch.int64, torch.int64), Prepare(), syncs
-        self._launches = functools.lru_cache(maxsize=32)(self._bind)
+    def __init__(self, x: Tensor, transform: Transform, syncs: bool, launch: type[Launch]) -> None:
+        self._transform, self._real, self._complex = (
+            transform,
+            float_of(x.dtype),
+            float_of(x.dtype).to_complex(),
+        )
+        self._scratch, self._prepare, self._syncs = Scratch(torch.int64, torch.int64), Prepare(launch), syncs
+        self._launches = functools.lru_cache(maxsize=32)(functools.partial(self._bind, launch))
 
     def __call__(self, x: Tensor, k: int, tuning: Tuning | None, seed: int) -> Result:
         """Each signal needs a multiprocessor to itself, at the least."""
@@ -59,7 +63,7 @@ class Sparse:
             self._run_rows(part, (results[0], results[1], results[2], out[3]), table, pitch, programs, tuning)
         return out
 
-    def _bind(self, tuning: Tuning, *aligned: bool) -> tuple[Launch, Launch]:
+    def _bind(self, launch: type[Launch], tuning: Tuning, *aligned: bool) -> tuple[Launch, Launch]:
         """The parts of a batch differ in which of their tensors are `aligned`."""
         depth = 120 if self._real == torch.float64 else 70  # levels of 1.5 dB
         staged = tuning.bins <= locate.MAX_STAGED_BINS.value
@@ -67,8 +71,8 @@ class Sparse:
             tuning.loops, tuning.location_loops, tuning.votes, tuning.taps, tuning.edge_width, depth, staged
         )
         return (
-            Launch(hashing.fold_samples, S=spec, WINDOWED=self._transform.windowed),
-            Launch(recover.recover, num_warps=workspace.THREADS.value // 32, cooperative=True, S=spec),
+            launch(hashing.fold_samples, S=spec, WINDOWED=self._transform.windowed),
+            launch(recover.recover, num_warps=workspace.THREADS.value // 32, cooperative=True, S=spec),
         )
 
     def _run_rows(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.register import op
+from bitwarp.ops.rehearsal import rehearsed
 from bitwarp.ops.sfft import tuning
 from bitwarp.ops.sfft.dense import DenseTones
 from bitwarp.ops.sfft.noisy import NoisyTones
@@ -51,18 +52,19 @@ tones_op.fake(new_found)
 tones_auto_op.fake(new_found)
 
 
-class SparseTones:
-    def __init__(self, dtype: torch.dtype, syncs: bool) -> None:
-        self._sparse = Sparse(dtype, Transform("backward", inverse=False, windowed=True), syncs)
-        self._peaks, self._real = Peaks(real=not dtype.is_complex), not dtype.is_complex
-        self._probe = Launch(probe_tones, num_warps=8)
+def _bins_for(x: Tensor, k: int) -> int:
+    return min(x.shape[-1], _BINS_PER_TONE * k * (1 if x.is_complex() else 2) + _SPARE_BINS)
 
-    def count(self, n: int, k: int) -> int:
-        return min(n, _BINS_PER_TONE * k * (2 if self._real else 1) + _SPARE_BINS)
+
+class SparseTones:
+    def __init__(self, x: Tensor, syncs: bool, launch: type[Launch]) -> None:
+        self._sparse = Sparse(x, Transform("backward", inverse=False, windowed=True), syncs, launch)
+        self._peaks = Peaks(not x.is_complex(), launch)
+        self._probe = launch(probe_tones, num_warps=8)
 
     def __call__(self, x: Tensor, k: int, seed: int) -> Found:
         n, signals = x.shape[-1], as_rows(x)
-        indices, values, residuals, is_sparse = self._sparse(x, self.count(n, k), None, seed)
+        indices, values, residuals, is_sparse = self._sparse(x, _bins_for(x, k), None, seed)
         out: Any = tuple(quick_lists(x, k, torch.float64, residuals.dtype, residuals.dtype))
         self._peaks(out, indices, values, n)
         self._probe.variant(signals.data_ptr() & 15 == 0)(
@@ -73,7 +75,7 @@ class SparseTones:
 
 @tones_op.planner
 def _(x: Tensor, *, sparse: bool) -> Callable[..., Found]:
-    run_dense, run_sparse = DenseTones(x.dtype), SparseTones(x.dtype, syncs=False)
+    run_dense, run_sparse = rehearsed(DenseTones, x), rehearsed(SparseTones, x, False)
 
     def run(x: Tensor, k: int, seed: int) -> Found:
         if x.numel() == 0:
@@ -83,17 +85,22 @@ def _(x: Tensor, *, sparse: bool) -> Callable[..., Found]:
     return run
 
 
-@tones_auto_op.planner
-def _(x: Tensor) -> Callable[..., Found]:
-    run_dense, run_sparse = DenseTones(x.dtype), SparseTones(x.dtype, syncs=True)
-    shortening = 2 if x.dtype == torch.float32 else 1  # its FFT is as quick as a complex one half as long
-    noisy, sketch = NoisyTones(x.dtype), Sketch(x, None)
+def _checked(x: Tensor, launch: type[Launch]) -> Callable[..., Found | None]:
+    """The sparse FFT's tones, if all k are so strong that what they leave over can't hold a rival."""
+    run_sparse, sketch = SparseTones(x, True, launch), Sketch(x, None, launch)
 
-    def run_checked(x: Tensor, k: int, seed: int, tolerance: float) -> Found | None:
-        """The sparse FFT's tones, if all k are so strong that what they leave over can't hold a rival."""
+    def run(x: Tensor, k: int, seed: int, tolerance: float) -> Found | None:
         folded, found = sketch.start(x, k, seed), run_sparse(x, k, seed)
         verdicts = sketch.finish(folded, found[:3], found[3], tolerance)
         return found if all(r <= tolerance and r * _LEAST_LEAD < w * (1 - r) for r, w in verdicts) else None
+
+    return run
+
+
+@tones_auto_op.planner
+def _(x: Tensor) -> Callable[..., Found]:
+    run_dense, run_checked, noisy = rehearsed(DenseTones, x), rehearsed(_checked, x), NoisyTones(x.dtype)
+    shortening = 2 if x.dtype == torch.float32 else 1  # its FFT is as quick as a complex one half as long
 
     def run(x: Tensor, k: int, seed: int, tolerance: float) -> Found:
         if x.numel() == 0:
@@ -104,7 +111,7 @@ def _(x: Tensor) -> Callable[..., Found]:
         if tuning.measuring_is_faster(n // shortening, k):
             surveys = noisy.survey(x, k, seed, tolerance)
         may_be_clean = all(each.is_clean for each in surveys)
-        is_worth_it = may_be_clean and tuning.sparse_is_faster(n // shortening, run_sparse.count(n, k))
+        is_worth_it = may_be_clean and tuning.sparse_is_faster(n // shortening, _bins_for(x, k))
         if is_worth_it and (found := run_checked(x, k, seed, tolerance)):
             return found
         return noisy.measure(x, k, surveys) or run_dense(x, k)

@@ -29,6 +29,7 @@ def in_child(name, architecture=90):
         "a_warm_call_of_a_new_size_is_its_results_one_block_and_its_launches",
         "hooks_see_every_launch",
         "an_instrumented_kernel_gets_its_scratch_each_time",
+        "front_ends_take_turns_and_the_rest_overlaps",
     ],
 )
 def test_on_the_quick_path(name):
@@ -45,6 +46,8 @@ def test_on_the_quick_path(name):
         "first_calls_made_together_unload_no_kernel",
         "a_first_call_may_interrupt_another",
         "blobs_compile_side_by_side_and_only_what_they_launch",
+        "sparse_ffts_compile_side_by_side_and_only_what_they_launch",
+        "a_rehearsal_takes_no_index_from_a_kernel_and_happens_once",
         "compiling_side_by_side_keeps_the_warning_filters",
         "a_slow_first_call_says_so_once",
     ],
