@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import json
 import random
 
@@ -95,6 +96,20 @@ def test_runs_down_a_column(device, monkeypatch, shortest, period):
     check(byte_tensor(bytes(data), device), 4, 8, shortest, 3 * shortest)
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("period", "gap", "shortest"), [(11, 3, 25), (13, 4, 17), (23, 5, 30)])
+@pytest.mark.parametrize("is_longer", [False, True])
+def test_cycles_of_chunks(device, small_regions, period, gap, shortest, is_longer):
+    """Each zero is a hit. Now and then, a shortest chunk loses its hit, or a longer one gets an earlier."""
+    options = 1, 1, shortest, 2 * shortest
+    data = bytearray((b"\1" * gap + bytes(period - gap)) * (1500 // period))
+    for place in 450, 900, 1300:
+        chunks = itertools.pairwise(reference.chunk(bytes(data), RESTIC_POLY, *options))
+        end = next(end for start, end in chunks if start > place and (end - start > shortest) == is_longer)
+        data[end - 1 - is_longer] ^= 1
+    check(byte_tensor(bytes(data), device), *options)
+
+
 def test_a_guess_that_is_not_the_first_cut_of_its_region(device, small_regions):
     """From 20, the cuts are 40, 60 and 80. From 43, they pass the border at 52 and go to 80."""
     for shift in range(26):
@@ -112,6 +127,17 @@ def test_a_guess_that_is_not_the_first_cut_of_its_region(device, small_regions):
 )
 def test_chains_that_never_meet_in_thousands_of_regions(device, small_regions, period, padding):
     check(byte_tensor(records(period, period, padding, 3_000_000), device), 16, 7, 512, 4096)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("period", "padding"), [(1500, 1400), (1500, 1480), (300, 200), (9000, 8000)])
+def test_records_of_mostly_zeros_are_cut_as_in_one_region(device, monkeypatch, period, padding):
+    data = byte_tensor(records(period, period, padding, 1 << 25), device)
+    data[torch.arange(1, 300, device=device) ** 3] = 1
+    ends = rabin.chunk(data, RESTIC_POLY, 64, 12, 4096, 65536)
+    assert ends[:50].tolist() == reference.chunk(bits(data[:300_000]), RESTIC_POLY, 64, 12, 4096, 65536)[:50]
+    monkeypatch.setattr("bitwarp.ops.rabin.chunking.LEAST_REGION", 1 << 40)  # whose walk passes no cycles
+    assert torch.equal(ends, rabin.chunk(data, RESTIC_POLY, 64, 12, 4096, 65536))
 
 
 @pytest.mark.parametrize("size", [0, 1, *on_gpu(4096, 32768)])

@@ -88,14 +88,17 @@ def _first_nearby(bitmap_ptr, size, position, HIT: tl.constexpr):
 
 @triton.jit
 def _first_segment(ranks_ptr, segment, last, HIT: tl.constexpr):
-    """The next segment with such a bit, or the one before `last`. The probes widen, then close in."""
-    probe, stride = tl.arange(0, _PROBES).to(tl.int64), tl.full((), 1, tl.int64)
+    """The next segment with such a bit, or the one before `last`. The probes widen, then close in.
+
+    An int32 stride reaches a TiB. An int64 would make the walks spill registers.
+    """
+    probe, stride = tl.arange(0, _PROBES), tl.full((), 1, tl.int32)
     while stride > 0:
-        end = tl.minimum(segment + (probe + 1) * stride, last)
+        end = tl.minimum(segment + (probe + 1).to(tl.int64) * stride, last)
         hits = tl.load(ranks_ptr + end) - tl.load(ranks_ptr + segment)
         none = (hits == (0 if HIT else (end - segment) * SEGMENT)) & (end < last)
         passed = tl.sum(none.to(tl.int32))
-        segment += passed * stride
+        segment += passed.to(tl.int64) * stride
         stride = tl.where(passed == _PROBES, stride * _PROBES, stride // _PROBES)
     return segment
 

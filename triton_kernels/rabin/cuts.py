@@ -173,6 +173,7 @@ def follow_guesses(
     guess = tl.load(guesses_ptr + jump, mask=jump < file.next_region, other=file.stop)
     count, length, earlier = tl.full((), 0, tl.int64), tl.full((), -1, tl.int64), tl.full((), -2, tl.int64)
     turn, pitch = tl.full((), 0, tl.int32), tl.full((), 1, tl.int32)
+    lead, period, cycles = tl.full((), 0, tl.int32), tl.full((), -1, tl.int32), tl.full((), False, tl.int1)
     while start != guess:
         if start >= border:
             jump = tl.where(
@@ -182,6 +183,11 @@ def follow_guesses(
             guess = tl.load(guesses_ptr + jump, mask=jump < file.next_region, other=file.stop)
             turn += 1
             pitch = _leave_milestone(tables_ptr, region, turn, pitch, start, count)
+        elif cycles:
+            # If the guess may be one of their cuts, stop short of it, and let plain steps tell.
+            limit = tl.where((guess - start) % (lead * shortest + length) % shortest == 0, border, file.stop)
+            start, passed = walking.pass_cycles(hits, file.stop, shortest, lead, length, start, limit)
+            count, cycles = count + passed, passed > 0
         else:
             last, far = length, start + count * _FORESIGHT * shortest
             length, repeats = walking.next_run(
@@ -192,6 +198,7 @@ def follow_guesses(
             repeats = tl.where(tl.minimum(start + to_entry * length, file.stop) == guess, to_entry, repeats)
             guess = tl.where(repeats > to_entry, -1, guess)  # a later cut is no entry, even if it was guessed
             start, count = tl.minimum(start + repeats * length, file.stop), count + repeats
+            lead, period, cycles = walking.watch_for_cycle(shortest, last, length, repeats, lead, period)
     tl.store(jumps_ptr + region, jump)
     tl.store(counts_ptr + region, count)
 

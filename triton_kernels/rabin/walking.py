@@ -9,6 +9,10 @@ a whole *run* of chunks of one length where it can:
     the shortest            zeros               by testing many ends at once, and then by `columns`
     as long as the last     repeated records    by testing many at once for an end, and for no earlier hit
 
+Records that are mostly zeros have only short runs, but those form a *cycle*: a *lead* of the shortest chunks,
+and a longer one that would have ended among a record's other bytes. A walk that has seen one cycle twice in a
+row tests many more at once.
+
 `hits` is the bitmap and each segment's first rank.
 """
 
@@ -20,7 +24,7 @@ from bitwarp.triton_kernels.interpreter import INTERPRETED
 from bitwarp.triton_kernels.rabin import columns
 from bitwarp.triton_kernels.rabin.bitmap import FULL, SEGMENT, SPARSE, density, find_next, is_hit, rank
 
-_WRITTEN = tl.constexpr(256)  # ends at a time
+_WRITTEN = tl.constexpr(128)  # ends at a time
 # The interpreter's is small, so that short inputs exceed it.
 _TRIED = tl.constexpr(4 if INTERPRETED else 128)  # chunks of the least size at a time
 
@@ -87,6 +91,25 @@ def next_run(hits, summaries, size, shortest, longest, start, far, last_length, 
 
 
 @triton.jit
+def watch_for_cycle(shortest, last_length, length, repeats, lead, period):
+    """After a step: the latest lead, the low bits of the latest cycle's length, and whether that recurred."""
+    closes = (last_length == shortest) & (length > shortest) & (lead < _TRIED)
+    latest = (lead * shortest + length).to(tl.int32)
+    lead = tl.where(length == shortest, tl.minimum(repeats, _TRIED).to(tl.int32), lead)
+    return lead, tl.where(closes, latest, period), closes & (latest == period)
+
+
+@triton.jit
+def pass_cycles(hits, size, shortest, lead, length, start, limit):
+    """Pass cycles that end by `limit`, and whose last chunk has `length`. Returns a cut, and the chunks."""
+    period, chunk = lead * shortest + length, tl.arange(0, _TRIED)
+    last = tl.minimum(start + chunk // lead * period + (chunk % lead + 1) * shortest - 1, size)
+    leads = tl.min(tl.where(is_hit(hits[0], last), _TRIED, chunk)) // lead
+    cycles = tl.minimum(leads, _count_alike(hits, limit, period, start, (lead + 1) * shortest, ptx.WARP))
+    return start + cycles * period, cycles * (lead + 1)
+
+
+@triton.jit
 def starting_before(limit, start, length, repeats):
     """How many of these chunks do, given that the first does."""
     if start + (repeats - 1) * length >= limit:
@@ -101,6 +124,7 @@ def walk(hits, summaries, size, shortest, longest, start, border, limit, ends_pt
     Those from `border` on write their ends. All have a place in `ends`, of which there are `room`.
     """
     count, length, earlier = tl.full((), 0, tl.int64), tl.full((), -1, tl.int64), tl.full((), -2, tl.int64)
+    lead, period = tl.full((), 0, tl.int32), tl.full((), -1, tl.int32)
     while start < limit:
         last = length
         length, repeats = next_run(hits, summaries, size, shortest, longest, start, border, last, earlier)
@@ -115,4 +139,9 @@ def walk(hits, summaries, size, shortest, longest, start, border, limit, ends_pt
                 tl.store(ends_ptr + count + i, end, mask=i < tl.minimum(repeats, room - count))
                 done += _WRITTEN
         start, count = tl.minimum(start + repeats * length, size), count + repeats
+        if ends_ptr is not None:  # only such a walk may come from afar
+            lead, period, cycles = watch_for_cycle(shortest, last, length, repeats, lead, period)
+            while cycles & (start < border):
+                start, passed = pass_cycles(hits, size, shortest, lead, length, start, border)
+                count, cycles = count + passed, passed > 0
     return start
