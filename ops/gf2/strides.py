@@ -1,4 +1,4 @@
-"""Describing strided and broadcast operands to a kernel, so that they need no copy.
+"""Describing strided and broadcast operands to a kernel, so that few need a copy.
 
 `triton_kernels/strided.py` says what a layout and its steps are.
 """
@@ -19,6 +19,10 @@ Layout = tuple | None
 Steps = tuple[int, ...] | None
 
 _RANK = 4  # layouts are padded to a multiple of this many dimensions, as each length is compiled apart
+_SECTOR = 32  # bytes, the least that a load moves
+# A transposed operand is copied first if it has so many elements, of up to so many bits.
+_COPIED_FROM, _COPIED_BITS = 1 << 23, 16
+_LEAST_ROW = 16  # elements. With fewer, a warp's load spans several rows, which share their sectors
 
 
 class Dimension(NamedTuple):
@@ -103,9 +107,19 @@ def pair_up(a: Tensor, b: Tensor, n: int, run: int) -> tuple[Tensor, Tensor, int
         steps = (1, 1) if run and (a.data_ptr() | b.data_ptr()) & 15 == 0 else None
         return a, b, a.numel() // ((n + 63) // 64), None, steps
     shape = batch_shape(a, n)
+    if n <= _COPIED_BITS and shape.numel() >= _COPIED_FROM:
+        a, b = (_untransposed(a),) * 2 if a is b else (_untransposed(a), _untransposed(b))
     (a, a_strides), (b, b_strides) = in_elements(a, n), in_elements(b, n)
     layout, steps = describe(shape, a_strides, b_strides, run)
     return a, b, shape.numel(), layout, if_aligned(steps, a, b)
+
+
+def _untransposed(operand: Tensor) -> Tensor:
+    """A copy, if the kernels would load a sector for each element, though a sector holds several."""
+    dimensions = merge(operand.shape, operand.stride())
+    gaps = [each.strides[0] * operand.itemsize for each in dimensions]
+    is_scattered = dimensions[0].size >= _LEAST_ROW and 0 < min(gaps) < _SECTOR <= gaps[0]
+    return contiguous(operand) if is_scattered else operand
 
 
 @functools.lru_cache(maxsize=1024)

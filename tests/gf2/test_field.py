@@ -258,6 +258,28 @@ def test_broadcasting_and_views(anywhere, n):
     assert field.mul(row[:0], column).shape == field.inv(field.tensor([[], []], anywhere)).shape
 
 
+@pytest.mark.parametrize("n", [8, 13])
+def test_a_large_transposed_operand_is_copied_once(device, launches, monkeypatch, n):
+    monkeypatch.setattr("bitwarp.ops.gf2.strides._COPIED_FROM", 1)
+    monkeypatch.setattr("bitwarp.ops.copies.LEAST_ELEMENTS", 1)
+    field = gf2.Field(n)
+    a, b = field.tensor(random_elements(n, 2 * 33 * 17), device).view(2, 17, 33)
+    turned, dense = a.T, a.T.contiguous()
+    for op, copies in [
+        (lambda x: field.mul(x, b.view(33, 17)), 1),
+        (lambda x: field.add(x, b.T), 2),
+        (lambda x: field.pow(x, 3), 1),
+        (field.square, 1),
+        (lambda x: field.mul(x[:, :3], b[0, :3]), 0),
+        (lambda x: field.square(x.expand(2, -1, -1)), 0),
+    ]:
+        expected = op(dense)
+        launches.clear()
+        assert torch.equal(result := op(turned), expected)
+        assert result.is_contiguous()
+        assert launches["copy_tiles"] == copies
+
+
 @pytest.mark.parametrize("n", [5, 12, 20, 65])
 def test_bits_above_n_are_ignored(anywhere, n):
     field = gf2.Field(n)
