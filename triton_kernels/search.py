@@ -24,10 +24,10 @@ def last_at_most(sorted_ptr, first, count, target, longest, READ: tl.constexpr =
 
 
 @triton.jit
-def last_at_most_by_warp(sorted_ptr, count, target, first=0, unit=None):
+def last_at_most_by_warp(sorted_ptr, count, target, first=0, unit=None, shift=None):
     """`last_at_most` for one scalar target, among `count` indices from `first`. Each step probes 32.
 
-    With a `unit`, what is compared is `index + value // unit`.
+    With a `unit`, what is compared is `index + value // unit`. A `shift` stands for a unit of 2^shift.
     """
     lane, first = tl.arange(0, 32).to(tl.int64), first + tl.zeros_like(count)
     while count > 1:
@@ -36,6 +36,8 @@ def last_at_most_by_warp(sorted_ptr, count, target, first=0, unit=None):
         probe = tl.load(sorted_ptr + index, mask=live, other=0)
         if unit is not None:
             probe = index + probe // unit
+        if shift is not None:
+            probe = index + (probe >> shift)
         passed = tl.sum((live & (probe <= target)).to(tl.int32)) * stride
         first, count = first + passed, tl.minimum(stride, count - passed)
     return first

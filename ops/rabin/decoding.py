@@ -20,7 +20,7 @@ from bitwarp.ops.rabin.ends import (
     EndSteps,
     Place,
     count_appends,
-    count_pieces,
+    deal,
     fake_batch,
     for_reference,
     leave_receipt,
@@ -62,10 +62,10 @@ decode_op.fake(fake_batch)
 
 
 def _scratch_for_copies(like: Tensor, packets: int, room: int) -> list[Pointer]:
-    """The marks, the pieces that wait, each stretch's first piece, and the links."""
+    """The marks, the groups that wait, each stretch's first group, and the links."""
     bits = chains.STRETCH_BITS
-    pieces, stretches = count_pieces(packets, room), (room >> bits) + 1
-    return _for_copies(like, room // 32 + 1, pieces, stretches, min(room, 1 << bits))
+    groups, stretches = deal(packets, room)[0], (room >> bits) + 1
+    return _for_copies(like, room // 32 + 1, groups, stretches, min(room, 1 << bits))
 
 
 @decode_op.steps
@@ -73,8 +73,8 @@ class _DecodeBatch(EndSteps):
     def __init__(self, wire: Tensor, *others: Tensor) -> None:
         self._measure = Launch(measure.measure_packets, num_warps=1)
         self._place = Place(measure.place_packets)
-        self._at_hand = Launch(unpack.unpack_at_hand, num_warps=1)
-        self._pending = Launch(unpack.unpack_pending, num_warps=1)
+        self._at_hand = Launch(unpack.unpack_at_hand, num_warps=1, maxnreg=64)
+        self._pending = Launch(unpack.unpack_pending, num_warps=1, maxnreg=64)
         self._follow = Launch(chains.follow_links, num_warps=8)
         self._follow_and_remember = self._follow.variant()
         self._followers = chains.FOLLOWERS * all_multiprocessors(wire)
@@ -85,12 +85,13 @@ class _DecodeBatch(EndSteps):
         (data, offsets), (wire, wire_offsets, ring, state) = out, args
         wire, wire_offsets = contiguous(wire), as_int64(wire_offsets)
         wire_size, packets = wire.numel(), wire_offsets.numel() - 1
-        pieces = count_pieces(packets, wire_size) or 1
+        groups, group_bits = deal(packets, wire_size)
+        pieces = (groups or 1) << group_bits
         notes, findings = _for_checks(wire, NOTES, 3 * pieces)
-        self._measure(
-            pieces, wire, wire_offsets, findings, offsets, state, notes, wire_size, packets, ring.numel()
-        )
-        self._place((wire_offsets, findings, pieces, state, state.numel()), out, notes, size, status)
+        sizes = wire_size, packets, ring.numel(), group_bits
+        self._measure(groups or 1, wire, wire_offsets, findings, offsets, state, notes, *sizes)
+        found = wire_offsets, findings, pieces, group_bits, state, state.numel()
+        self._place(found, out, notes, size, status)
         call = wire, wire_offsets, ring, state, notes, packets
         if data is not None:
             self._unpack(call, data, offsets, _scratch_for_copies(wire, packets, data.numel()))
@@ -122,17 +123,17 @@ class _DecodeBatch(EndSteps):
             return
         pending, waiting, openers, links = scratch
         size, store_size, bits = data.numel(), ring.numel(), chains.STRETCH_BITS
-        pieces, followers = count_pieces(packets, size), min(size // _TILE + 1, self._followers)
-        both = wire, wire_offsets, data, offsets, pending, waiting, openers, notes, packets, bits
+        (groups, group_bits), followers = deal(packets, size), min(size // _TILE + 1, self._followers)
+        both = wire, wire_offsets, data, offsets, pending, waiting, openers, notes, packets, group_bits, bits
         followed = data, offsets, pending, links, notes, packets
         leave_receipt((wire, wire_offsets), (data, offsets), state, notes)
-        self._at_hand(pieces, *both, ring, state, store_size)
+        self._at_hand(groups, *both, ring, state, store_size)
         if size <= _SHORT and size <= 1 << bits:
-            self._pending(pieces, *both, links, 0, pieces, unpack.PATIENCE)
+            self._pending(groups, *both, links, 0, groups, unpack.PATIENCE)
             self._follow_and_remember(followers, *followed, 0, bits, ring, state, store_size)
             return
         for stretch in (stretches := range(0, size, 1 << bits)):
-            self._pending(ceil_div(pieces, len(stretches)), *both, links, stretch, pieces, unpack.PATIENCE)
+            self._pending(ceil_div(groups, len(stretches)), *both, links, stretch, groups, unpack.PATIENCE)
             self._follow(followers, *followed, stretch, bits, None, None, 0)
         appends = count_appends(size, store_size)
         self._remember(appends, data, offsets, ring, state, notes, packets, store_size)

@@ -20,7 +20,7 @@ from bitwarp.ops.rabin.ends import (
     EndSteps,
     Place,
     count_appends,
-    count_pieces,
+    deal,
     fake_batch,
     for_reference,
     leave_receipt,
@@ -79,7 +79,7 @@ class _EncodeBatch(EndSteps):
         )
         self._find_anchors = Launch(anchors.find_anchors, R=spec)
         self._find_leads = Launch(anchors.find_leads)
-        self._find_matches = Launch(matches.find_matches, num_warps=1)
+        self._find_matches = Launch(matches.find_matches, num_warps=1, maxnreg=72)
         self._tally, self._place = RunningTotals(), Place(write.place_wire_packets)
         self._write = Launch(write.write_packets, num_warps=1)
         self._seal = Launch(write.seal_batch, num_warps=1, maxnreg=64)
@@ -89,7 +89,8 @@ class _EncodeBatch(EndSteps):
         (wire, wire_offsets), (data, offsets, ring, index, state) = out, args
         data, offsets = batch = aligned(data), as_int64(offsets)
         size, packets, store_size, entries = data.numel(), offsets.numel() - 1, ring.numel(), index.numel()
-        pieces, cells, slots = count_pieces(packets, size), size // _CELL + 1, size // _SHORTEST
+        groups, group_bits = deal(packets, size)
+        pieces, cells, slots = groups << group_bits, size // _CELL + 1, size // _SHORTEST
         tiles, blocks, tallied = size // _TILE + 1, (cells - 1) // _CELLS + 1, 2 * pieces + 1
         own = _scratch(
             data,
@@ -112,15 +113,15 @@ class _EncodeBatch(EndSteps):
         self._find_anchors(programs, data, offsets, own.bitmap, *tables, notes, size, packets, cells)
         shared = state, notes, packets, cells, store_size
         self._find_leads(blocks, data, offsets, *tables, own.leads, ring, index, *shared, entries)
-        self._find_matches(pieces, data, offsets, own.leads, *matched, ring, *shared)
+        self._find_matches(groups, data, offsets, own.leads, *matched, ring, *shared, group_bits)
         if packets >= _PLACED or tallied > _FEW_TALLIES:
             self._tally(own.tallies, tallied, own.tallying)
             tallied = 0
-        self._place((offsets, own.tallies, pieces, tallied), out, notes, wire_size, status)
+        self._place((offsets, own.tallies, pieces, group_bits, tallied), out, notes, wire_size, status)
 
         def send(wire: Tensor) -> None:
             if packets:
-                self._write(pieces, data, offsets, *matched, wire, wire_offsets, notes, packets)
+                self._write(groups, data, offsets, *matched, wire, wire_offsets, notes, packets, group_bits)
                 leave_receipt(batch, (wire, wire_offsets), state, notes)
                 summers = min(wire.numel() // (8 * _SUMMED) + 1, _MOST_SUMMERS)
                 programs = max(blocks, count_appends(size, store_size), summers)

@@ -67,8 +67,10 @@ END_FORMS: dict[str, Any] = {"at": 2, "store": _store, "guard": exclusive}
 """For `syncing`. Both ends take a batch, then the buffers if any, and then their own memory."""
 
 
-def count_pieces(packets: int, size: int) -> int:
-    return packets and packets + size // _PIECE
+def deal(packets: int, size: int) -> tuple[int, int]:
+    """The number of groups of pieces, and the `group_bits`."""
+    bits = pieces.group_bits_for(packets)
+    return packets and ((packets + (size << bits) // _PIECE - 1) >> bits) + 1, bits
 
 
 def for_reference(ring: Tensor, state: Tensor) -> End:

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from bitwarp import Status, rabin
 from bitwarp.reference import redundancy as reference
 from bitwarp.reference.redundancy import Match
-from bitwarp.triton_kernels.rabin.redundancy import chains, unpack
+from bitwarp.triton_kernels.rabin.redundancy import chains, pieces, unpack
 from support import ON_GPU, ROOT, misaligned, on_gpu, random_bytes
 from traffic import KINDS, as_batch, as_packets, blank_end, cut, mixed, reference_wires
 
@@ -29,9 +29,15 @@ def assert_as_reference(batches, store_bytes, device):
     return wires
 
 
+@pytest.fixture(params=[0, 2, 5], ids=["a piece a warp", "4 pieces a warp", "32 pieces a warp"])
+def grouping(request, monkeypatch):
+    """By itself, only a batch of many packets gives a warp several."""
+    monkeypatch.setattr(pieces, "group_bits_for", lambda packets: request.param)
+
+
 @pytest.mark.sanitize
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_of_traffic(device, kind):
+def test_each_kind_of_traffic(device, grouping, kind):
     assert_as_reference(KINDS[kind](), 20_000, device)
 
 
@@ -45,6 +51,36 @@ def test_a_store_that_wraps_or_is_smaller_than_a_batch(device, store_bytes):
 def test_any_traffic_through_the_kernels(device, seed, store_bytes):
     sizes = (4, 60, 40 << seed % 10) if ON_GPU else (2, 3, 400)
     assert_as_reference(mixed(seed, *sizes), store_bytes, device)
+
+
+def recut(seed, size, sizes):
+    """Two batches with repeats of every kind, each of about `size` bytes, in packets of these sizes."""
+    generator = random.Random(seed)
+    contents = map(b"".join, mixed(seed, 2, size // 300, 400))
+    return [cut(content, iter(lambda: generator.choice(sizes), None)) for content in contents]
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("sizes", [[40], [0, 1, 33, 127, 128, 129, 200], [0, *[50] * 9, 1460]], ids=len)
+def test_short_packets_by_themselves_and_among_long_ones(device, grouping, sizes):
+    assert_as_reference(recut(1, 100_000 if ON_GPU else 2500, sizes), 1501, device)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sizes", [[40], range(201), [*range(200), 1460, 40_000]], ids=len)
+def test_a_large_batch_has_the_same_wire_however_it_is_grouped(device, monkeypatch, sizes):
+    data, offsets = as_batch(recut(2, 1 << 20, sizes)[0], device)
+    starts = torch.arange(0, 64 * len(data), len(data), device=device)
+    offsets = torch.cat([offsets[:1], (starts[:, None] + offsets[1:]).flatten()])
+    data = (data ^ (torch.arange(64, device=device)[:, None] // 2).byte()).flatten()
+    encoder, decoder = rabin.Encoder(1 << 26, device), rabin.Decoder(1 << 26, device)
+    wires = [encoder.encode(data, offsets) for _ in range(2)]
+    for wire in wires:
+        assert all(map(torch.equal, decoder.decode(*wire), (data, offsets)))
+    monkeypatch.setattr(pieces, "group_bits_for", lambda packets: 0)
+    encoder = rabin.Encoder(1 << 26, device)
+    for wire in wires:
+        assert all(map(torch.equal, encoder.encode(data, offsets), wire))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -98,7 +134,7 @@ def assert_reads_any_wire(device, size, count):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("size", [600, 70_000])
-def test_the_decoder_reads_any_valid_wire(device, patience, size):
+def test_the_decoder_reads_any_valid_wire(device, grouping, patience, size):
     assert_reads_any_wire(device, size, 6 if ON_GPU else 1 if size > 1000 else 3)
 
 
@@ -109,7 +145,7 @@ def test_the_reference_reads_any_valid_wire(cpu, size):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("size", "count"), [(20, 10_000), (1400, 500)])
-def test_the_decoder_reads_any_long_wire(device, patience, size, count):
+def test_the_decoder_reads_any_long_wire(device, grouping, patience, size, count):
     assert_reads_any_wire(device, size, count)
 
 
@@ -121,7 +157,7 @@ def test_a_wire_of_far_fewer_bytes_than_its_packets(device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("count", [2047, 2048, 2049, 4096])
-def test_damage_is_found_wherever_programs_meet(device, count):
+def test_damage_is_found_wherever_programs_meet(device, grouping, count):
     packets = cut(random.Random(0).randbytes(20 * count) * 2, [40] * count)
     wire, wire_offsets = rabin.Encoder(1000, device).encode(*as_batch(packets, device))
     assert as_packets(wire, wire_offsets) == reference_wires([packets], 1000)[0]
@@ -146,7 +182,7 @@ def chain(device, sizes, period):
 
 
 @pytest.mark.sanitize
-def test_a_chain_across_stretches_into_a_larger_buffer(device, patience):
+def test_a_chain_across_stretches_into_a_larger_buffer(device, grouping, patience):
     """Packets end at the bounds of stretches, and empty ones lie there."""
     (data, offsets), wire = chain(device, [16_284, 0, 0, 16_384, 0, 30, 900, 16_384, 7, 1], 100)
     out, out_offsets = misaligned(data.new_zeros(2 * len(data))), torch.zeros_like(offsets)
@@ -244,7 +280,7 @@ def test_only_the_last_store_bytes_are_found(fast_device):
     assert [wire_size(encoder, [each]) for each in (old, new, old)] == [5014, 5014, 3023]
 
 
-def test_bytes_in_no_packet_are_ignored(anywhere):
+def test_bytes_in_no_packet_are_ignored(anywhere, grouping):
     data, offsets = random_bytes(700, anywhere).repeat(3), torch.tensor([333, 900, 1800], device=anywhere)
     wire, wire_offsets = rabin.Encoder(999, anywhere).encode(data, offsets.int())
     assert len(wire) < 750

@@ -10,12 +10,18 @@ import torch
 from bitwarp import rabin
 from bitwarp.reference import redundancy as reference
 from bitwarp.reference.redundancy import HEADER, Match
+from bitwarp.triton_kernels.rabin.redundancy import pieces
 from support import ON_GPU, on_gpu
 from traffic import as_batch, as_packets, blank_end, mixed, reference_wires
 
 STORE = 2000
 BATCHES = mixed(5, 3, 4, 300)
 WIRES = reference_wires(BATCHES, STORE)
+
+
+@pytest.fixture(params=[0, 5], ids=["a piece a warp", "32 pieces a warp"])
+def grouping(request, monkeypatch):
+    monkeypatch.setattr(pieces, "group_bits_for", lambda packets: request.param)
 
 
 def decode(decoder, wire):
@@ -86,7 +92,7 @@ def test_every_flipped_byte_is_refused(anywhere, interpreted):
 
 
 @pytest.mark.sanitize
-def test_a_forged_wire_gets_the_references_verdict(device):
+def test_a_forged_wire_gets_the_references_verdict(device, grouping):
     """Its tables are changed, and its checksum recomputed."""
     decoder, generator, verdicts = after_first_batch(device), random.Random(0), set()
     reference.Decoding(WIRES[0], end := blank_end(STORE)).remember()
@@ -112,7 +118,7 @@ def test_a_forged_wire_gets_the_references_verdict(device):
     [Match(10, 20, 0), Match(10, 20, 111), Match(10, 20, 2**40 - 1), Match(10, 10, 1), Match(1, 16_386, 1)],
     ids=str,
 )
-def test_a_reference_outside_the_store_or_of_a_wrong_length(anywhere, match):
+def test_a_reference_outside_the_store_or_of_a_wrong_length(anywhere, grouping, match):
     decoder, end = rabin.Decoder(100, anywhere), blank_end(100)
     reference.Decoding(first := reference.write([bytes(150)], [[]], end), end).remember()
     decode(decoder, first)
@@ -122,7 +128,7 @@ def test_a_reference_outside_the_store_or_of_a_wrong_length(anywhere, match):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("before", [[30], *on_gpu([1] * 2047, [3] * 5000)], ids=len)
-def test_a_reference_may_reach_the_first_byte_and_no_further(anywhere, before):
+def test_a_reference_may_reach_the_first_byte_and_no_further(anywhere, grouping, before):
     packets, decoder = [*map(bytes, before), bytes(20)], rabin.Decoder(100, anywhere)
 
     def wire(distance):
@@ -136,7 +142,7 @@ def test_a_reference_may_reach_the_first_byte_and_no_further(anywhere, before):
 @pytest.mark.gpu
 @pytest.mark.parametrize("at", [1, 1024, 2048, 4095, 4096])
 @pytest.mark.parametrize("offset", [-1, 2**62])
-def test_one_bad_offset_among_many_is_refused(device, at, offset):
+def test_one_bad_offset_among_many_is_refused(device, grouping, at, offset):
     data, offsets = as_batch([b"a"] + [b""] * 4095, device)
     offsets[at] = offset
     for call in rabin.Encoder(100, device).encode, rabin.Decoder(100, device).decode:
@@ -157,7 +163,7 @@ def test_a_decoder_needs_as_large_a_store(fast_device):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("offsets", [[0, 50, 40], [-1, 40], [0, 2**40, 60], [101]], ids=str)
-def test_bad_offsets_are_refused(anywhere, offsets):
+def test_bad_offsets_are_refused(anywhere, grouping, offsets):
     batch = torch.zeros(100, dtype=torch.uint8, device=anywhere), torch.tensor(offsets, device=anywhere)
     encoder = rabin.Encoder(100, anywhere)
     with pytest.raises(ValueError, match=r"^offsets must"):

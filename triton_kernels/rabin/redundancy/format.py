@@ -61,9 +61,17 @@ def read_number(ptr, width, live, MOST: tl.constexpr = WIDE_FIELD):
 
 
 @triton.jit
-def write_number(ptr, width, number):
-    byte = tl.arange(0, 8)
-    tl.store(ptr + byte, (number.to(tl.int64) >> (8 * byte).to(tl.int64)).to(tl.uint8), mask=byte < width)
+def write_number(ptr, width, number, live, MOST: tl.constexpr = WIDE_FIELD):
+    for i in tl.static_range(MOST):
+        tl.store(ptr + i, (number >> 8 * i).to(tl.uint8), mask=live & (width > i))
+
+
+@triton.jit
+def write_header(wire_ptr, start, checksum):
+    """`start` is what comes before the checksum, as a number."""
+    byte = tl.arange(0, 16).to(tl.int64)
+    number, at = tl.where(byte < CHECKSUM_AT, start, checksum), tl.where(byte < CHECKSUM_AT, 0, CHECKSUM_AT)
+    tl.store(wire_ptr + byte, (number >> 8 * (byte - at & 7)).to(tl.uint8), mask=byte < HEADER_SIZE)
 
 
 @triton.jit
@@ -76,11 +84,9 @@ def read_layout(wire_ptr, start, stop):
 
 
 @triton.jit
-def write_layout(wire_ptr, start, layout):
-    wide = layout.field == WIDE_FIELD
-    write_number(
-        wire_ptr + start, layout.table - start, tl.where(wide, layout.count << 8 | WIDE, layout.count)
-    )
+def write_layout(wire_ptr, start, layout, live):
+    number = tl.where(layout.field == WIDE_FIELD, layout.count << 8 | WIDE, layout.count)
+    write_number(wire_ptr + start, (layout.table - start).to(tl.int32), number, live, 1 + WIDE_FIELD)
 
 
 @triton.jit
@@ -96,8 +102,8 @@ def read_reference(wire_ptr, layout, number):
 
 
 @triton.jit
-def write_reference(wire_ptr, layout, number, reference):
+def write_reference(wire_ptr, layout, number, reference, live):
     ptr = wire_ptr + layout.table + number * (2 * layout.field + WIDE_FIELD)
-    write_number(ptr, layout.field, reference.used)
-    write_number(ptr + layout.field, layout.field, reference.copied)
-    write_number(ptr + 2 * layout.field, WIDE_FIELD, reference.distance)
+    write_number(ptr, layout.field, reference.used, live)
+    write_number(ptr + layout.field, layout.field, reference.copied, live)
+    write_number(ptr + 2 * layout.field, WIDE_FIELD, reference.distance, live)

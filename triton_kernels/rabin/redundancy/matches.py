@@ -1,4 +1,4 @@
-"""From leads to matches. One warp owns one piece, and takes its cells' leads in turn.
+"""From leads to matches. One lane owns one piece, and takes its cells' leads in turn.
 
                 cursor         anchor
     piece   | match |  <- back   |   ahead ->  | ...
@@ -15,7 +15,7 @@ import triton.language as tl
 
 from bitwarp.triton_kernels import ptx
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import anchors, notes, pieces, store
+from bitwarp.triton_kernels.rabin.redundancy import anchors, lanes, notes, pieces, store
 from bitwarp.triton_kernels.rabin.redundancy.format import CELL, SHORTEST
 
 SPAN_BITS = tl.constexpr(16)  # a match's span is its start in the piece, and above that its length
@@ -24,8 +24,7 @@ _BACK, _AHEAD = tl.constexpr(128), tl.constexpr(512)  # bytes compared at a time
 
 
 @triton.jit
-def _count_repeats(ring, batch_ptr, first, distance, most, STEP: tl.constexpr, BLOCK: tl.constexpr):
-    """How many bytes in a row repeat, from the place `first` in steps of 1 or -1, up to `most`."""
+def _count_by_warp(ring, batch_ptr, first, distance, most, STEP: tl.constexpr, BLOCK: tl.constexpr):
     count = tl.full((), 0, tl.int32)
     while count < most:
         place, lane = first + count * STEP, tl.arange(0, BLOCK)
@@ -40,12 +39,18 @@ def _count_repeats(ring, batch_ptr, first, distance, most, STEP: tl.constexpr, B
 
 
 @triton.jit
-def _next_lead(leads_ptr, cell, last_cell):
-    """The first cell of the next 32 that has a lead, and that lead. With none, the last of them."""
-    lane = tl.arange(0, ptx.WARP)
-    leads = tl.load(leads_ptr + cell + lane, mask=cell + lane <= last_cell, other=anchors.NONE)
-    skipped = tl.min(tl.where(leads != anchors.NONE, lane, ptx.WARP - 1))
-    return cell + skipped, tl.sum(tl.where(lane == skipped, leads, 0))
+def _count_repeats(ring, batch_ptr, first, distance, most, STEP: tl.constexpr, BLOCK: tl.constexpr):
+    """How many bytes in a row repeat, from the place `first` in steps of 1 or -1, up to `most`."""
+    source_ptr, room = store.locate(ring, batch_ptr, first - distance, STEP)
+    is_long = (most > lanes.SHORT) | ((most > 0) & (most > room))
+    counts = lanes.count_equal(batch_ptr + first, source_ptr, tl.where(is_long, 0, most), STEP)
+    owner = lanes.first(is_long)
+    while owner < ptx.WARP:
+        place, own_distance = lanes.pick(first, owner), lanes.pick(distance, owner)
+        count = _count_by_warp(ring, batch_ptr, place, own_distance, lanes.pick(most, owner), STEP, BLOCK)
+        counts = tl.where(tl.arange(0, ptx.WARP) == owner, count, counts)
+        owner = lanes.first(is_long, owner + 1)
+    return counts
 
 
 @kernel(any_alignment=["offsets_ptr"])
@@ -62,31 +67,38 @@ def find_matches(
     num_packets: tl.int64,
     num_cells: tl.int64,
     store_size: tl.int64,
+    group_bits: tl.int32,
 ):
     """`tallies` is a zero, each piece's number of matches, and then each piece's number of matched bytes."""
-    count, matched = tl.full((), 0, tl.int32), tl.full((), 0, tl.int64)
+    lane = tl.arange(0, ptx.WARP)
+    count, matched = tl.zeros([ptx.WARP], tl.int32), tl.zeros([ptx.WARP], tl.int32)
     if notes.all_is_well(notes_ptr):
-        piece = pieces.own_piece(offsets_ptr, num_packets)
+        piece = pieces.own_group(offsets_ptr, num_packets, group_bits)
         ring, origin = store.open_ring(store_ptr, store_size, state_ptr), tl.load(offsets_ptr)
         cursor, limit = piece.start - origin, piece.stop - origin
         cell = tl.maximum(piece.start // CELL - 1, 0)
         last_cell = tl.minimum(piece.stop // CELL + 1, num_cells - 1)
-        while (cell <= last_cell) & (limit - cursor >= SHORTEST):
-            cell, lead = _next_lead(leads_ptr, cell, last_cell)
-            if lead != anchors.NONE:
-                distance, anchor = anchors.unpack(lead, cell, origin)
+        live = (cell <= last_cell) & (limit - cursor >= SHORTEST)
+        while lanes.some(live):
+            lead = tl.load(leads_ptr + cell, mask=live, other=-1)
+            if lanes.some(lead >= 0):
+                distance, anchor = anchors.unpack(tl.maximum(lead, 0), cell, origin)
                 floor = tl.minimum(tl.maximum(cursor, distance - ring.held), limit)
                 anchor = tl.minimum(tl.maximum(anchor, floor), limit)
-                behind, before = (anchor - floor).to(tl.int32), (limit - anchor).to(tl.int32)
+                behind = tl.where(lead >= 0, (anchor - floor).to(tl.int32), 0)
+                before = tl.where(lead >= 0, (limit - anchor).to(tl.int32), 0)
                 back = _count_repeats(ring, data_ptr + origin, anchor - 1, distance, behind, -1, _BACK)
                 ahead = _count_repeats(ring, data_ptr + origin, anchor, distance, before, 1, _AHEAD)
-                if back + ahead >= SHORTEST:
-                    slot, start = piece.start // SHORTEST + count, origin + anchor - back - piece.start
-                    tl.store(spans_ptr + slot, (back + ahead) << SPAN_BITS | start.to(tl.int32))
-                    tl.store(distances_ptr + slot, distance)
-                    count, matched, cursor = count + 1, matched + back + ahead, anchor + ahead
-                    cell = tl.maximum(cell, (origin + cursor) // CELL - 1)
-            cell += 1
+                found = back + ahead >= SHORTEST
+                slot, start = piece.start // SHORTEST + count, origin + anchor - back - piece.start
+                tl.store(spans_ptr + slot, (back + ahead) << SPAN_BITS | start.to(tl.int32), mask=found)
+                tl.store(distances_ptr + slot, distance, mask=found)
+                count, matched = count + found.to(tl.int32), matched + tl.where(found, back + ahead, 0)
+                cursor = tl.where(found, anchor + ahead, cursor)
+                cell = tl.where(found, tl.maximum(cell, (origin + cursor) // CELL - 1), cell)
+            cell += tl.maximum(-lead, 1)
+            live = (cell <= last_cell) & (limit - cursor >= SHORTEST)
+    own_ptr = tallies_ptr + 1 + (tl.program_id(0).to(tl.int64) << group_bits) + lane
     tl.store(tallies_ptr, 0, mask=tl.program_id(0) == 0)
-    tl.store(tallies_ptr + 1 + tl.program_id(0), count)
-    tl.store(tallies_ptr + 1 + tl.num_programs(0) + tl.program_id(0), matched)
+    tl.store(own_ptr, count, mask=lane >> group_bits == 0)
+    tl.store(own_ptr + pieces.count_numbers(group_bits), matched, mask=lane >> group_bits == 0)

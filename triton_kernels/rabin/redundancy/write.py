@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from bitwarp.triton_kernels import barrier, totals, unaligned
+from bitwarp.triton_kernels import barrier, totals
 from bitwarp.triton_kernels.entry import kernel
-from bitwarp.triton_kernels.rabin.redundancy import anchors, checksum, format, notes, pieces, store
+from bitwarp.triton_kernels.rabin.redundancy import anchors, checksum, format, lanes, notes, pieces, store
 from bitwarp.triton_kernels.rabin.redundancy.format import HEADER_SIZE, SHORTEST, Reference
 from bitwarp.triton_kernels.rabin.redundancy.matches import SPAN_BITS
 
@@ -20,6 +20,7 @@ def place_wire_packets(
     offsets_ptr,
     tallies_ptr,
     num_pieces: tl.int64,
+    group_bits: tl.int32,
     untotalled: tl.int64,
     wire_offsets_ptr,
     notes_ptr,
@@ -46,7 +47,8 @@ def place_wire_packets(
             entry = done + tl.arange(0, notes.PLACED)
             packet = tl.maximum(tl.minimum(entry, last) - 1, 0)
             start, stop = tl.load(offsets_ptr + packet), tl.load(offsets_ptr + packet + 1)
-            first, after = pieces.first_piece(packet, start), pieces.first_piece(packet + 1, stop)
+            first = pieces.first_piece(packet, start, group_bits)
+            after = pieces.first_piece(packet + 1, stop, group_bits)
             count = _between(tallies_ptr, first, after)
             layout = format.choose_layout(tl.where(packet == 0, HEADER_SIZE, 0), count, stop - start)
             size = layout.literals + stop - start - _between(tallies_ptr + num_pieces, first, after)
@@ -69,32 +71,35 @@ def write_packets(
     wire_offsets_ptr,
     notes_ptr,
     num_packets: tl.int64,
+    group_bits: tl.int32,
 ):
-    """One warp owns one piece. It writes its matches' references, and the literals around them."""
+    """One lane owns one piece. It writes its matches' references, and the literals around them."""
     if notes.all_is_well(notes_ptr):
-        piece, own = pieces.own_piece(offsets_ptr, num_packets), tl.program_id(0)
-        first = pieces.first_piece(piece.packet, piece.packet_start)
-        count = _between(tallies_ptr, first, pieces.first_piece(piece.packet + 1, piece.packet_stop))
+        piece = pieces.own_group(offsets_ptr, num_packets, group_bits)
+        first = pieces.first_piece(piece.packet, piece.packet_start, group_bits)
+        after = pieces.first_piece(piece.packet + 1, piece.packet_stop, group_bits)
+        count = _between(tallies_ptr, first, after)
         begin = tl.load(wire_offsets_ptr + piece.packet) + tl.where(piece.packet == 0, HEADER_SIZE, 0)
         layout = format.choose_layout(begin, count, piece.packet_stop - piece.packet_start)
-        if piece.part == 0:
-            format.write_layout(wire_ptr, begin, layout)
+        number = _between(tallies_ptr, first, piece.number)
+        copied = _between(tallies_ptr + pieces.count_numbers(group_bits), first, piece.number)
+        left = tl.where(piece.is_owned, _between(tallies_ptr, piece.number, piece.number + 1).to(tl.int32), 0)
+        format.write_layout(wire_ptr, begin, layout, piece.part == 0)
 
         # A literal's place among the literals is its place in the packet, less what was copied before it.
         literals_ptr = wire_ptr + layout.literals - piece.packet_start
-        number = _between(tallies_ptr, first, own)
-        copied = _between(tallies_ptr + tl.num_programs(0), first, own)
-        at, slot, left = piece.start, piece.start // SHORTEST, _between(tallies_ptr, own, own + 1)
-        while left > 0:
-            span = tl.load(spans_ptr + slot)
-            start, length = piece.start + span % 2**SPAN_BITS, span >> SPAN_BITS
-            unaligned.copy(literals_ptr + at - copied, data_ptr + at, (start - at).to(tl.int32))
-            used = start - piece.packet_start - copied
-            reference = Reference(used, copied + length, tl.load(distances_ptr + slot))
-            format.write_reference(wire_ptr, layout, number, reference)
-            at, copied = start + length, reference.copied
+        at, slot = piece.start, piece.start // SHORTEST
+        while lanes.some(at < piece.stop):
+            span = tl.load(spans_ptr + slot, mask=left > 0, other=0)
+            distance = tl.load(distances_ptr + slot, mask=left > 0, other=0)
+            start = tl.where(left > 0, piece.start + span % 2**SPAN_BITS, piece.stop)
+            length = span >> SPAN_BITS
+            if lanes.some(left > 0):
+                reference = Reference(start - piece.packet_start - copied, copied + length, distance)
+                format.write_reference(wire_ptr, layout, number, reference, left > 0)
+            lanes.copy(literals_ptr + at - copied, data_ptr + at, start - at)
+            at, copied = start + length, copied + length
             number, slot, left = number + 1, slot + 1, left - 1
-        unaligned.copy(literals_ptr + at - copied, data_ptr + at, (piece.stop - at).to(tl.int32))
 
 
 @kernel(any_alignment=["offsets_ptr", "wire_ptr", "wire_offsets_ptr", "anchors_ptr"])
@@ -129,8 +134,7 @@ def seal_batch(
             tl.atomic_add(notes_ptr + notes.SUM, share, sem="relaxed")
             if barrier.is_last_to_arrive(notes_ptr + notes.SUMMED, summers):
                 start = tl.load(state_ptr + store.BATCHES) << 8 | format.VERSION
-                format.write_number(wire_ptr, format.CHECKSUM_AT, start)
                 total = tl.load(notes_ptr + notes.SUM, volatile=True)
-                format.write_number(wire_ptr + format.CHECKSUM_AT, 8, total)
+                format.write_header(wire_ptr, start, total)
                 tl.debug_barrier()  # every thread has read the state
                 store.count_batch(state_ptr, notes_ptr, size)
