@@ -66,6 +66,10 @@ def test_short_packets_by_themselves_and_among_long_ones(device, grouping, sizes
     assert_as_reference(recut(1, 100_000 if ON_GPU else 2500, sizes), 1501, device)
 
 
+def test_short_packets_that_all_repeat(device, grouping):
+    assert_as_reference([[bytes(40)] * (5000 if ON_GPU else 12)] * 2, 64, device)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("sizes", [[40], range(201), [*range(200), 1460, 40_000]], ids=len)
 def test_a_large_batch_has_the_same_wire_however_it_is_grouped(device, monkeypatch, sizes):

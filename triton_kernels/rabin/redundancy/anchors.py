@@ -12,7 +12,6 @@ Both keep the largest entry, so the order of the programs doesn't matter, and ze
 last bytes equal the anchor's gives the cell a *lead*, a distance at which a match is worth trying.
 
 An anchor is its hash, and a lead its distance, above six bits that say where in the cell the window ends.
-A cell with no lead has minus the number of cells from it to the next lead, or to the next multiple of 32.
 """
 
 import triton
@@ -147,10 +146,7 @@ def find_leads(
         in_store = _is_lead(ring, data_ptr + origin, stop, stored, live & (stored <= 0))
         in_batch = _is_lead(ring, data_ptr + origin, stop, first, live & (in_store == 0))
         lead = (stop - tl.where(in_store, stored, first)) * CELL + anchor % CELL
-        lane, found = tl.arange(0, CELLS) % ptx.WARP, in_store | in_batch
-        ahead = (ptx.ballot(found) >> lane.to(tl.uint32)).to(tl.int32)
-        skipped = tl.minimum(ptx.trailing_zeros(ahead).to(tl.int32), ptx.WARP - lane)
-        tl.store(leads_ptr + cell, tl.where(found, lead, -skipped), mask=cell < num_cells)
+        tl.store(leads_ptr + cell, tl.where(in_store | in_batch, lead, NONE), mask=cell < num_cells)
 
 
 @triton.jit

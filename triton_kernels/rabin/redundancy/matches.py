@@ -21,6 +21,7 @@ from bitwarp.triton_kernels.rabin.redundancy.format import CELL, SHORTEST
 SPAN_BITS = tl.constexpr(16)  # a match's span is its start in the piece, and above that its length
 
 _BACK, _AHEAD = tl.constexpr(128), tl.constexpr(512)  # bytes compared at a time
+_FEW_CELLS = tl.constexpr(8)  # which a lane goes through by itself
 
 
 @triton.jit
@@ -53,6 +54,19 @@ def _count_repeats(ring, batch_ptr, first, distance, most, STEP: tl.constexpr, B
     return counts
 
 
+@triton.jit
+def _skip_to_lead(leads_ptr, cell, last_cell, live):
+    """Move a lane with many cells to the first of its next 32 that has a lead, or else to the last."""
+    lane, has_many = tl.arange(0, ptx.WARP), live & (last_cell - cell >= _FEW_CELLS)
+    owner = lanes.first(has_many)
+    while owner < ptx.WARP:
+        ahead = lanes.pick(cell, owner) + lane
+        leads = tl.load(leads_ptr + ahead, mask=ahead <= lanes.pick(last_cell, owner), other=anchors.NONE)
+        cell += tl.where(lane == owner, tl.minimum(lanes.first(leads != anchors.NONE), ptx.WARP - 1), 0)
+        owner = lanes.first(has_many, owner + 1)
+    return cell
+
+
 @kernel(any_alignment=["offsets_ptr"])
 def find_matches(
     data_ptr,
@@ -80,13 +94,14 @@ def find_matches(
         last_cell = tl.minimum(piece.stop // CELL + 1, num_cells - 1)
         live = (cell <= last_cell) & (limit - cursor >= SHORTEST)
         while lanes.some(live):
-            lead = tl.load(leads_ptr + cell, mask=live, other=-1)
-            if lanes.some(lead >= 0):
+            cell = _skip_to_lead(leads_ptr, cell, last_cell, live)
+            lead = tl.load(leads_ptr + cell, mask=live & (cell <= last_cell), other=anchors.NONE)
+            if lanes.some(lead != anchors.NONE):
                 distance, anchor = anchors.unpack(tl.maximum(lead, 0), cell, origin)
                 floor = tl.minimum(tl.maximum(cursor, distance - ring.held), limit)
                 anchor = tl.minimum(tl.maximum(anchor, floor), limit)
-                behind = tl.where(lead >= 0, (anchor - floor).to(tl.int32), 0)
-                before = tl.where(lead >= 0, (limit - anchor).to(tl.int32), 0)
+                behind = tl.where(lead != anchors.NONE, (anchor - floor).to(tl.int32), 0)
+                before = tl.where(lead != anchors.NONE, (limit - anchor).to(tl.int32), 0)
                 back = _count_repeats(ring, data_ptr + origin, anchor - 1, distance, behind, -1, _BACK)
                 ahead = _count_repeats(ring, data_ptr + origin, anchor, distance, before, 1, _AHEAD)
                 found = back + ahead >= SHORTEST
@@ -96,7 +111,7 @@ def find_matches(
                 count, matched = count + found.to(tl.int32), matched + tl.where(found, back + ahead, 0)
                 cursor = tl.where(found, anchor + ahead, cursor)
                 cell = tl.where(found, tl.maximum(cell, (origin + cursor) // CELL - 1), cell)
-            cell += tl.maximum(-lead, 1)
+            cell += 1
             live = (cell <= last_cell) & (limit - cursor >= SHORTEST)
     own_ptr = tallies_ptr + 1 + (tl.program_id(0).to(tl.int64) << group_bits) + lane
     tl.store(tallies_ptr, 0, mask=tl.program_id(0) == 0)
