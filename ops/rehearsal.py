@@ -52,7 +52,7 @@ def rehearse(
 def rehearsed(make: Callable[..., Callable[..., _R]], like: Tensor, *settings: Hashable) -> Callable[..., _R]:
     """`make(like, *settings, Launch)`, whose first call is rehearsed by a twin with the same arguments.
 
-    The twin must make some launch. None runs, so it must not take an index or a size from what they write.
+    None of the twin's launches runs, so it must not take an index or a size from what they write.
     """
     run, index = make(like, *settings, Launch), like.get_device()
     key = make, index, like.dtype, settings
@@ -88,6 +88,8 @@ def _compile_all(play: Callable[[type[Launch]], object], index: int) -> None:
                 turn.set()
 
     play(Noting)
+    if not noted:
+        return
     for launch in noted:
         launch.settle_key()
     order = sorted(noted, key=lambda launch: inlined_size(launch.kernel), reverse=True)

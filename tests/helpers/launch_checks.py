@@ -265,6 +265,12 @@ def a_rehearsal_takes_no_index_from_a_kernel_and_happens_once():
     assert (gather.call_count, fft.call_count) == (3, 4)
 
 
+def a_rehearsal_may_find_no_launch():
+    x = variants.zeros(140, 20_000, dtype=torch.complex64)
+    assert sfft.fft(x, 2000, "dense").indices.shape == (140, 2000)
+    assert not stand_in.launches
+
+
 def front_ends_take_turns_and_the_rest_overlaps():
     steps, all_inside = [], threading.Barrier(6 if launch.FLAT else 3)  # with gcc for each, if need be
 

@@ -48,6 +48,7 @@ def test_on_the_quick_path(name):
         "blobs_compile_side_by_side_and_only_what_they_launch",
         "sparse_ffts_compile_side_by_side_and_only_what_they_launch",
         "a_rehearsal_takes_no_index_from_a_kernel_and_happens_once",
+        "a_rehearsal_may_find_no_launch",
         "compiling_side_by_side_keeps_the_warning_filters",
         "a_slow_first_call_says_so_once",
     ],

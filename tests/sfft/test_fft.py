@@ -267,9 +267,15 @@ def test_dense_top_k_of_a_batch(device, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ERROR)
-def test_dense_top_k_of_more_signals_than_multiprocessors(dtype):
-    """torch's own top-k serves these, so the `device` fixture would see no kernel."""
-    check_dense_top_k(torch.randn((999, 99), dtype=dtype, device="cuda" if ON_GPU else "cpu"), 65)
+def test_dense_top_k_of_more_signals_than_multiprocessors(device, dtype):
+    check_dense_top_k(torch.randn((999 if ON_GPU else 3, 99), dtype=dtype, device=device), 65)
+
+
+@pytest.mark.parametrize("real", [torch.float32, torch.float64])
+def test_dense_top_k_of_a_large_share_of_many_long_signals(device, real):
+    """torch's own top-k serves these, and only real ones launch a kernel."""
+    for dtype in real.to_complex(), real:
+        check_dense_top_k(torch.randn((140 if ON_GPU else 2, 33_000), dtype=dtype, device=device), 2200)
 
 
 @pytest.mark.sanitize
