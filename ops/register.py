@@ -156,6 +156,15 @@ def op(
     return lambda reference: Op(name, reference, mutates, syncs)
 
 
+def unknown_size() -> Any:
+    """For a fake: a size that depends on the inputs' values. torch also runs fakes on meta tensors."""
+    try:
+        context = torch.library.get_ctx()
+    except RuntimeError:
+        raise ValueError("the input must have values, got a tensor on the meta device") from None
+    return context.new_dynamic_size()
+
+
 def list_op(
     name: str, *, mutates: Sequence[str] = (), syncs: bool = False
 ) -> Callable[[Callable[_P, _R]], Op[_P, _R]]:

@@ -118,8 +118,8 @@ def combine(rows: Tensor, slots: Tensor, weights: Tensor | None = None) -> Tenso
 
     Args:
         rows: Floats of shape (n, width), in the order that `route` gave.
-        slots: Integers of shape (..., k). A slot of -1 adds nothing. Any other that names no row makes its
-            token's result NaN.
+        slots: Integers of shape (..., k), in any dtype but uint64. A slot of -1 adds nothing. Any other that
+            names no row makes its token's result NaN.
         weights: Floats shaped like `slots`. By default they are all 1.
 
     Example:

@@ -74,8 +74,8 @@ def decompress(
     Args:
         out: Tensors to fill, which may be strided, tied to each other, or the bases themselves. On a GPU they
             can be filled from blobs in pinned host memory. `torch.compile(fullgraph=True)` needs them.
-        max_bytes: Refuse larger results, before anything is allocated. By default it is the memory of the
-            device that gets them. A sound blob can hold 16,384 times its own size.
+        max_bytes: Refuse larger results, also in `out`, before anything is allocated. By default it is the
+            memory of the device that gets them. A sound blob can hold 16,384 times its own size.
         base: The whole of what `compress` got as its base.
         rows: A slice, a list of ints or an index tensor. The result is `tensor[rows]`, and only the tiles
             that hold those rows are read and checked.

@@ -15,6 +15,7 @@ from bitwarp.ops.forms import Steps, syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, Scratch, new_vector, seen_as
+from bitwarp.ops.register import unknown_size
 from bitwarp.ops.status import copy_what_fits
 from bitwarp.ops.tensors import ceil_div
 from bitwarp.reference import bucket as reference
@@ -63,7 +64,7 @@ def _(ids: Tensor, *, num_buckets: int, block: int) -> _Result:
 @route_op.fake
 def _(ids: Tensor, *, num_buckets: int, block: int) -> _Result:
     slots = ids.new_empty(ids.shape, dtype=torch.int64)
-    length = ids.numel() if block == 1 else torch.library.get_ctx().new_dynamic_size()
+    length = ids.numel() if block == 1 else unknown_size()
     return slots.new_empty(length), slots.new_empty(num_buckets + 1), slots
 
 

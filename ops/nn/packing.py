@@ -11,7 +11,7 @@ from torch import Tensor
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import mailbox
 from bitwarp.ops.memory import Scratch, new_tensor, new_vector, seen_as
-from bitwarp.ops.register import op
+from bitwarp.ops.register import op, unknown_size
 from bitwarp.ops.steps import TOTALS_STATE, RunningTotals
 from bitwarp.ops.tensors import aligned, ceil_div
 from bitwarp.reference import nn as reference
@@ -34,7 +34,7 @@ def pack_op(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 @pack_op.fake
 def _(weight: Tensor) -> tuple[Tensor, Tensor]:
-    sizes = packed_size(*weight.shape), torch.library.get_ctx().new_dynamic_size()
+    sizes = packed_size(*weight.shape), unknown_size()
     return weight.new_empty(sizes[0], dtype=torch.uint8), weight.new_empty(sizes[1], dtype=torch.uint8)
 
 

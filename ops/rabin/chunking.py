@@ -15,6 +15,7 @@ from bitwarp.ops.memory import Pointer, new_vector
 from bitwarp.ops.rabin.hits import FindHits, gear_scan, rabin_scan
 from bitwarp.ops.rabin.offsets import CheckOffsets, PacketSteps, as_int64, refuse_bad_offsets
 from bitwarp.ops.rabin.tuning import CHUNKS_PER_REGION, LEAST_REGION, SUMMARIZED_REGION, SUMMARIZED_REGIONS
+from bitwarp.ops.register import unknown_size
 from bitwarp.ops.status import copy_what_fits
 from bitwarp.ops.steps import Prepare
 from bitwarp.ops.tensors import aligned, ceil_div, to_bytes
@@ -76,7 +77,7 @@ def _cut_each(cut: Callable[[bytes], list[int]], data: Tensor, offsets: Tensor |
 
 @chunk_op.fake
 def _(data: Tensor, offsets: Tensor | None, **options: Any) -> Tensor:
-    return data.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+    return data.new_empty(unknown_size(), dtype=torch.int64)
 
 
 @chunk_op.steps

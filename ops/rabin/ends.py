@@ -11,6 +11,7 @@ from bitwarp.ops.launch import Launch
 from bitwarp.ops.memory import Pointer, as_tensor, new_vector
 from bitwarp.ops.rabin.offsets import PacketSteps
 from bitwarp.ops.rabin.turns import exclusive
+from bitwarp.ops.register import unknown_size
 from bitwarp.ops.status import copy_what_fits
 from bitwarp.ops.steps import TOTALS_PROGRAMS
 from bitwarp.ops.tensors import INT64_MAX, from_bytes
@@ -79,7 +80,7 @@ def for_reference(ring: Tensor, state: Tensor) -> End:
 
 
 def fake_batch(data: Tensor, offsets: Tensor, *end: Tensor) -> tuple[Tensor, Tensor]:
-    size = torch.library.get_ctx().new_dynamic_size()
+    size = unknown_size()
     return data.new_empty(size), offsets.new_empty(offsets.shape, dtype=torch.int64)
 
 

@@ -13,6 +13,7 @@ from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, named_scratch, new_vector
 from bitwarp.ops.rabin.hits import rabin_launches, rolling
 from bitwarp.ops.rabin.offsets import PacketSteps, as_int64, refuse_bad_offsets
+from bitwarp.ops.register import unknown_size
 from bitwarp.ops.steps import TOTALS_PROGRAMS, TOTALS_STATE, RunningTotals
 from bitwarp.ops.tensors import aligned, to_bytes
 from bitwarp.reference import rabin as reference
@@ -44,7 +45,7 @@ def fingerprints_op(
 @fingerprints_op.fake
 def _(data: Tensor, offsets: Tensor, **options: Any) -> Triple:
     shares = offsets.new_empty(offsets.shape, dtype=torch.int64)
-    total = torch.library.get_ctx().new_dynamic_size()
+    total = unknown_size()
     return shares.new_empty(total), shares.new_empty(total), shares
 
 

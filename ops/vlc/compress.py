@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bitwarp.ops.compiling import use_compiled
 from bitwarp.ops.gpu import can_start_early
-from bitwarp.ops.register import list_op
+from bitwarp.ops.register import list_op, unknown_size
 from bitwarp.ops.status import blank_statuses, copy_what_fits, fake_status, worst_of
 from bitwarp.ops.tensors import aligned, from_bytes, to_bytes
 from bitwarp.ops.vlc.contents import contents_of
@@ -25,7 +25,7 @@ def compress_op(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tenso
 
 @compress_op.fake
 def _(tensors: list[Tensor], bases: list[Tensor | None]) -> list[Tensor]:
-    return [each.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.uint8) for each in tensors]
+    return [each.new_empty(unknown_size(), dtype=torch.uint8) for each in tensors]
 
 
 @compress_op.planner

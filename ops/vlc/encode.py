@@ -10,6 +10,7 @@ from bitwarp.ops.forms import Steps, syncing
 from bitwarp.ops.launch import Launch
 from bitwarp.ops.mailbox import Mailbox
 from bitwarp.ops.memory import Pointer, new_vector
+from bitwarp.ops.register import unknown_size
 from bitwarp.ops.status import BAD_DATA, blank_status
 from bitwarp.ops.steps import TOTALS_STATE, Prepare, RunningTotals
 from bitwarp.ops.tensors import aligned, ceil_div, from_bytes
@@ -50,7 +51,7 @@ def encode_op(symbols: Tensor, codewords: Tensor, lengths: Tensor, *, max_length
 
 @encode_op.fake
 def _(symbols: Tensor, codewords: Tensor, lengths: Tensor, *, max_length: int) -> EncodedParts:
-    stream = lengths.new_empty(torch.library.get_ctx().new_dynamic_size())
+    stream = lengths.new_empty(unknown_size())
     return stream, *new_index(symbols.shape[0], symbols)
 
 

@@ -33,6 +33,8 @@ def read_headers(blobs: Sequence[Tensor], names: Sequence[str], plain: bool = Fa
         with mailbox(blob, MAX_HEADER_SIZE // 8) as box:
             start = box.fetch(blob, min(available, MAX_HEADER_SIZE))
         return [parse_header(start, available, names[0])]
+    if blobs and blobs[0].is_meta:
+        raise ValueError(f"{names[0]} must have values, got a tensor on the meta device")
     sizes = list(map(Tensor.numel, blobs))
     starts = _fetch(blobs, [size if size < MAX_HEADER_SIZE else MAX_HEADER_SIZE for size in sizes], plain)
     return list(map(parse_header, starts, sizes, names))

@@ -244,3 +244,11 @@ def test_a_thousand_calls_leave_no_memory_and_few_plans_and_kernels(device, job,
     assert torch.cuda.memory_allocated() == before
     assert len(plans._plans) <= 60  # a job has several ops
     assert max(collections.Counter(compiled.values()).values(), default=0) <= 14  # 7 lengths, 2 dtypes
+
+
+@pytest.mark.parametrize(
+    "call", [vlc.compress, vlc.decompress, rabin.chunk, lambda data: rabin.fingerprints(data, data.long())]
+)
+def test_a_size_that_needs_values_is_refused_on_the_meta_device(call):
+    with pytest.raises(ValueError, match="must have values, got a tensor on the meta device"):
+        call(torch.ones(200, dtype=torch.uint8, device="meta"))
