@@ -36,6 +36,7 @@ def refusal(request, monkeypatch):
     card = SimpleNamespace(name=name, major=major, minor=minor)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
     monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr("bitwarp.ops.plans._plans", {})  # those of earlier tests have checked the real GPU
     monkeypatch.setattr(gpu, "INTERPRETED", SimpleNamespace(value=interpreted))
     gpu.why_unusable.cache_clear()
     yield message

@@ -210,6 +210,7 @@ def test_naming_the_damaged_one_decodes_nothing_again(fast_device, monkeypatch):
     blobs = vlc.compress(
         [torch.ones(9, dtype=[torch.half, torch.int8][i % 2], device=fast_device) for i in range(count)]
     )
+    vlc.decompress(blobs)  # a first call also rehearses, which would be counted
     for i in count - 3, count - 2:
         blobs[i][-1] ^= 1
     owner, name = (Unpacker, "whole") if ON_GPU else (decompress, "_run_reference")
