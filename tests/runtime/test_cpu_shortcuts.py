@@ -61,6 +61,13 @@ def test_partition_route_and_combine(shortcuts, tokens, choices, buckets, block)
     assert_as_reference(lambda *each: bucket.combine(*each) + 0, rows, ids % 7 - 1, weights)
 
 
+@pytest.mark.parametrize(("hi", "ids"), [(5, [0, 0, 3, 3, 3]), (11, [0, 0, 1, 3, 3])])
+def test_integer_keys_are_left_as_they_were(shortcuts, hi, ids):
+    keys = torch.tensor([1, 5, 7, 11, 99])
+    assert bucket.assign(keys, num_buckets=4, lo=5, hi=hi).ids.tolist() == ids
+    assert keys.tolist() == [1, 5, 7, 11, 99]
+
+
 def test_bad_ids_are_still_refused(shortcuts):
     ids = torch.tensor([0, 3])
     for call in lambda: bucket.route(ids, 3), lambda: bucket.partition(ids, num_buckets=3):
