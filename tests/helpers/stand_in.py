@@ -4,6 +4,8 @@ CPU tensors go to the kernels. Triton compiles and launches as it does for users
 replaced by one that notes each launch and runs nothing, so results are arbitrary.
 """
 
+import sys
+import warnings
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -68,3 +70,13 @@ def pretend(architecture):
     use_kernels(lambda tensor: True)
     found, verdict = probe.Verdict(probe.find_ptxas(), ""), verdicts.verdict
     verdicts.verdict = lambda device: verdict(device) if verdicts.is_disabled.get() else found
+
+
+def run_check(checks):
+    """In a child process, call the function that the command line names, for the architecture that it gives.
+
+    A check raises if something is wrong, and so does any warning.
+    """
+    warnings.simplefilter("error")
+    pretend(int(sys.argv[2]))
+    checks[sys.argv[1]]()
